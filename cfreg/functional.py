@@ -1,0 +1,67 @@
+"""The paper's quantities for a binary S, as pure functions of tensors. Equation numbers are those of Xu et al. (2020).
+
+Throughout, `h` is the adversary's output in [0, 1], `s` holds 0 or 1, and `propensity` is π = P(S=1 | F).
+All have shape (n,). `sample_weight` turns the means into weighted ones, so a small distribution can be
+enumerated as one row per outcome with its probability.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .inputs import Declared, encode_all, read
+
+__all__ = ["empirical_propensity", "q", "q_surrogate", "weights"]
+
+
+def weights(s: Tensor, propensity: Tensor) -> Tensor:
+    """Equation 23: each row's weight is the probability of the other group given its F, |S − π|."""
+    return _residual(s, propensity).abs()
+
+
+def q(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
+    """Equations 17 and 21: Q(h) = E[(S − π) h]. It is 0 for every h exactly when Z ⟂ S given F."""
+    _same_rows(h=h, s=s, sample_weight=sample_weight)
+    return _mean(_residual(s, propensity) * h, sample_weight)
+
+
+def q_surrogate(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
+    """Equation 27: Q′(h) = C − E[|S − π| (h − S)²] with C = E[S (1 − π)] (22), an upper bound on Q(h)."""
+    _same_rows(h=h, s=s, sample_weight=sample_weight)
+    s = s.to(h.dtype)
+    return _mean(weights(s, propensity) * (s - (h - s) ** 2), sample_weight)
+
+
+def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
+    """π by counting, as in equation 23: the share of the group that sorts last in each row's stratum of F.
+
+    Rows of weight 0 get 0.
+    """
+    rows = read({"f": f, "s": s}, sample_weight)
+    schema, batch = encode_all(rows, Declared(categorical=True))
+    if schema.groups.size != 2:
+        raise ValueError(f"s must hold two groups here, but holds {schema.groups.size}.")
+    weight = batch.weights()
+    share = np.bincount(batch.stratum, weight * batch.group) / np.bincount(batch.stratum, weight)
+    result = np.zeros(rows.size if sample_weight is None else len(sample_weight))
+    result[slice(None) if rows.keep is None else rows.keep] = share[batch.stratum]
+    return torch.as_tensor(result, dtype=torch.get_default_dtype(), device=s.device if torch.is_tensor(s) else "cpu")
+
+
+def _residual(s: Tensor, propensity: Tensor) -> Tensor:
+    _same_rows(s=s, propensity=propensity)
+    return s.to(propensity.dtype) - propensity
+
+
+def _same_rows(**tensors: Tensor | None) -> None:
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items() if tensor is not None}
+    if len(set(shapes.values())) > 1:
+        raise ValueError(f"Expected one value per row in each argument, but the shapes differ: {shapes}.")
+
+
+def _mean(values: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return values.sum() / max(values.numel(), 1)
+    return torch.where(weight != 0, values * weight, 0).sum() / torch.where(weight.any(), weight.sum(), 1)

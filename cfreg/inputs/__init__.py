@@ -1,0 +1,25 @@
+"""The input layer: every entry point reads `f`, `s` and `sample_weight` through it.
+
+`columns` turns containers into checked arrays, `categories` numbers the labels, and `schema` fixes what
+each column means and encodes rows as a `Batch`.
+"""
+
+from .batch import Batch
+from .columns import Column, Rows, read, row_taker
+from .outcomes import Outcome, hard_labels, read_outcome
+from .schema import ColumnChoice, Declared, Schema, encode_all
+
+__all__ = [
+    "Batch",
+    "Column",
+    "ColumnChoice",
+    "Declared",
+    "Outcome",
+    "Rows",
+    "Schema",
+    "encode_all",
+    "hard_labels",
+    "read",
+    "read_outcome",
+    "row_taker",
+]

@@ -1,0 +1,61 @@
+"""Rows of F and S in the form that the estimates and adversaries work on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(slots=True)
+class Batch:
+    """Encoded rows, on the host. Under torch.distributed the arrays are this rank's and the totals everyone's."""
+
+    group: np.ndarray  # (n,) the number of each row's group
+    stratum: np.ndarray  # (n,) the number of each row's combination of categorical columns
+    continuous: np.ndarray  # (columns, n) float64, in the user's units
+    weight: np.ndarray | None = None  # (n,) positive; None for all 1
+    keep: np.ndarray | None = None  # where these rows stood in the call; None for all
+    total_rows: float = 0.0
+    total_weight: float = 0.0
+    # What the penalty computed and the step needs again. No estimate changes between the two.
+    cache: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    def share(self) -> np.ndarray | float:
+        """Each row's part of the batch: a weighted mean is the sum of `share() * values` over all ranks."""
+        return (1.0 if self.weight is None else self.weight) / self.total_weight
+
+    def counted(self) -> "Batch":
+        """Set the totals to those of the rows at hand."""
+        self.total_rows = len(self)
+        self.total_weight = len(self) if self.weight is None else float(self.weight.sum())
+        return self
+
+    def take(self, rows: np.ndarray) -> "Batch":
+        weight = None if self.weight is None else self.weight[rows]
+        keep = rows if self.keep is None else self.keep[rows]
+        return Batch(self.group[rows], self.stratum[rows], self.continuous[:, rows], weight, keep).counted()
+
+    def known(self) -> "Batch":
+        """The rows whose labels the schema holds."""
+        if not len(self) or (self.group | self.stratum).min() >= 0:
+            return self
+        return self.take(np.flatnonzero((self.group | self.stratum) >= 0))
+
+    @staticmethod
+    def join(batches: "list[Batch]") -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        return Batch(
+            np.concatenate([batch.group for batch in batches]),
+            np.concatenate([batch.stratum for batch in batches]),
+            np.concatenate([batch.continuous for batch in batches], axis=1),
+            None if all(b.weight is None for b in batches) else np.concatenate([b.weights() for b in batches]),
+            total_rows=sum(batch.total_rows for batch in batches),
+            total_weight=sum(batch.total_weight for batch in batches),
+        )

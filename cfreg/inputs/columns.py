@@ -1,0 +1,226 @@
+"""From whatever container the user holds to checked one-dimensional arrays."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from enum import Enum
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+
+class Column(NamedTuple):
+    """Booleans, integers, finite floats or strings, with what an error needs to point at them."""
+
+    argument: str
+    name: Any  # None in an unnamed container
+    position: int | None  # None when the argument has no other column
+    values: np.ndarray
+    typed_category: bool = False  # the container itself says that these are categories
+
+    @property
+    def title(self) -> str:
+        return _title(self.argument, self.name, self.position)
+
+    def whole(self) -> bool:
+        return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
+
+
+class Rows(NamedTuple):
+    """The arguments of one call, less the rows of weight 0."""
+
+    columns: dict[str, list[Column]]
+    size: int
+    keep: np.ndarray | None  # positions of the rows that remain; None for all
+    weight: np.ndarray | None
+
+
+def read(arguments: dict[str, Any], sample_weight: Any = None, size: int | None = None, of: str = "z") -> Rows:
+    """Check that the arguments describe the same rows, and return their columns. Only `f` may be None.
+
+    `size` is the length they must have, that of the argument named `of`.
+    """
+    parts = {name: _split(name, data) for name, data in arguments.items() if name != "f" or data is not None}
+    if sample_weight is not None:
+        parts["sample_weight"] = _split("sample_weight", sample_weight)
+    size = _common_length(parts, size, of)
+
+    keep = weight = None
+    if sample_weight is not None:
+        weight = _weights(parts.pop("sample_weight"))
+        if not weight.all():
+            keep = np.flatnonzero(weight)
+            weight, size = weight[keep], len(keep)
+
+    columns: dict[str, list[Column]] = {"f": []}
+    for argument, part in parts.items():
+        columns[argument] = [
+            _column(argument, name, position if len(part) > 1 else None, data, keep)
+            for position, (name, data) in enumerate(part)
+        ]
+    return Rows(columns, size, keep, weight)
+
+
+def row_taker(argument: str, data: Any) -> Callable[[torch.Tensor], Any]:
+    """A function that picks rows by position out of any container, keeping its names and kinds."""
+    if data is None or isinstance(data, torch.Tensor):
+        return lambda rows: None if data is None else data[rows]
+    part = _split(argument, data)
+    if part and part[0][0] is None:
+        whole = part[0][1] if len(part) == 1 else np.ma.stack([column for _, column in part], axis=1)
+        return lambda rows: _take(whole, rows.numpy())
+    return lambda rows: {name: _take(column, rows.numpy()) for name, column in part}
+
+
+def _take(data: Any, rows: np.ndarray) -> Any:
+    return data.take(rows) if hasattr(data, "take") else data[rows]
+
+
+def _title(argument: str, name: Any, position: int | None) -> str:
+    if name is not None:
+        return f"{argument}[{name!r}]"
+    return argument if position is None else f"{argument}[:, {position}]"
+
+
+def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
+    """(name, array or Series) for each column. Series stay whole until the rows of weight 0 are gone."""
+    if isinstance(data, torch.Tensor):
+        data = (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+    elif hasattr(data, "isna") or hasattr(data, "is_null"):
+        if len(getattr(data, "shape", ())) < 2:
+            name = getattr(data, "name", None)
+            return [(None if name == "" else name, data)]
+        return _split_named(argument, list(data.items()))
+    elif isinstance(data, Mapping):
+        return _split_named(argument, list(data.items()))
+    elif (names := _column_names(data)) is not None:
+        return _split_named(argument, [(name, data[name]) for name in names])
+    elif isinstance(data, list | tuple):
+        if data and getattr(data[0], "shape", ()):
+            raise ValueError(
+                f"{argument} is a list of arrays, which could be rows or columns. "
+                "Pass a dict of columns, or stack them to shape (rows, columns)."
+            )
+        data = np.array(data, dtype=object)  # a typed array would turn [1, "a", nan] into text
+    else:
+        data = np.asanyarray(data)
+
+    if data.ndim == 1:
+        return [(None, data)]
+    if data.ndim == 2 and (data.shape[1] or argument == "f"):
+        return [(None, column) for column in (data.A if isinstance(data, np.matrix) else data).T]
+    received = f"shape {data.shape}" if data.ndim else f"the single value {data.item()!r}"
+    raise ValueError(f"{argument} must have shape (rows,) or (rows, columns), but received {received}.")
+
+
+def _column_names(data: Any) -> Any:
+    """The names in a structured array, an Arrow table or a Polars frame."""
+    if isinstance(data, np.ndarray):
+        return data.dtype.names
+    return getattr(data, "column_names", None) or getattr(data, "columns", None)
+
+
+def _split_named(argument: str, items: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    names = [name for name, _ in items]
+    if len(set(names)) < len(names):
+        raise ValueError(f"{argument} repeats a column name: {names}. Give each column its own.")
+    if not items and argument != "f":
+        raise ValueError(f"{argument} has no columns.")
+    columns = []
+    for name, data in items:
+        part = _split(title := _title(argument, name, None), data)
+        if len(part) != 1:
+            raise ValueError(f"{title} holds {len(part)} columns, expected one. Give each its own key.")
+        columns.append((name, part[0][1]))
+    return columns
+
+
+def _common_length(parts: dict[str, list[tuple[Any, Any]]], size: int | None, first: str) -> int:
+    indexed, index = "", None
+    for argument, part in parts.items():
+        for name, data in part:
+            if size is None:
+                first, size = _title(argument, name, None), len(data)
+            elif len(data) != size:
+                raise ValueError(
+                    f"Lengths differ: {_title(argument, name, None)} has {len(data)} rows, but {first} has {size}. "
+                    "Pass the same rows in the same order."
+                )
+            if hasattr(data, "iloc"):
+                if index is None:
+                    indexed, index = _title(argument, name, None), data.index
+                elif not data.index.equals(index):
+                    raise ValueError(
+                        f"The indexes of {indexed} and {_title(argument, name, None)} disagree, so their rows may "
+                        "not match. Align them, or pass .to_numpy() to pair rows by position."
+                    )
+    return size or 0
+
+
+def _weights(part: list[tuple[Any, Any]]) -> np.ndarray:
+    if len(part) != 1:
+        raise ValueError(f"sample_weight must be one number per row, but has {len(part)} columns.")
+    values = _column("sample_weight", None, None, part[0][1], None).values
+    if values.dtype.kind == "U":
+        raise ValueError(f"sample_weight must be numbers, but holds text such as {values[0].item()!r}.")
+    if len(values) and values.min() < 0:
+        raise ValueError(f"sample_weight must not be negative, but holds {values.min()}.")
+    return values.astype(np.float64)
+
+
+def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.ndarray | None) -> Column:
+    if keep is not None:
+        data = _take(data, keep)
+    if type(data) is np.ndarray and data.dtype.kind in "iub":
+        return Column(argument, name, position, data)
+
+    title = _title(argument, name, position)
+    typed = getattr(getattr(data, "dtype", None), "name", None) == "category"
+    if isinstance(data, np.ma.MaskedArray):
+        _refuse_missing(title, np.ma.getmaskarray(data), keep)
+    elif not isinstance(data, np.ndarray):
+        _refuse_missing(title, np.asarray(data.isna() if hasattr(data, "isna") else data.is_null()), keep)
+    values = np.asarray(data)
+    if values.dtype.kind in "OT":
+        values = _from_objects(title, values.astype(object), typed, keep)
+
+    kind = values.dtype.kind
+    if kind == "f":
+        _refuse_missing(title, ~np.isfinite(values), keep)
+    elif kind == "S":
+        values = np.char.decode(values)
+    elif kind not in "iubU":
+        raise ValueError(f"{title} has dtype {values.dtype}. Convert it to numbers, or to strings for categories.")
+    return Column(argument, name, position, values, typed)
+
+
+def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np.ndarray | None) -> np.ndarray:
+    types = set(map(type, values))
+    if types == {torch.Tensor}:
+        return _from_objects(title, np.array([value.tolist() for value in values], object), typed_category, keep)
+    for accepted, dtype in (
+        ((bool, np.bool_), bool),
+        ((Integral, np.bool_), np.int64),
+        ((Real, Decimal, np.bool_), np.float64),
+        (str, str),
+        (bytes, bytes),
+        (Enum, str),
+    ):
+        if all(issubclass(found, accepted) for found in types):
+            return values.astype(dtype)
+    missing = [value is None or type(value).__name__ in ("NAType", "NaTType") or value != value for value in values]
+    _refuse_missing(title, np.array(missing), keep)
+    if typed_category and len(types) == 1:  # the intervals of pandas.cut, say
+        return values.astype(str)
+    found = ", ".join(sorted(found.__name__ for found in types))
+    raise ValueError(f"{title} holds values of type {found}. A column must be all numbers or all strings.")
+
+
+def _refuse_missing(title: str, missing: np.ndarray, keep: np.ndarray | None) -> None:
+    if missing.any():
+        row = int(missing.argmax())
+        raise ValueError(
+            f"{title} has {missing.sum()} missing or infinite value(s), the first in row "
+            f"{row if keep is None else keep[row]}. Fill them in, or give those rows a sample_weight of 0."
+        )

@@ -1,0 +1,259 @@
+"""What each column of F and S means, fixed at first use, and the labels seen so far."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from .batch import Batch
+from .categories import Categories
+from .columns import Column, Rows
+
+ColumnChoice = bool | str | int | Iterable[str | int] | None
+Kind = Literal["continuous", "declared", "inferred"]  # the last two are categorical
+
+MAX_STRATA = 100_000
+MAX_GROUPS = 256
+MAX_CONTINUOUS = 1_024
+MANY_LEVELS = 50
+# Among this many rows, even MAX_STRATA equally likely levels repeat about 20 times. An ID never does.
+ID_ROWS = 2_000
+
+
+class Declared:
+    """The user's `categorical` and `continuous` options."""
+
+    def __init__(self, categorical: ColumnChoice = None, continuous: ColumnChoice = None) -> None:
+        self.categorical, self.continuous = _as_list(categorical), _as_list(continuous)
+        if self.categorical and self.continuous:
+            if self.categorical is True or self.continuous is True:
+                raise ValueError("categorical and continuous contradict each other: True already covers all columns.")
+            self._refuse_overlap(set(self.categorical), set(self.continuous))
+
+    def kinds(self, columns: list[Column]) -> list[Kind]:
+        categorical = _positions("categorical", self.categorical, columns)
+        continuous = _positions("continuous", self.continuous, columns)
+        self._refuse_overlap(categorical, continuous)
+        kinds: list[Kind] = []
+        for position, column in enumerate(columns):
+            if position in continuous:
+                kinds.append("continuous")
+            elif position in categorical or column.typed_category:
+                kinds.append("declared")
+            else:
+                kinds.append("continuous" if column.values.dtype.kind == "f" else "inferred")
+        return kinds
+
+    @staticmethod
+    def _refuse_overlap(categorical: set[Any], continuous: set[Any]) -> None:
+        if both := categorical & continuous:
+            raise ValueError(f"categorical and continuous both name column {both.pop()!r} of f. Choose one.")
+
+
+def _as_list(choice: ColumnChoice) -> list[Any] | Literal[True]:
+    if choice is None or isinstance(choice, bool):
+        return choice or []
+    return list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+
+
+def _positions(option: str, chosen: list[Any] | Literal[True], columns: list[Column]) -> set[int]:
+    if chosen is True:
+        return set(range(len(columns)))
+    names, positions = [column.name for column in columns], set()
+    for item in chosen:
+        if isinstance(item, bool | np.bool_):
+            raise ValueError(f"{option} takes names or positions of columns, but received a mask: {chosen}.")
+        if item in names:
+            positions.add(names.index(item))
+        elif isinstance(item, Integral) and -len(names) <= int(item) < len(names):
+            positions.add(int(item) % len(names))
+        else:
+            raise ValueError(f"{option} names {item!r}, but f has {_describe(names)}.")
+    return positions
+
+
+def _describe(names: list[Any]) -> str:
+    return f"the columns {names}" if names and None not in names else f"{len(names)} unnamed column(s)"
+
+
+class Field(NamedTuple):
+    """One column's fixed meaning."""
+
+    name: str | None
+    title: str
+    kind: Kind
+    text: bool
+
+    @classmethod
+    def of(cls, column: Column, kind: Kind) -> "Field":
+        name = None if column.name is None else str(column.name)
+        return cls(name, column.title, kind, kind != "continuous" and column.values.dtype.kind == "U")
+
+
+class Values(NamedTuple):
+    """Columns that were checked against a schema, in its order."""
+
+    f: list[np.ndarray]  # categorical only
+    s: list[np.ndarray]
+    continuous: np.ndarray
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Immutable: learning gives a new schema, so a call that is refused midway has changed nothing."""
+
+    f: tuple[Field, ...]
+    s: tuple[Field, ...]
+    strata: Categories
+    groups: Categories
+
+    @classmethod
+    def infer(cls, rows: Rows, declared: Declared) -> "Schema":
+        f = tuple(map(Field.of, rows.columns["f"], declared.kinds(rows.columns["f"])))
+        s = tuple(Field.of(column, "declared") for column in rows.columns["s"])
+        categorical = sum(field.kind != "continuous" for field in f)
+        if len(f) - categorical > MAX_CONTINUOUS:
+            raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")
+        return cls(f, s, Categories.empty(categorical), Categories.empty(len(s)))
+
+    @property
+    def categorical(self) -> list[Field]:
+        return [field for field in self.f if field.kind != "continuous"]
+
+    @property
+    def continuous(self) -> list[Field]:
+        return [field for field in self.f if field.kind == "continuous"]
+
+    def check(self, rows: Rows) -> Values:
+        if not rows.size:  # an empty list has no dtype or width to check
+            nothing = np.zeros(0, np.int64)
+            return Values(
+                [nothing] * len(self.categorical), [nothing] * len(self.s), np.zeros((len(self.continuous), 0))
+            )
+        f, continuous = [], []
+        for field, column in zip(self.f, _aligned("f", self.f, rows), strict=True):
+            if field.kind != "continuous":
+                f.append(_labels(field, column))
+            elif column.values.dtype.kind == "U":
+                raise ValueError(f"{column.title} is continuous, but holds text such as {column.values[0].item()!r}.")
+            else:
+                continuous.append(column.values)
+        s = list(map(_labels, self.s, _aligned("s", self.s, rows)))
+        return Values(f, s, np.array(continuous, np.float64) if continuous else np.empty((0, rows.size)))
+
+    def encode(self, values: Values, rows: Rows) -> Batch:
+        """Labels that the schema does not hold become -1."""
+        group, stratum = self.groups.find(values.s, rows.size), self.strata.find(values.f, rows.size)
+        return Batch(group, stratum, values.continuous, rows.weight, rows.keep).counted()
+
+    def extended(self, f: list[np.ndarray], s: list[np.ndarray], rows_seen: float) -> "Schema":
+        """The schema with these labels added. `rows_seen` counts all rows so far, these included."""
+        groups = self.groups.extended(s)
+        if groups.size > MAX_GROUPS:
+            raise ValueError(
+                f"s has {groups.size:,} groups; the limit is {MAX_GROUPS}. "
+                "If it is an ID or a measurement, pass the sensitive attribute or bin it."
+            )
+        strata = self.strata.extended(f)
+        for column, field in enumerate(self.categorical):
+            levels = len(strata.values(column))
+            if field.kind == "inferred" and levels > ID_ROWS and levels >= 0.999 * rows_seen:
+                raise ValueError(
+                    f"{field.title} looks like an ID: {levels:,} levels in {rows_seen:,.0f} rows, so nobody has anyone "
+                    "to be compared with. Drop it, or name it in continuous= if it is a quantity. "
+                    "If its levels do repeat later, name it in categorical=."
+                )
+        if strata.size > MAX_STRATA:
+            raise ValueError(
+                f"f has {strata.size:,} strata; the limit is {MAX_STRATA:,}. "
+                "Drop any ID column, merge rare levels, or name quantities in continuous=."
+            )
+        _warn_about_labels(self.categorical, self.strata, strata)
+        _warn_about_labels(self.s, self.groups, groups)
+        return replace(self, strata=strata, groups=groups)
+
+    def state(self) -> dict[str, Any]:
+        return {"f": self.f, "s": self.s, "strata": self.strata.state(), "groups": self.groups.state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Schema":
+        f, s = (tuple(Field(*field) for field in state[argument]) for argument in "fs")
+        return cls(f, s, Categories.from_state(state["strata"]), Categories.from_state(state["groups"]))
+
+
+def encode_all(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
+    """Encode a whole data set at once."""
+    if not rows.size:
+        raise ValueError("Nothing to compare: s has no rows, or every sample_weight is 0.")
+    schema = Schema.infer(rows, declared)
+    values = schema.check(rows)
+    schema = schema.extended(values.f, values.s, rows.size)
+    return schema, schema.encode(values, rows)
+
+
+def _aligned(argument: str, fields: tuple[Field, ...], rows: Rows) -> list[Column]:
+    """Match columns by name where both calls gave names, else by position."""
+    columns = rows.columns[argument]
+    if len(columns) == len(fields):
+        if not columns or columns[0].name is None or fields[0].name is None:
+            return columns
+        by_name = {str(column.name): column for column in columns}
+        if all(field.name in by_name for field in fields):
+            return [by_name[str(field.name)] for field in fields]
+    raise ValueError(
+        f"The columns of {argument} changed: it has {_describe([column.name for column in columns])}, "
+        f"but had {_describe([field.name for field in fields])} at first use."
+    )
+
+
+def _labels(field: Field, column: Column) -> np.ndarray:
+    values = column.values
+    kind = values.dtype.kind
+    if (kind == "U") != field.text:
+        now, before = ("numbers", "text") if field.text else ("text", "numbers")
+        raise ValueError(f"{column.title} changed: it holds {now}, but held {before} at first use. Keep one coding.")
+    if kind != "f":
+        return values.astype(np.int64, copy=False) if kind in "iu" else values
+    if column.whole() and np.abs(values).max() < np.float64(2**63):
+        return values.astype(np.int64)
+    if column.argument == "s" and not column.typed_category:
+        raise ValueError(
+            f"{column.title} must hold group labels, but has fractional values such as {values.flat[(values % 1).argmax()]:g}. "
+            "Pass the unscaled labels, or bin a continuous attribute."
+        )
+    if field.kind == "inferred":
+        raise ValueError(
+            f"{column.title} changed: it was categorical at first use, but now has fractional values. "
+            "If it is a quantity, name it in continuous=."
+        )
+    distinct, inverse = np.unique(values, return_inverse=True)
+    return distinct.astype(str).astype(np.float64)[inverse]  # by its digits, so that float32 0.1 is float64 0.1
+
+
+def _warn_about_labels(fields: Iterable[Field], before: Categories, after: Categories) -> None:
+    for column, field in enumerate(fields):
+        old, new = before.values(column), after.values(column)
+        if len(old) == len(new):
+            continue
+        if field.text:
+            plain = np.char.lower(np.char.strip(new))
+            _, inverse, counts = np.unique(plain, return_inverse=True, return_counts=True)
+            twins = defaultdict(list)
+            for at in np.flatnonzero(counts[inverse] > 1):
+                twins[plain[at]].append(new[at].item())
+            if fresh := [labels for labels in twins.values() if not len(old) or not np.isin(labels, old).all()]:
+                warnings.warn(
+                    f"{field.title} has labels that differ only by case or surrounding spaces, and that count as "
+                    f"different: {'; '.join(map(str, fresh[:5]))}. Clean them if they mean the same.",
+                    stacklevel=2,
+                )
+        elif field.kind == "inferred" and len(old) <= MANY_LEVELS < len(new):
+            warnings.warn(
+                f"{field.title} holds integers with more than {MANY_LEVELS} levels, each taken as a category. If it is "
+                "a quantity, name it in continuous=; if these are categories, name it in categorical=.",
+                stacklevel=2,
+            )

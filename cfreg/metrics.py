@@ -1,0 +1,61 @@
+"""The paper's plug-in gaps, on hard decisions (or on regression outputs, with `target="mean"`).
+
+Strata that hold a single group are left out and the rest reweighted. With more than two groups a stratum's gap is
+its largest between any two, and with more than two classes it is their total variation. These values are biased
+upward when strata are small; `cfreg.audit` corrects for that.
+"""
+
+import math
+from typing import Any, Literal
+
+from .gaps import Table, check_cells
+from .inputs import ColumnChoice, Declared, Rows, encode_all, read, read_outcome
+
+__all__ = ["delta_cf", "delta_dp", "delta_eo"]
+
+Target = Literal["decision", "mean"]
+
+
+def delta_cf(
+    y_pred: Any,
+    *,
+    f: Any,
+    s: Any,
+    sample_weight: Any = None,
+    target: Target = "decision",
+    categorical: ColumnChoice = None,
+) -> float:
+    """Equation 8: the gap between groups within each stratum of a categorical `f`, averaged over the rows.
+
+    Whole-valued floats count as categories, as do the columns named in `categorical`.
+    """
+    return _gap(read({"y_pred": y_pred, "f": f, "s": s}, sample_weight), "f", target, Declared(categorical))
+
+
+def delta_dp(y_pred: Any, *, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
+    """Equation 2, demographic parity: the gap between groups overall."""
+    return delta_cf(y_pred, f=None, s=s, sample_weight=sample_weight, target=target)
+
+
+def delta_eo(y_pred: Any, *, y: Any, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
+    """Equation 4, equalized odds: the gap between groups given the true label."""
+    return _gap(read({"y_pred": y_pred, "y": y, "s": s}, sample_weight), "y", target, Declared())
+
+
+def _gap(rows: Rows, given: str, target: str, declared: Declared) -> float:
+    outcome = read_outcome(rows.columns["y_pred"], target)
+    strata = []
+    for column, kind in zip(rows.columns[given], declared.kinds(rows.columns[given]), strict=True):
+        if kind == "continuous" and not column.whole():
+            raise ValueError(
+                f"{column.title} has fractional values, but this metric needs categories. "
+                "cfreg.audit estimates the gap given continuous variables."
+            )
+        strata.append(column._replace(typed_category=kind != "inferred" or given == "y"))
+    schema, batch = encode_all(rows._replace(columns=rows.columns | {"f": strata}), Declared())
+    check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
+    gap = Table.of(batch, outcome.values, batch.weight, schema.groups.size, schema.strata.size).gap(outcome.classes)
+    if math.isnan(gap):
+        cause = "s holds a single group" if schema.groups.size < 2 else f"no stratum of {given} holds two groups of s"
+        raise ValueError(f"Nothing to compare: {cause}.")
+    return gap

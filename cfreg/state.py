@@ -1,0 +1,94 @@
+"""The saved form of a regularizer: flat, tensors only, versioned and checksummed.
+
+`format_version` is a number, `layout` is the nested state as UTF-8 JSON with each array replaced by its key,
+and `checksum` is the CRC-32 of everything else. The names in each class's `saved` are part of the format:
+changing one needs a new version and a migration in `unpack`.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+FORMAT_VERSION = 1
+
+
+class Stateful:
+    """An object that is rebuilt by calling its constructor and then restoring the attributes in `saved`."""
+
+    saved: tuple[str, ...] = ()
+
+    def state(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in self.saved}
+        return {name: value.state() if isinstance(value, Stateful) else value for name, value in values.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in self.saved:
+            if isinstance(part := getattr(self, name), Stateful):
+                part.restore(state[name])
+            else:
+                setattr(self, name, state[name])
+
+
+def padded(array: np.ndarray, *shape: int) -> np.ndarray:
+    """The array with zeros for the levels and groups that have appeared since it was made."""
+    return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
+
+
+def pack(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    tensors = {}
+
+    def walk(value: Any, key: str) -> Any:
+        if isinstance(value, np.ndarray):
+            tensors[key] = torch.from_numpy(value.copy())
+            return {"$array": key}
+        if isinstance(value, torch.Tensor):
+            tensors[key] = value.detach().to("cpu", copy=True).contiguous()
+            return {"$tensor": key}
+        if isinstance(value, dict):
+            return {name: walk(item, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [walk(item, f"{key}.{position}") for position, item in enumerate(value)]
+        return value.item() if isinstance(value, np.generic) else value
+
+    layout = json.dumps(walk(state, "")).encode()
+    tensors["layout"] = torch.frombuffer(bytearray(layout), dtype=torch.uint8).clone()
+    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
+    return {name: torch.tensor(value, device="cpu") for name, value in header.items()} | tensors
+
+
+def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """The nested state, sharing no memory with `saved`."""
+    for key in ("format_version", "checksum", "layout"):
+        if key not in saved:
+            raise ValueError(f"the state has no {key!r}: it is damaged, or is not a regularizer's")
+    for key, value in saved.items():
+        if not isinstance(value, torch.Tensor):
+            raise ValueError(f"the state is damaged: {key!r} is a {type(value).__name__}, not a tensor")
+    tensors = {key: value.detach().to("cpu", copy=True) for key, value in saved.items()}
+    version, checksum = tensors.pop("format_version").tolist(), tensors.pop("checksum").tolist()
+    if version != FORMAT_VERSION:
+        newer = isinstance(version, int) and version > FORMAT_VERSION
+        cause = "it comes from a newer cfreg, so upgrade" if newer else "it is damaged"
+        raise ValueError(f"the state has format version {version}, but this release reads {FORMAT_VERSION}: {cause}")
+    if checksum != _checksum(tensors):
+        raise ValueError("the state is damaged: its checksum fails, so an entry was lost, added, cast or changed")
+
+    def revive(entry: dict[str, Any]) -> Any:
+        if "$array" in entry:
+            return tensors[entry["$array"]].numpy()
+        return tensors[entry["$tensor"]] if "$tensor" in entry else entry
+
+    return json.loads(tensors["layout"].numpy().tobytes(), object_hook=revive)
+
+
+def _checksum(tensors: Mapping[str, torch.Tensor]) -> int:
+    crc = 0
+    for key, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{key} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        if tensor.numel():
+            crc = zlib.crc32(tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes(), crc)
+    return crc

@@ -1,0 +1,31 @@
+"""`max_gap`: the bound on |a| is a Lagrange multiplier, which rises while the running gap is over the budget."""
+
+import math
+
+from ..state import Stateful
+
+START, FLOOR, CAP = 0.1, 1e-3, 4.0
+RATE = 0.01
+_PATIENCE = 100
+
+
+class Budget(Stateful):
+    saved = ("bound", "steps_at_cap")
+
+    def __init__(self, max_gap: float | None) -> None:
+        self.max_gap = max_gap
+        self.bound = 1.0 if max_gap is None else START
+        self.steps_at_cap = 0
+
+    def update(self, gap: float, unit: float, rows: float) -> None:
+        """Steps are relative, in the bound and in the excess, so no scale of loss or outcome is built in."""
+        if self.max_gap is None or math.isnan(gap) or not unit:
+            return
+        excess = (gap - self.max_gap) / max(self.max_gap, 0.02 * unit)
+        rate = RATE * min(1.0, math.sqrt(rows / 512))
+        self.bound = min(max(self.bound * math.exp(rate * min(excess, 2.0)), FLOOR), CAP)
+        self.steps_at_cap = self.steps_at_cap + 1 if self.bound == CAP else 0
+
+    @property
+    def stuck(self) -> bool:
+        return self.steps_at_cap >= _PATIENCE

@@ -1,0 +1,151 @@
+"""The paper's Algorithm 1, for any encoder, any head, and any object with the two hooks."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from tqdm.auto import trange
+
+from .inputs import read, row_taker
+from .network import OptimizerFactory
+
+__all__ = ["Adversarial", "History", "fine_tune_head", "train"]
+
+Criterion = Callable[[Tensor, Tensor], Tensor]
+
+
+class Adversarial(Protocol):
+    """The two hooks. `ConditionalFairnessRegularizer` has them, and so do the baselines in benchmarks/."""
+
+    def penalty(self, z: Tensor, f: Any, s: Any) -> Tensor: ...
+
+    def adversary_step(self, z: Tensor, f: Any, s: Any) -> None: ...
+
+
+@dataclass
+class History:
+    loss: list[float] = field(default_factory=list)  # step I: the mean prediction loss of each epoch
+    penalty: list[float] = field(default_factory=list)
+    validation_accuracy: list[float] = field(default_factory=list)  # step II: before it, then after each epoch
+
+
+def train(
+    encoder: nn.Module,
+    head: nn.Module,
+    regularizer: Adversarial | None,
+    *,
+    x: Tensor,
+    y: Tensor,
+    f: Any,
+    s: Any,
+    sample_weight: Any = None,
+    validation: tuple[Tensor, Tensor] | None = None,
+    epochs: int = 400,
+    batch_size: int = 512,
+    optimizer: OptimizerFactory = torch.optim.Adadelta,
+    criterion: Criterion | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> History:
+    """Train `head(encoder(x))` in place, and leave it in eval mode. The defaults are the paper's Table 2.
+
+    Step I alternates an update of the model with one of the adversary. Step II, `fine_tune_head`, runs if
+    `validation=(x, y)` is given. It has no penalty, so it would undo the decision and mean targets. For those, pass
+    the whole model as `encoder`, `nn.Identity()` as `head`, and no `validation`.
+
+    `sample_weight` goes to the regularizer alone: a row whose S is unknown still trains the prediction.
+    `criterion` is by default the cross-entropy of one logit or of one per class. `regularizer=None` is the plain model.
+    """
+    if len(y) != len(x):
+        raise ValueError(f"Lengths differ: y has {len(y)} rows, but x has {len(x)}.")
+    read({"f": f, "s": s}, sample_weight, len(x), "x")
+    if validation is not None and getattr(regularizer, "target", "representation") != "representation":
+        raise ValueError('Step II has no penalty, so it suits only target="representation". Leave validation out.')
+    criterion = criterion or _cross_entropy
+    model = nn.ModuleList([encoder, head]).train()
+    descent, generator, history = optimizer(model.parameters()), torch.Generator().manual_seed(seed), History()
+    f, s, sample_weight = map(row_taker, ("f", "s", "sample_weight"), (f, s, sample_weight))
+
+    for _ in trange(epochs, desc="Step I", disable=not progress):
+        sums = torch.zeros(2, device=x.device)
+        for rows in _batches(len(x), batch_size, generator):
+            inputs, fair, group = x[rows], f(rows), s(rows)
+            weight = {} if (taken := sample_weight(rows)) is None else {"sample_weight": taken}
+            z = encoder(inputs)
+            loss = criterion(head(z), y[rows])
+            penalty = loss.new_zeros(()) if regularizer is None else regularizer.penalty(z, fair, group, **weight)
+            descent.zero_grad()
+            (loss + penalty).backward()
+            descent.step()
+            sums += torch.stack([loss.detach(), penalty.detach()]) * len(rows)
+            if regularizer is not None:
+                with torch.no_grad():
+                    z = encoder(inputs)  # the adversary answers the encoder as it now is
+                regularizer.adversary_step(z, fair, group, **weight)
+        history.loss.append(sums[0].item() / len(x))
+        history.penalty.append(sums[1].item() / len(x))
+
+    model.eval()
+    if validation is not None:
+        history.validation_accuracy = fine_tune_head(
+            encoder, head, x=x, y=y, validation=validation,
+            epochs=epochs, batch_size=batch_size, optimizer=optimizer, criterion=criterion, seed=seed,
+        )  # fmt: skip
+    return history
+
+
+def fine_tune_head(
+    encoder: nn.Module,
+    head: nn.Module,
+    *,
+    x: Tensor,
+    y: Tensor,
+    validation: tuple[Tensor, Tensor],
+    epochs: int = 400,
+    patience: int = 20,
+    batch_size: int = 512,
+    optimizer: OptimizerFactory = torch.optim.Adadelta,
+    criterion: Criterion | None = None,
+    seed: int = 0,
+) -> list[float]:
+    """Step II: train the head on the frozen encoder until `patience` epochs bring no gain, and keep the best head.
+
+    Returns the validation accuracy at the start and after each epoch.
+    """
+    criterion = criterion or _cross_entropy
+    encoder.eval()
+    with torch.no_grad():
+        z, held_z = (torch.cat([encoder(part) for part in rows.split(batch_size)]) for rows in (x, validation[0]))
+    descent, generator = optimizer(head.parameters()), torch.Generator().manual_seed(seed)
+    scores, best = [_accuracy(head, held_z, validation[1])], copy.deepcopy(head.state_dict())
+    while len(scores) <= epochs and len(scores) - 1 - scores.index(max(scores)) < patience:
+        head.train()
+        for rows in _batches(len(z), batch_size, generator):
+            descent.zero_grad()
+            criterion(head(z[rows]), y[rows]).backward()
+            descent.step()
+        if (score := _accuracy(head, held_z, validation[1])) > max(scores):
+            best = copy.deepcopy(head.state_dict())
+        scores.append(score)
+    head.load_state_dict(best)
+    return scores
+
+
+def _batches(rows: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+    return iter(torch.randperm(rows, generator=generator, device="cpu").split(size))
+
+
+def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    if logits.numel() == len(y):
+        return nn.functional.binary_cross_entropy_with_logits(logits.reshape(-1), y.reshape(-1).to(logits.dtype))
+    return nn.functional.cross_entropy(logits, y.reshape(-1).long())
+
+
+@torch.no_grad()
+def _accuracy(head: nn.Module, z: Tensor, y: Tensor) -> float:
+    logits = head.eval()(z)
+    decisions = logits.reshape(-1) > 0 if logits.numel() == len(z) else logits.argmax(1)
+    return (decisions == y.reshape(len(z))).float().mean().item()
