@@ -2,6 +2,7 @@
 
 from . import datasets, functional, metrics, training
 from ._version import __version__
+from .auditing import Audit, audit, compare, probe
 from .regularizer import ConditionalFairnessRegularizer
 
-__all__ = ["ConditionalFairnessRegularizer", "__version__", "datasets", "functional", "metrics", "training"]
+__all__ = ["Audit", "ConditionalFairnessRegularizer", "__version__", "audit", "compare", "datasets", "functional", "metrics", "probe", "training"]

@@ -1,5 +1,6 @@
 """The collectives that keep the ranks of a torch.distributed job in agreement. With one process they do nothing."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +49,13 @@ class Ranks:
             if on_host:
                 tensor.copy_(carrier)
         return tensor
+
+    def sum_all(self, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        """Each tensor summed over the ranks, in one collective."""
+        if self.size == 1:
+            return tensors
+        flat = self.sum_(torch.cat([tensor.flatten() for tensor in tensors]))
+        return [part.view_as(t) for part, t in zip(flat.split([t.numel() for t in tensors]), tensors, strict=True)]
 
     def gather(self, item: T) -> list[T]:
         if self.size == 1:

@@ -72,7 +72,7 @@ def train(
     for _ in trange(epochs, desc="Step I", disable=not progress):
         sums = torch.zeros(2, device=x.device)
         for rows in _batches(len(x), batch_size, generator):
-            inputs, fair, group = x[rows], f(rows), s(rows)
+            inputs, fair, group = x.index_select(0, rows.to(x.device)), f(rows), s(rows)
             weight = {} if (taken := sample_weight(rows)) is None else {"sample_weight": taken}
             z = encoder(inputs)
             loss = criterion(head(z), y[rows])

@@ -131,8 +131,10 @@ class Own(Stateful):
     def _by_group(self, logits: Tensor, rows: int) -> Tensor:
         if logits.shape != (rows, self.outputs) and not (self.outputs == 1 and logits.shape == (rows,)):
             raise ValueError(f"adversary must give logits of shape {(rows, self.outputs)}, not {tuple(logits.shape)}.")
-        logits = logits.reshape(rows, self.outputs).T
-        return torch.cat([-logits, logits]) if self.outputs == 1 else logits
+        if self.outputs > 1:
+            return logits.T
+        row = logits.reshape(1, rows)
+        return torch.cat([-row, row])
 
     def frozen(self, z: Tensor, batch: Batch) -> Tensor:
         inputs = self._inputs(z, batch)
@@ -148,14 +150,13 @@ class Own(Stateful):
         self.module.train(len(z) > 1)  # batch norm has no statistics of a single row
         with self._private_generator(), torch.enable_grad():
             for _ in range(self.options.adversary_steps):
-                logits = self._by_group(self.module(inputs), len(z))
-                seen.append(logits.detach())
-                gradients = torch.autograd.grad(logits, self.parameters, slope(seen[-1]), materialize_grads=True)
-                flat = self.ranks.sum_(torch.cat([gradient.flatten() for gradient in gradients])).nan_to_num_(0, 0, 0)
-                for parameter, part in zip(
-                    self.parameters, flat.split([p.numel() for p in self.parameters]), strict=True
-                ):
-                    parameter.grad = part.view_as(parameter)
+                logits = self.module(inputs)
+                seen.append(self._by_group(logits.detach(), len(z)))
+                by_group = slope(seen[-1])
+                back = by_group.T if self.outputs > 1 else (by_group[1] - by_group[0]).view_as(logits)
+                gradients = torch.autograd.grad(logits, self.parameters, back, materialize_grads=True)
+                for parameter, gradient in zip(self.parameters, self.ranks.sum_all(gradients), strict=True):
+                    parameter.grad = gradient.nan_to_num(0, 0, 0)
                 self.optimizer.step()
         self.module.eval()
         if self.ranks.size > 1:
