@@ -5,4 +5,15 @@ from ._version import __version__
 from .auditing import Audit, audit, compare, probe
 from .regularizer import ConditionalFairnessRegularizer
 
-__all__ = ["Audit", "ConditionalFairnessRegularizer", "__version__", "audit", "compare", "datasets", "functional", "metrics", "probe", "training"]
+__all__ = [
+    "Audit",
+    "ConditionalFairnessRegularizer",
+    "__version__",
+    "audit",
+    "compare",
+    "datasets",
+    "functional",
+    "metrics",
+    "probe",
+    "training",
+]

@@ -52,7 +52,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     decisions, table = {}, []
     for name, settings in MODELS.items():
         decided = decisions[name] = train(data, settings, options.epochs, options.seed, name)(test.x)[:, 0] > 0
-        gaps = metrics.delta_cf(decided, f=f, s=s), metrics.delta_dp(decided, s=s), metrics.delta_eo(decided, y=test.y, s=s)
+        gaps = (
+            metrics.delta_cf(decided, f=f, s=s),
+            metrics.delta_dp(decided, s=s),
+            metrics.delta_eo(decided, y=test.y, s=s),
+        )
         table.append([name, (decided == test.y).float().mean().item(), *gaps])
 
     print("\nAdult, test rows: income by sex, given occupation. Sex is among the inputs, as in the paper.\n")

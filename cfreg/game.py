@@ -12,7 +12,7 @@ from .options import Options
 from .ranks import Ranks
 from .state import Stateful
 
-_REVIEW_EVERY = 10  # steps between looks for things to warn about
+_REVIEW_EVERY = 25  # steps between looks for things to warn about
 
 
 class Game(Stateful):

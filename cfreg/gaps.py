@@ -19,7 +19,11 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch, outcome: np.ndarray, weight: np.ndarray | None, groups: int, strata: int) -> "Table":
-        cell = batch.group * strata + batch.stratum
+        cell = batch.cells(strata)
+        if weight is None and len(outcome) == 1 and outcome.dtype == bool:  # the commonest case, in one pass
+            counts = np.bincount(cell + cell + outcome[0], minlength=2 * groups * strata).astype(np.float64)
+            accepted = counts[1::2].reshape(groups, 1, strata)
+            return cls(counts[::2].reshape(groups, strata) + accepted[:, 0], accepted)
         total = np.bincount(cell, weight, groups * strata).reshape(groups, strata).astype(np.float64, copy=False)
         sums = np.empty((groups, len(outcome), strata))
         for output, values in enumerate(outcome if weight is None else outcome * weight):

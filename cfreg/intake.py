@@ -4,79 +4,75 @@ Each training call starts with one small all-reduce: rows, weight, "my input is 
 Labels are gathered only when some rank has new ones, and one rank's bad input raises on all instead of hanging them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Batch, Declared, Rows, Schema
-from .inputs.schema import Values
+from .inputs import Batch, Declared, Schema, read
 from .ranks import Ranks
 
 
-class Proposal(NamedTuple):
-    """One rank's rows, checked and encoded as far as the known labels go."""
-
-    rows: Rows
-    schema: Schema
-    values: Values
-    batch: Batch
-
-
-def propose(rows: Rows, schema: Schema | None, declared: Declared) -> Proposal | None:
-    """None if there is no schema yet and no row to infer one from."""
-    if schema is None:
-        if not rows.size:
-            return None
-        schema = Schema.infer(rows, declared)
-    values = schema.check(rows)
-    return Proposal(rows, schema, values, schema.encode(values, rows))
+class Taken(NamedTuple):
+    schema: Schema  # the one that now holds
+    batch: Batch  # with the totals of all ranks
+    unknown: bool  # on some rank, rows were dropped for labels that the schema lacks
 
 
 def report_failure(error: Exception, ranks: Ranks) -> None:
-    """Stand in for `settle` on a rank whose input was refused."""
+    """Stand in for `take` on a rank whose input was refused."""
     ranks.sum(np.array([0.0, 0.0, 1.0, 0.0]))
     ranks.gather(f"{type(error).__name__}: {error}")
 
 
-def settle(
-    proposal: Proposal | None, rows: Rows, ranks: Ranks, *, grow: bool, rows_seen: float
-) -> tuple[Schema, Batch] | None:
-    """The schema that now holds, and the batch with the totals of all ranks. Unless `grow`, unknown rows are dropped."""
-    header = np.zeros(4)
-    if proposal is not None:
-        known = proposal.batch.known()
-        batch = proposal.batch if grow else known
-        if ranks.size == 1 and batch is known:
-            return proposal.schema, batch
-        header[:] = batch.total_rows, batch.total_weight, 0, batch is not known
-    ((total_rows, total_weight, failed, novel),) = ranks.sum(header)
+def take(
+    arguments: dict[str, Any],
+    sample_weight: Any,
+    size: int | None,
+    schema: Schema | None,
+    declared: Declared,
+    ranks: Ranks,
+    *,
+    grow: bool,
+    rows_seen: float,
+) -> Taken | None:
+    """Encode one call. New labels extend the schema if `grow`. None if there is no schema, and no row to infer one."""
+    header, values = np.zeros(4), None
+    try:
+        rows = read(arguments, sample_weight, size)
+        if schema is None and rows.size:
+            schema = Schema.infer(rows, declared)
+        if schema is not None:
+            values = schema.check(rows)
+            encoded = schema.encode(values, rows)
+            known = encoded.known()
+            batch = encoded if grow else known
+            header[:] = batch.total_rows, batch.total_weight, 0, known is not encoded
+    except Exception as error:
+        report_failure(error, ranks)
+        raise
+
+    total_rows, total_weight, failed, novel = ranks.sum(header)[0].tolist()
     if failed:
         causes = (f"rank {rank}: {cause}" for rank, cause in enumerate(ranks.gather("")) if cause)
         raise RuntimeError(f"Another rank's input was refused. {' '.join(causes)}")
-
-    if novel:
-        schema = _merged(ranks.gather(_news(proposal)), rows_seen + total_rows)
-        batch = schema.encode(schema.check(rows) if proposal is None else proposal.values, rows)
-    elif proposal is None:
+    if novel and grow:
+        news = None
+        if schema is not None and values is not None and rows.size:
+            news = _News(schema, _distinct(values.f, batch.stratum < 0), _distinct(values.s, batch.group < 0))
+        schema = _merged(ranks.gather(news), rows_seen + total_rows)
+        batch = schema.encode(values or schema.check(rows), rows)
+    if schema is None:
         return None
-    else:
-        schema = proposal.schema
-    batch.total_rows, batch.total_weight = float(total_rows), float(total_weight)
-    return schema, batch
+    batch.total_rows, batch.total_weight = total_rows, total_weight
+    return Taken(schema, batch, bool(novel) and not grow)
 
 
 class _News(NamedTuple):
+    """One row for each combination of labels that a rank has and the schema lacks."""
+
     schema: Schema
     f: list[np.ndarray]
     s: list[np.ndarray]
-
-
-def _news(proposal: Proposal | None) -> _News | None:
-    """One row for each combination of labels that this rank has and the schema lacks."""
-    if proposal is None or not len(proposal.batch):
-        return None
-    _, schema, values, batch = proposal
-    return _News(schema, _distinct(values.f, batch.stratum < 0), _distinct(values.s, batch.group < 0))
 
 
 def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray]:

@@ -8,14 +8,15 @@ lets the network grow at any time and makes it indifferent to how labels are cod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from .state import Stateful
 
 OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
+_relu_backward = torch.ops.aten.threshold_backward.default
 _ONE_HOT_LEVELS = 32  # up to here a wider matrix product beats a gather and a scatter
 
 
@@ -23,34 +24,31 @@ class Inputs(NamedTuple):
     """What stays the same over the steps on one batch."""
 
     dense: Tensor  # (n, features + 1), followed by the levels as one-hot columns if they are few
-    levels: Tensor | None  # (n, columns) otherwise
+    transposed: Tensor
+    levels: Tensor | None  # (n, columns) rows of the first layer, if they are many
 
 
 class _Adam:
-    """torch's fused Adam kernel without the Optimizer wrapper, which would double the cost of a step."""
+    """torch's fused Adam kernel without the Optimizer around it, which costs four times the kernel."""
 
     def __init__(self, parameter: Tensor, rate: float, decay: float) -> None:
         self.parameter, self.rate, self.decay = parameter, rate, decay
-        self.fused = parameter.device.type in ("cpu", "cuda")
-        self.load_state_dict(
-            {"state": {"0": {"mean": parameter * 0, "square": parameter * 0, "steps": parameter.new_zeros(())}}}
-        )
+        self._state = {"mean": parameter * 0, "square": parameter * 0, "steps": parameter.new_zeros(())}
+        self._one = parameter.new_ones(())
 
     def step(self) -> None:
-        state: Any = self._state
         gradient: Any = self.parameter.grad
-        adam(
-            [self.parameter], [gradient], [state["mean"]], [state["square"]], [], [state["steps"]],
-            fused=self.fused, foreach=False, amsgrad=False, maximize=False,
-            lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self.decay,
+        state = self._state
+        torch._fused_adam_(
+            [self.parameter], [gradient], [state["mean"]], [state["square"]], [], [state["steps"].add_(self._one)],
+            lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self.decay, amsgrad=False, maximize=False,
         )  # fmt: skip
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": {"0": self._state}}
+        return {"state": {0: self._state}}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
-        (state,) = saved["state"].values()
-        self._state = {name: value.to(self.parameter.device) for name, value in state.items()}
+        self._state = {name: value.to(self.parameter.device) for name, value in saved["state"][0].items()}
 
 
 class Network(Stateful):
@@ -77,11 +75,12 @@ class Network(Stateful):
         self._weights, self._gradients = self._layers(self.flat), self._layers(self.gradient)
         self.optimizer: Any
         if self._make_optimizer is None:
-            self._parameter = flat
+            parameter = flat
             self.optimizer = _Adam(flat, self._rate, self._decay)
         else:
-            self._parameter = nn.Parameter(flat)  # shares the memory
-            self.optimizer = self._make_optimizer([self._parameter])
+            parameter = nn.Parameter(flat)  # shares the memory
+            self.optimizer = self._make_optimizer([parameter])
+        parameter.grad = self.gradient
         if saved is not None:
             load_optimizer(self.optimizer, saved)
 
@@ -95,16 +94,14 @@ class Network(Stateful):
         self.__dict__.update(state)
         self.restore(saved)
 
-    def _layers(self, flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Views: the first layer (features, then bias, then levels; hidden), the second (outputs, hidden), its bias."""
-        rows = self.features + 1 + self.levels
-        first, second, bias = flat.split([rows * self.hidden, self.outputs * self.hidden, self.outputs])
-        return first.view(rows, self.hidden), second.view(self.outputs, self.hidden), bias.view(self.outputs, 1)
+    def _layers(self, flat: Tensor) -> tuple[Tensor, ...]:
+        """Views: the first layer (features, then bias, then levels; hidden) and the second (outputs, hidden)."""
+        return flat.view(-1, self.hidden).split([self.features + 1 + self.levels, self.outputs])
 
     def resize(self, levels: int, outputs: int) -> None:
         if (levels, outputs) == (self.levels, self.outputs):
             return
-        more = ((levels - self.levels) * self.hidden, (outputs - self.outputs) * self.hidden, outputs - self.outputs)
+        more = ((levels - self.levels) * self.hidden, (outputs - self.outputs) * self.hidden)
 
         def grown(value: Any) -> Any:
             if not isinstance(value, Tensor) or value.shape != self.flat.shape:
@@ -123,49 +120,50 @@ class Network(Stateful):
         if self.flat.device != device:
             self._adopt(self.flat.to(device), optimizer_state(self.optimizer))
 
-    def inputs(self, features: Tensor, levels: Tensor) -> Inputs:
-        """From features (n, features) and level numbers (n, columns)."""
-        few = self.levels <= _ONE_HOT_LEVELS
-        extra = features.new_zeros(len(features), 1 + (self.levels if few else 0))
+    def inputs(self, features: list[Tensor], levels: np.ndarray) -> Inputs:
+        """From blocks of features (n, any) and level numbers (n, columns)."""
+        few, device = self.levels <= _ONE_HOT_LEVELS, self.flat.device
+        extra = np.zeros((len(levels), 1 + self.levels * few), np.float32)
         extra[:, 0] = 1
         if few and self.levels:
-            extra[:, 1:].scatter_(1, levels, 1.0)
-        return Inputs(torch.cat([features, extra], 1), None if few else levels + (self.features + 1))
+            extra[np.arange(len(levels))[:, None], levels + 1] = 1
+        dense = torch.cat([*features, torch.from_numpy(extra).to(device)], 1)
+        return Inputs(dense, dense.T, None if few else torch.from_numpy(levels + dense.shape[1]).to(device))
 
-    def forward(self, inputs: Inputs, *, frozen: bool = False) -> tuple[Tensor, Tensor]:
-        """Logits (outputs, n) and the hidden layer.
-
-        `frozen` computes on a copy of the weights, so that autograd can still differentiate with respect to the
-        inputs after later steps.
-        """
-        dense, levels = inputs
-        first, second, bias = self._layers(self.flat.to(dense.dtype, copy=True)) if frozen else self._weights
+    def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Logits (outputs, n) and the hidden layer."""
+        dense, _, levels = inputs
+        first, second = self._weights
         if levels is None:
-            hidden = dense @ first
+            hidden = dense.mm(first)
         else:
-            hidden = torch.addmm(nn.functional.embedding_bag(levels, first, mode="sum"), dense, first[: dense.shape[1]])
+            hidden = nn.functional.embedding_bag(levels, first, mode="sum").addmm_(dense, first[: dense.shape[1]])
         if not self.linear:
             hidden.relu_()
-        return torch.addmm(bias, second, hidden.T), hidden
+        return nn.functional.linear(second, hidden), hidden
+
+    def _to_hidden(self, hidden: Tensor, slope: Tensor) -> Tensor:
+        back = slope.t().mm(self._weights[1])
+        return back if self.linear else _relu_backward(back, hidden, 0)
+
+    def to_features(self, hidden: Tensor, slope: Tensor, count: int) -> Tensor:
+        """The loss's derivative by the first `count` features, given that by the logits, (outputs, n)."""
+        return self._to_hidden(hidden, slope).mm(self._weights[0][:count].t())
 
     def backward(self, inputs: Inputs, hidden: Tensor, slope: Tensor) -> None:
-        """Fill `gradient`, given the loss's derivative by the logits, (outputs, n)."""
-        dense, levels = inputs
-        first, second, bias = self._gradients
+        """Fill `gradient`, given the loss's derivative by the logits."""
+        _, transposed, levels = inputs
+        first, second = self._gradients
         torch.mm(slope, hidden, out=second)
-        torch.sum(slope, 1, keepdim=True, out=bias)
-        back = slope.T @ self._weights[1]
-        if not self.linear:
-            back.mul_(hidden.sign())
+        back = self._to_hidden(hidden, slope)
         if levels is None:
-            torch.mm(dense.T, back, out=first)
+            torch.mm(transposed, back, out=first)
         else:
-            torch.mm(dense.T, back, out=first.zero_()[: dense.shape[1]])
+            torch.mm(transposed, back, out=first.zero_()[: len(transposed)])
             for column in levels.T:
                 first.index_add_(0, column, back)
 
     def step(self) -> None:
-        self._parameter.grad = self.gradient
         self.optimizer.step()
 
     def state(self) -> dict[str, Any]:

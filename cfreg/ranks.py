@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 T = TypeVar("T")
+_AVAILABLE = dist.is_available()
 
 
 class Ranks:
@@ -28,17 +29,17 @@ class Ranks:
 
     @property
     def size(self) -> int:
-        if self.alone or not (dist.is_available() and dist.is_initialized()):
+        if self.alone or not (_AVAILABLE and dist.is_initialized()):
             return 1
         return dist.get_world_size(self.group)
 
     def sum(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each array summed over the ranks, in one collective."""
+        """Each array summed over the ranks, in one collective. The sums are float64."""
         if self.size == 1:
             return arrays
         flat = self.sum_(torch.from_numpy(np.concatenate([np.ravel(a) for a in arrays], dtype=np.float64))).numpy()
         parts = np.split(flat, np.cumsum([a.size for a in arrays])[:-1])
-        return tuple(part.reshape(a.shape).astype(a.dtype) for part, a in zip(parts, arrays, strict=True))
+        return tuple(part.reshape(a.shape) for part, a in zip(parts, arrays, strict=True))
 
     def sum_(self, tensor: torch.Tensor) -> torch.Tensor:
         """Sum over the ranks in place."""

@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,8 @@ from . import intake, state, targets
 from . import propensity as propensities
 from .capture import Capture, pick
 from .game import Game
-from .inputs import Batch, ColumnChoice, Declared, Schema, read
+from .inputs import Batch, ColumnChoice, Declared
+from .modes import own_arithmetic
 from .network import OptimizerFactory
 from .options import AdversaryFactory, Options, non_negative
 from .ranks import Ranks
@@ -107,7 +107,7 @@ class ConditionalFairnessRegularizer(nn.Module):
     def forward(self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
         """`penalty` and `adversary_step` in one. In eval mode or without grad it changes no state."""
         learning = self._learning()
-        penalty = self._penalty(z, f, s, sample_weight, learning)
+        penalty = self._penalty(z, f, s, sample_weight, learning, queued=False)
         if learning:
             self._step_on_queue()
         return penalty
@@ -118,7 +118,7 @@ class ConditionalFairnessRegularizer(nn.Module):
 
         In training, the detached batch is queued for `adversary_step`.
         """
-        return self._penalty(z, f, s, sample_weight, self._learning())
+        return self._penalty(z, f, s, sample_weight, self._learning(), queued=True)
 
     @torch.compiler.disable
     def adversary_step(self, z: Tensor | None = None, f: Any = ..., s: Any = ..., *, sample_weight: Any = None) -> None:
@@ -141,19 +141,19 @@ class ConditionalFairnessRegularizer(nn.Module):
         Under torch.distributed every rank calls this, with its shard or with everything.
         """
         game = self._game
-        with _sharing_failure(self._ranks):
-            rows = read({"f": f, "s": s}, sample_weight)
-            proposal = intake.propose(rows, game and game.schema, self._declared)
-        settled = intake.settle(proposal, rows, self._ranks, grow=True, rows_seen=game.rows if game else 0)
-        if settled is None or not settled[1].total_rows:
+        taken = intake.take(
+            {"f": f, "s": s}, sample_weight, None, game and game.schema, self._declared, self._ranks,
+            grow=True, rows_seen=game.rows if game else 0,
+        )  # fmt: skip
+        if taken is None or not taken.batch.total_rows:
             raise ValueError("fit received no rows, or every sample_weight is 0.")
-        schema, batch = settled
+        schema, batch, _ = taken
         batch = Batch.join(self._ranks.gather(batch)).counted()
         if (batch.group == batch.group[0]).all():
             raise ValueError("s holds a single group, but fit needs the whole training set, with two or more.")
         if game and game.target and self._options.adversary and schema is not game.schema:
             raise ValueError("fit met new labels, but your own adversary is already built for those of the first fit.")
-        with _own_arithmetic("cpu"), torch.no_grad():
+        with own_arithmetic(), torch.no_grad():
             game = game or Game(schema, self._options, self._ranks)
             game.fit(schema, batch)
         self._game, self._has_fit = game, True
@@ -195,34 +195,38 @@ class ConditionalFairnessRegularizer(nn.Module):
                 )
         return False
 
-    def _penalty(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, learning: bool) -> Tensor:
+    def _penalty(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, learning: bool, queued: bool) -> Tensor:
         if learning and len(self._queue) >= MAX_QUEUE:
             raise RuntimeError(
                 f"penalty() has queued {MAX_QUEUE} batches, and the adversary has seen none of them. "
                 "Call adversary_step() after each optimizer step, or use reg(f=f, s=s), which does both."
             )
+        if queued and learning and isinstance(z, Tensor):
+            z = z.clone()  # the user may change theirs in place before the step
         z, batch = self._admit(z, f, s, sample_weight, learning)
         target = self._game.target if self._game else None
         if batch is None or target is None or not batch.total_rows:
             return z[:0].sum()
         if self._weight:
-            with _own_arithmetic(z.device.type):
+            with own_arithmetic(z):
                 # DDP averages the ranks' gradients, and each rank holds its part of a sum over all.
-                penalty = target.penalty(z, batch) * (self._weight * (self._ranks.size if learning else 1))
+                penalty = target.penalty(z, batch, self._weight * (self._ranks.size if learning else 1))
         else:
             penalty = z[:0].sum()  # not 0 × the penalty, which would be NaN for an infinite z
         if learning:
-            self._queue.append((z.detach().clone(), batch))
+            self._queue.append((z.detach(), batch))
         return penalty
 
     def _step_on_queue(self) -> None:
         if not self._queue:
             return
         assert self._game is not None
-        zs, batches = zip(*self._queue, strict=True)
+        z, batch = self._queue[0]
+        if len(self._queue) > 1:
+            z, batch = torch.cat([z for z, _ in self._queue]), Batch.join([batch for _, batch in self._queue])
         self._queue.clear()
-        with _own_arithmetic(zs[0].device.type):
-            self._game.step(zs[0] if len(zs) == 1 else torch.cat(zs), Batch.join(list(batches)), self._weight > 0)
+        with own_arithmetic(z):
+            self._game.step(z, batch, self._weight > 0)
 
     def _admit(
         self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, learning: bool
@@ -231,40 +235,34 @@ class ConditionalFairnessRegularizer(nn.Module):
         game, ranks, hooked = self._game, self._ranks if learning else _LOCAL, z is None
         try:
             self._check_fitted()
-            z = self._checked_z(z, needs_grad=learning and torch.is_grad_enabled() and self._weight > 0)
-            rows = read({"f": f, "s": s}, sample_weight, len(z))
-            proposal = intake.propose(rows, game and game.schema, self._declared)
+            z = self._checked_z(z, needs_grad=learning and self._weight > 0 and torch.is_grad_enabled())
         except Exception as error:
             intake.report_failure(error, ranks)
             raise
-        grow = learning and not (game and game.fitted)
-        settled = intake.settle(proposal, rows, ranks, grow=grow, rows_seen=self._rows_seen() if grow else 0)
 
         batch = None
-        if settled is not None:
-            schema, batch = settled
+        if game and game.target and sample_weight is None and ranks.size == 1:
+            batch = game.schema.look_up(f, s, z.shape[0])
+        if batch is None and (
+            taken := intake.take(
+                {"f": f, "s": s}, sample_weight, len(z), game and game.schema, self._declared, ranks,
+                grow=learning and not (game and game.fitted),
+                rows_seen=(game.rows if game else 0) + sum(queued.total_rows for _, queued in self._queue),
+            )
+        ):  # fmt: skip
+            schema, batch, unknown = taken
             if learning:
-                game = self._prepare(schema, z)
-                if len(batch) < rows.size:
+                with own_arithmetic(z):
+                    game = game or Game(schema, self._options, self._ranks)
+                    game.prepare(schema, z.shape[1])
+                self._game = game
+                if unknown:
                     game.warn_once("unknown", "f or s holds labels that fit() did not see. Those rows are left out.")
             if batch.keep is not None:
                 z = z.index_select(0, torch.from_numpy(batch.keep).to(z.device))
         if hooked and self._capture is not None:
             self._capture.z = None
         return z, batch
-
-    def _rows_seen(self) -> float:
-        queued = sum(batch.total_rows for _, batch in self._queue) if self._queue else 0
-        return queued + (self._game.rows if self._game else 0)
-
-    def _prepare(self, schema: Schema, z: Tensor) -> Game:
-        game = self._game
-        if game is None or game.target is None or game.schema is not schema:
-            with _own_arithmetic(z.device.type):
-                game = game or Game(schema, self._options, self._ranks)
-                game.prepare(schema, z.shape[1])
-            self._game = game
-        return game
 
     def _check_fitted(self) -> None:
         if not (self._has_fit or isinstance(self._options.propensity, str)):
@@ -292,7 +290,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         width = math.prod(shape[1:])
         if not (shape and width and z.is_floating_point()):
             raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {tuple(shape)}.")
-        self._kind.check_z(z, self._options)
+        self._kind.check_z(z, width, self._options)
         target = self._game.target if self._game else None
         if target is not None and width != target.width:
             if shape[0]:
@@ -348,26 +346,3 @@ class ConditionalFairnessRegularizer(nn.Module):
         self._options, self._weight, self._game = options, saved["weight"], game
         self._has_fit = self._has_fit and bool(game and game.fitted)
         self._queue.clear()
-
-
-@contextmanager
-def _sharing_failure(ranks: Ranks) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        intake.report_failure(error, ranks)
-        raise
-
-
-def _own_arithmetic(device_type: str) -> AbstractContextManager[Any]:
-    """Undo the loop's modes: autocast would round and cache our weights, and inference tensors can never be trained."""
-    autocast = [kind for kind in {"cpu", device_type} if torch.is_autocast_enabled(kind)]
-    if not autocast and not torch.is_inference_mode_enabled():
-        return nullcontext()
-    stack = ExitStack()
-    for kind in autocast:
-        stack.enter_context(torch.autocast(kind, enabled=False))
-    if torch.is_inference_mode_enabled():
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.no_grad())
-    return stack

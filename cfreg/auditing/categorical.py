@@ -33,7 +33,9 @@ def estimate(sample: Sample, generator: np.random.Generator) -> Findings:
         coverage=float(covered.sum() / table.total.sum()), plug_in=plug_in, noise_floor=float(null.mean())
     )
     # The plug-in leans high, which makes it the safe anchor for the upper end.
-    return findings.with_interval(float(gap), error, plug_in + Z95 * error, float(p_value), np.inf if sample.regression else 1)
+    return findings.with_interval(
+        float(gap), error, plug_in + Z95 * error, float(p_value), np.inf if sample.regression else 1
+    )
 
 
 def cells_of(sample: Sample) -> Cells:
@@ -71,7 +73,9 @@ def _cross_fitted(sample: Sample, table: Table, generator: np.random.Generator) 
         held, rest = (sample.table(weight=batch.weights() * rows) for rows in (fold == number, fold != number))
         eligible = (held.total > 0) & (rest.total > 0)
         weight = held.total.sum(0) * (eligible.sum(0) > 1)
-        sums += weight * (contrast(rest.rates() + 1e-6 * elsewhere, eligible, sample.classes) * held.rates()).sum((0, 1))
+        sums += weight * (contrast(rest.rates() + 1e-6 * elsewhere, eligible, sample.classes) * held.rates()).sum(
+            (0, 1)
+        )
         counts += weight
     unsplit = (contrast(elsewhere, present, sample.classes) * table.rates()).sum((0, 1))
     return np.where(counts > 0, sums / np.maximum(counts, 1e-300), unsplit)

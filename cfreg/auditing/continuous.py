@@ -70,7 +70,9 @@ def estimate(sample: Sample, features: Features, generator: np.random.Generator)
     scores, batch = _Scores(sample, features, generator), sample.batch
     findings = Findings(
         strata=scores.cells(batch.stratum, len(sample.strata)),
-        curves=[_curve(scores, column, ranks) for column, ranks in zip(batch.continuous, features.ranks.T, strict=True)],
+        curves=[
+            _curve(scores, column, ranks) for column, ranks in zip(batch.continuous, features.ranks.T, strict=True)
+        ],
         overlap=overlap_histogram(sample, scores.propensity[sample.groups.argmax()]),
     )
     weight = batch.weights() * scores.found.any(0)
@@ -115,4 +117,6 @@ def _curve(scores: _Scores, column: np.ndarray, ranks: np.ndarray) -> Curve:
     _, cell = np.unique((ranks * CURVE_BINS).astype(int), return_inverse=True)
     sizes, ordered = np.bincount(cell), np.sort(column)
     ends = sizes.cumsum()
-    return Curve(ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], scores.cells(cell, len(sizes)))
+    return Curve(
+        ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], scores.cells(cell, len(sizes))
+    )

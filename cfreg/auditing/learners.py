@@ -79,7 +79,9 @@ def _target_encoded(x: np.ndarray, target: np.ndarray, held: np.ndarray) -> tupl
     return np.concatenate([encode(second, x[first]), encode(first, x[second])]), encode(slice(None), held)
 
 
-def splits(group: np.ndarray, generator: np.random.Generator, count: int = 5) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+def splits(
+    group: np.ndarray, generator: np.random.Generator, count: int = 5
+) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
     """Training rows, held-out rows and a seed for each fold."""
     count = count if len(group) < 2 * MAX_TRAINING_ROWS else 2
     fold = folds(group, count, generator)

@@ -97,7 +97,10 @@ def _strata(audit: "Audit") -> str:
         return f"{value:,}" if isinstance(value, int) else "–" if math.isnan(value) else report.number(value, audit)
 
     rows = [
-        [*(report.plain("–" if record[key] is None else record[key]) for key in labels), *(figure(record[key]) for key in figures)]
+        [
+            *(report.plain("–" if record[key] is None else record[key]) for key in labels),
+            *(figure(record[key]) for key in figures),
+        ]
         for record in records
     ]
     headers = [{"margin": "± (95%)"}.get(key, report.plain(key)) for key in (*labels, *figures)]

@@ -61,7 +61,11 @@ def _legend(axes: Axes, handles: list[Any], labels: list[Any]) -> None:
 def _pair(audits: Audits) -> list[Any] | None:
     """The two groups, if every audit has the same two and a gap therefore has a sign."""
     groups = next(iter(audits.values())).groups
-    return groups if all(a.groups == groups and len(groups) == 2 and len(a.decisions) < 2 for a in audits.values()) else None
+    return (
+        groups
+        if all(a.groups == groups and len(groups) == 2 and len(a.decisions) < 2 for a in audits.values())
+        else None
+    )
 
 
 def _axis_label(audits: Audits) -> str:
@@ -91,7 +95,9 @@ def _forest(audits: Audits) -> Iterator[tuple[str, str, Figure]]:
         records = [record for record in _compared(audit, None) if record["stratum"] in shown]
         rows = [shown[record["stratum"]] + 0.6 * ((number + 0.5) / len(audits) - 0.5) for record in records]
         margins = [record["margin"] for record in records]
-        handles.append(axes.errorbar(_signed(records, audits), rows, xerr=margins, fmt="o", markersize=4, linewidth=1.2))
+        handles.append(
+            axes.errorbar(_signed(records, audits), rows, xerr=margins, fmt="o", markersize=4, linewidth=1.2)
+        )
     axes.axvline(0, color="0.3", linewidth=0.8)
     axes.set_yticks(range(len(shown)), [f"{_short(stratum)} ({sizes[stratum]:,})" for stratum in shown])
     axes.set(xlabel=_axis_label(audits), ylim=(len(shown) - 0.5, -0.5))
@@ -101,14 +107,18 @@ def _forest(audits: Audits) -> Iterator[tuple[str, str, Figure]]:
 
 
 def _curves(audits: Audits) -> Iterator[tuple[str, str, Figure]]:
-    variables = list(dict.fromkeys(name for audit in audits.values() for name in audit.continuous if _compared(audit, name)))
+    variables = list(
+        dict.fromkeys(name for audit in audits.values() for name in audit.continuous if _compared(audit, name))
+    )
     for variable in variables[:MAX_CURVES]:
         figure = Figure((9, 3), layout="constrained")
         axes, handles = figure.subplots(), []
         for audit in audits.values():
             records = _compared(audit, variable)
             middles, margins = ([record[key] for record in records] for key in ("median", "margin"))
-            handles.append(axes.errorbar(middles, _signed(records, audits), yerr=margins, fmt="o-", markersize=4, linewidth=1.2))
+            handles.append(
+                axes.errorbar(middles, _signed(records, audits), yerr=margins, fmt="o-", markersize=4, linewidth=1.2)
+            )
         axes.axhline(0, color="0.3", linewidth=0.8)
         axes.set(xlabel=_short(variable), ylabel=_axis_label(audits))
         _legend(axes, handles, list(audits))
@@ -122,7 +132,10 @@ def _overlap(audits: Audits) -> Iterator[tuple[str, str, Figure]]:
             continue  # audits of the same rows have the same overlap
         figure = Figure((9, 3), layout="constrained")
         axes = figure.subplots()
-        handles = [axes.stairs(row, np.linspace(0, 1, len(row) + 1), fill=True, alpha=0.45) for row in audit.overlap[:MAX_GROUPS]]
+        handles = [
+            axes.stairs(row, np.linspace(0, 1, len(row) + 1), fill=True, alpha=0.45)
+            for row in audit.overlap[:MAX_GROUPS]
+        ]
         axes.set(xlabel=f"share of {_short(audit.groups[-1])} among rows with the same F", ylabel="share of the group")
         _legend(axes, handles, audit.groups[:MAX_GROUPS])
         caption = "Groups can be compared where their histograms meet. Near 0 and 1, F all but gives S away."

@@ -56,7 +56,9 @@ def probe(
         for train, test, fold_seed in parts:
             propensity[:, test] = features.propensity(batch.group, groups, train, test, fold_seed)
     else:
-        counts = np.bincount(batch.group * schema.strata.size + batch.stratum, batch.weight, groups * schema.strata.size)
+        counts = np.bincount(
+            batch.group * schema.strata.size + batch.stratum, batch.weight, groups * schema.strata.size
+        )
         counts = counts.reshape(groups, -1)
         propensity = (counts / counts.sum(0))[:, batch.stratum]
 
@@ -72,7 +74,11 @@ def probe(
 
 
 def _accuracy(
-    z: np.ndarray, features: Features, member: np.ndarray, weight: np.ndarray, parts: list[tuple[np.ndarray, np.ndarray, int]]
+    z: np.ndarray,
+    features: Features,
+    member: np.ndarray,
+    weight: np.ndarray,
+    parts: list[tuple[np.ndarray, np.ndarray, int]],
 ) -> float:
     from sklearn.decomposition import PCA
     from sklearn.linear_model import RidgeClassifier

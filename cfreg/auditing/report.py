@@ -44,7 +44,9 @@ def sentence(audit: "Audit") -> str:
     elif audit.p_value <= 0.05:
         finding = f"there are signs of a gap in {subject} between groups{given}, of up to {high}"
     elif audit.interval[1] > INCONCLUSIVE[audit.target] * unit or audit.rows * audit.coverage < 30:
-        finding = f"there are too few rows to conclude anything: the gap between groups{given} may be 0 or as much as {high}"
+        finding = (
+            f"there are too few rows to conclude anything: the gap between groups{given} may be 0 or as much as {high}"
+        )
     else:
         finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
     if audit.coverage < LOW_COVERAGE:

@@ -83,7 +83,9 @@ class Comparison(_Shown):
 def compare(audits: Mapping[str, Audit] | None = None, /, **named: Audit) -> Comparison:
     """Audits side by side: `compare(before=a, after=b)`, or a dict for other names. It prints and saves as one does."""
     if not isinstance(audits, Mapping | None):
-        raise TypeError(f"compare needs a name for each audit, as in compare(before=a, after=b), not a {type(audits).__name__}.")
+        raise TypeError(
+            f"compare needs a name for each audit, as in compare(before=a, after=b), not a {type(audits).__name__}."
+        )
     named = {str(name): audit for name, audit in {**(audits or {}), **named}.items()}
     if not named or not all(isinstance(audit, Audit) for audit in named.values()):
         raise TypeError("compare takes results of cfreg.audit, as in compare(before=a, after=b).")

@@ -92,7 +92,10 @@ def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
         values = column.values
         return values.dtype.kind == "f" and column.whole() and np.isin(values, (values.min(), values.max())).all()
 
-    f = [column._replace(typed_category=True) if rows.size and is_label(column) else column for column in rows.columns["f"]]
+    f = [
+        column._replace(typed_category=True) if rows.size and is_label(column) else column
+        for column in rows.columns["f"]
+    ]
     return encode_all(rows._replace(columns=rows.columns | {"f": f}), declared)
 
 
@@ -102,7 +105,9 @@ def _plain_gap(batch: Batch, outcome: np.ndarray, classes: bool, schema: Schema,
     return Table.of(given, outcome, batch.weight, schema.groups.size, stratum.max() + 1).gap(classes)
 
 
-def _performance(rows: Rows, batch: Batch, schema: Schema, outcome: np.ndarray, classes: bool, target: str) -> dict[str, Any]:
+def _performance(
+    rows: Rows, batch: Batch, schema: Schema, outcome: np.ndarray, classes: bool, target: str
+) -> dict[str, Any]:
     if target == "mean":
         truth = read_outcome(rows.columns["y"], target).values
         if len(truth) > 1:
@@ -111,7 +116,9 @@ def _performance(rows: Rows, batch: Batch, schema: Schema, outcome: np.ndarray, 
     predicted, truth = hard_labels(rows.columns["y_pred"]), hard_labels(rows.columns["y"])
     (labels, stratum), decisions = np.unique(truth, return_inverse=True), np.unique(predicted)
     ours, theirs = set(decisions.tolist()), set(labels.tolist())
-    if (predicted.dtype.kind == "U") != (truth.dtype.kind == "U") or (len(theirs) > 1 and not (ours <= theirs or theirs <= ours) and len(ours) == len(theirs)):
+    if (predicted.dtype.kind == "U") != (truth.dtype.kind == "U") or (
+        len(theirs) > 1 and not (ours <= theirs or theirs <= ours) and len(ours) == len(theirs)
+    ):
         raise ValueError(f"y and y_pred are coded differently: {labels[:5].tolist()} and {decisions[:5].tolist()}.")
     return {
         "accuracy": float(np.average(predicted == truth, weights=batch.weight)),
@@ -124,7 +131,9 @@ def _label(labels: tuple[Any, ...]) -> Any:
     return labels[0] if len(labels) == 1 else ", ".join(map(str, labels)) or "all"
 
 
-def _strata(findings: Findings, sample: Sample, schema: Schema, groups: list[Any], decisions: list[Any]) -> list[dict[str, Any]]:
+def _strata(
+    findings: Findings, sample: Sample, schema: Schema, groups: list[Any], decisions: list[Any]
+) -> list[dict[str, Any]]:
     by_group, records = np.argsort(sample.groups), []
     if schema.categorical or not findings.curves:
         variable = ", ".join(field.name or field.title for field in schema.categorical)
@@ -142,7 +151,9 @@ def _strata(findings: Findings, sample: Sample, schema: Schema, groups: list[Any
 
 
 def _records(cells: Cells, by_group: np.ndarray, groups: list[Any], decisions: list[Any]) -> list[dict[str, Any]]:
-    rows, present, rates, variance = (array[by_group] for array in (cells.rows, cells.present, cells.rates, cells.variance))
+    rows, present, rates, variance = (
+        array[by_group] for array in (cells.rows, cells.present, cells.rates, cells.variance)
+    )
     at, classes = np.arange(len(cells.share)), len(decisions) > 1
     highest, lowest = np.where(present[:, None], rates, -np.inf), np.where(present[:, None], rates, np.inf)
     output = (highest.max(0) - lowest.min(0)).argmax(0)  # the class whose rates differ most
@@ -168,4 +179,6 @@ def _records(cells: Cells, by_group: np.ndarray, groups: list[Any], decisions: l
             columns |= {f"rate {group}: {decision}": rate for decision, rate in zip(decisions, known, strict=True)}
         else:
             columns[f"{'rate' if decisions else 'mean'} {group}"] = known[0]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)]
+    return [
+        dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
+    ]

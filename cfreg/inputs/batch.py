@@ -30,6 +30,12 @@ class Batch:
         """Each row's part of the batch: a weighted mean is the sum of `share() * values` over all ranks."""
         return (1.0 if self.weight is None else self.weight) / self.total_weight
 
+    def cells(self, strata: int) -> np.ndarray:
+        """Each row's place in a flattened table of (groups, strata)."""
+        if self.cache.get("strata") != strata:
+            self.cache["strata"], self.cache["cells"] = strata, self.group * strata + self.stratum
+        return self.cache["cells"]
+
     def counted(self) -> "Batch":
         """Set the totals to those of the rows at hand."""
         self.total_rows = len(self)
@@ -43,14 +49,12 @@ class Batch:
 
     def known(self) -> "Batch":
         """The rows whose labels the schema holds."""
-        if not len(self) or (self.group | self.stratum).min() >= 0:
+        if not len(self) or np.bitwise_or.reduce(self.group | self.stratum) >= 0:
             return self
         return self.take(np.flatnonzero((self.group | self.stratum) >= 0))
 
     @staticmethod
     def join(batches: "list[Batch]") -> "Batch":
-        if len(batches) == 1:
-            return batches[0]
         return Batch(
             np.concatenate([batch.group for batch in batches]),
             np.concatenate([batch.stratum for batch in batches]),

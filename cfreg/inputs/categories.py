@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 _TABLE_SPAN = 1 << 16  # integer labels within this span are looked up directly
 
@@ -19,13 +21,13 @@ class _Index:
             low, high = int(self.values[0]), int(self.values[-1])
             if high - low < _TABLE_SPAN and abs(low) < 1 << 62:
                 # A -1 at each end catches everything that `clip` brings in from outside.
-                self._origin = np.int64(low - 1)
+                self._origin = np.array([low - 1], np.int64)
                 self._table = np.full(high - low + 3, -1)
                 self._table[self.values - self._origin] = self.ids
 
     def find(self, values: np.ndarray) -> np.ndarray:
         if self._table is not None and values.dtype.kind != "f":
-            return self._table.take(np.subtract(values, self._origin, dtype=np.int64), mode="clip")
+            return self._table.take(values - self._origin, mode="clip")
         if not len(self.values):
             return np.full(len(values), -1)
         at = self.values.searchsorted(values)
@@ -52,6 +54,7 @@ class Categories:
         self.members = members  # (combinations, columns): the levels that make up each combination
         self.size = len(members)
         self.levels = sum(len(index.ids) for index in indexes)
+        self._whole_numbers = len(indexes) == 1 and indexes[0].values.dtype.kind in "ib"
         if len(indexes) > 1:
             self._joint = _Index(_as_keys(members), np.arange(self.size))
 
@@ -62,6 +65,14 @@ class Categories:
 
     def values(self, column: int) -> np.ndarray:
         return self._indexes[column].values
+
+    def look_up(self, codes: Any, rows: int) -> np.ndarray | None:
+        """`find` for a single int64 tensor that needs no check beyond its length; None for anything else."""
+        if not self._indexes:
+            return np.zeros(rows, np.int64) if codes is None else None
+        if type(codes) is Tensor and codes.dtype is torch.int64 and codes.shape == (rows,) and self._whole_numbers:
+            return self._indexes[0].find(codes.numpy(force=True))
+        return None
 
     def find(self, columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
         """The number of each row's combination, or -1."""

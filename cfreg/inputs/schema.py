@@ -150,6 +150,15 @@ class Schema:
         group, stratum = self.groups.find(values.s, rows.size), self.strata.find(values.f, rows.size)
         return Batch(group, stratum, values.continuous, rows.weight, rows.keep).counted()
 
+    def look_up(self, f: Any, s: Any, rows: int) -> Batch | None:
+        """The short way for the commonest batch, tensors of known integer labels. None sends it the long way."""
+        if not rows or len(self.f) != self.strata.members.shape[1]:
+            return None
+        stratum, group = self.strata.look_up(f, rows), self.groups.look_up(s, rows)
+        if stratum is None or group is None or np.bitwise_or.reduce(stratum | group) < 0:
+            return None
+        return Batch(group, stratum, np.empty((0, rows)), total_rows=rows, total_weight=rows)
+
     def extended(self, f: list[np.ndarray], s: list[np.ndarray], rows_seen: float) -> "Schema":
         """The schema with these labels added. `rows_seen` counts all rows so far, these included."""
         groups = self.groups.extended(s)

@@ -10,6 +10,8 @@ from ..state import Stateful, padded
 # A group has company at F if its π (1 − π) there is at least this part of what it is overall.
 OVERLAP = 0.02
 _SUMMARY_ROWS = 10_000
+# P(S | F) does not move as the model trains, so once it has had this much, one batch in a few keeps it up.
+_EAGER_STEPS, _EAGER_ROWS, _LAZY_EVERY = 300, 50_000, 5
 
 
 class Scaler(Stateful):
@@ -43,12 +45,12 @@ class Scaler(Stateful):
 class Propensity(Stateful):
     """A subclass gives `_predict`, and `_learn` or `_fit` or both. Probabilities are laid out as (groups, n)."""
 
-    saved: tuple[str, ...] = ("scaler", "rows", "_totals", "_distance", "_coverage")
+    saved: tuple[str, ...] = ("scaler", "steps", "rows", "_totals", "_distance", "_coverage")
 
     def __init__(self, schema: Schema, options: Options) -> None:
         self.schema = schema
         self.scaler = Scaler(len(schema.continuous))
-        self.rows = 0.0
+        self.steps, self.rows = 0, 0.0
         self._totals, self._distance, self._coverage = np.zeros(0), np.zeros(0), 0.0
 
     def _predict(self, batch: Batch) -> np.ndarray:
@@ -114,6 +116,9 @@ class Propensity(Stateful):
         return probability * (1 - probability) > OVERLAP * marginal * (1 - marginal)
 
     def update(self, batch: Batch, ranks: Ranks) -> None:
+        self.steps += 1
+        if self.steps > _EAGER_STEPS and self.rows > _EAGER_ROWS and self.steps % _LAZY_EVERY:
+            return
         self._observe(batch, ranks)
         self._learn(batch, ranks)
         self._summarise(batch, ranks)

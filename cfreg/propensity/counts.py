@@ -28,8 +28,8 @@ class Counts(Propensity):
         self.table = padded(self.table, schema.groups.size, schema.strata.size)
 
     def update(self, batch: Batch, ranks: Ranks) -> None:
-        cell = batch.group * self.table.shape[1] + batch.stratum
-        (counts,) = ranks.sum(np.bincount(cell, batch.weight, self.table.size).astype(np.float64))
+        counts = np.bincount(batch.cells(self.table.shape[1]), batch.weight, self.table.size)
+        (counts,) = ranks.sum(counts)
         self.table += counts.reshape(self.table.shape)
         self.rows += batch.total_rows
 

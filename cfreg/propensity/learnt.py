@@ -32,7 +32,7 @@ class MLP(Propensity):
         self.network.resize(schema.strata.levels, schema.groups.size)
 
     def _inputs(self, batch: Batch) -> Inputs:
-        return self.network.inputs(torch.from_numpy(self.standardised(batch)), torch.from_numpy(self.levels(batch)))
+        return self.network.inputs([torch.from_numpy(self.standardised(batch))], self.levels(batch))
 
     def _predict(self, batch: Batch) -> np.ndarray:
         inputs = self._inputs(batch)

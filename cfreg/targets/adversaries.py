@@ -1,14 +1,16 @@
 """The two ways to hold the representation target's h(z, f): the built-in network, and the user's own module.
 
-Both give logits as (groups, n). `train` takes the loss's derivative by those logits as a function, runs the inner
-steps, and returns the logits from before the first.
+Both give logits as (groups, n). `respond` returns them with a function that turns a derivative by the logits into one
+by z. `train` runs the inner steps, and returns the logits from before the first.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,17 +21,41 @@ from ..propensity import Propensity
 from ..ranks import Ranks
 from ..state import Stateful
 
-Slope = Callable[[Tensor], Tensor]
+_sigmoid_backward = torch.ops.aten.sigmoid_backward.default
+PullBack = Callable[[Tensor], Tensor]
 
 RATE = 0.015  # per batch, shared among the inner steps: fewer steps must not mean an adversary that lags
 DECAY = 2e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
-_MEMORY_ROWS = 16_384
+_MEMORY_ROWS = 4_096
+_MOMENTS_EVERY = 5  # steps
+
+
+@dataclass
+class Task:
+    """One batch as the adversary meets it, on z's device."""
+
+    z: Tensor  # (n, width) float32, finite
+    finite: Tensor  # (n,) the rows that were finite
+    s: Tensor  # (groups, n)
+    weight: Tensor  # (groups, n) equation 23's |S − π|, scaled to sum to 1 on average
+
+    @cached_property
+    def slope(self) -> Callable[[Tensor], Tensor]:
+        """The derivative of Σ weight (h − s)² by the logits, as a function of them."""
+        twice = self.weight + self.weight
+        constant = torch.mul(twice, self.s).neg_()
+
+        def at(logits: Tensor) -> Tensor:
+            h = logits.sigmoid()
+            return _sigmoid_backward(torch.addcmul(constant, twice, h), h)
+
+        return at
 
 
 class Default(Stateful):
     """Sees z centred and scaled by its running moments, so that neither z's units nor shrinking z can hide S."""
 
-    saved = ("network", "rows", "mean", "variance")
+    saved = ("network", "calls", "rows", "mean", "variance", "scale")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         self.propensity, self.steps, self.ranks = propensity, options.adversary_steps, ranks
@@ -41,8 +67,10 @@ class Default(Stateful):
             decay=DECAY,
             optimizer=options.optimizer,
         )
-        moments = torch.zeros(2 + width, dtype=torch.float32, device="cpu")
-        self.rows, self.variance, self.mean = (part.clone() for part in moments.split([1, 1, width]))
+        self.calls = 0
+        self.rows, self.variance, self.scale, self.mean = (
+            torch.zeros(size, dtype=torch.float32, device="cpu") for size in (1, 1, 1, width)
+        )
 
     def resize(self, schema: Schema) -> None:
         self.network.resize(schema.strata.levels, schema.groups.size)
@@ -50,43 +78,55 @@ class Default(Stateful):
     def _follow(self, device: torch.device) -> None:
         if self.mean.device != device:
             self.network.follow(device)
-            self.rows, self.mean, self.variance = (value.to(device) for value in (self.rows, self.mean, self.variance))
+            for name in ("rows", "mean", "variance", "scale"):
+                setattr(self, name, getattr(self, name).to(device))
 
-    def _inputs(self, centred: Tensor, batch: Batch) -> Inputs:
-        features = centred * (4 * self.variance).rsqrt().nan_to_num(posinf=1.0)  # to a deviation of ½
-        if len(batch.continuous):
-            features = torch.cat([features, torch.from_numpy(self.propensity.standardised(batch)).to(features)], 1)
-        return self.network.inputs(features, torch.from_numpy(self.propensity.levels(batch)).to(features.device))
+    def _forward(self, task: Task, batch: Batch) -> tuple[Inputs, Tensor, Tensor]:
+        """The network's inputs, logits and hidden layer."""
+        if "forward" not in batch.cache:
+            features = [(task.z - self.mean).mul_(self.scale)]
+            if len(batch.continuous):
+                features.append(torch.from_numpy(self.propensity.standardised(batch)).to(task.z.device))
+            inputs = self.network.inputs(features, self.propensity.levels(batch))
+            batch.cache["forward"] = inputs, *self.network.forward(inputs)
+        return batch.cache["forward"]
 
-    def frozen(self, z: Tensor, batch: Batch) -> Tensor:
-        self._follow(z.device)
-        return self.network.forward(self._inputs(z - self.mean, batch), frozen=True)[0]
+    def respond(self, task: Task, batch: Batch) -> tuple[Tensor, PullBack]:
+        self._follow(task.z.device)
+        _, logits, hidden = self._forward(task, batch)
+        return logits, lambda slope: self.network.to_features(hidden, slope * self.scale, len(self.mean))
 
-    def _centre(self, z: Tensor, finite: Tensor, batch: Batch) -> Tensor:
+    def _measure(self, task: Task, batch: Batch) -> None:
         """Take z into the running moments. One variance serves all features, so that a dead unit is not blown up."""
-        count = finite.float()
+        count = task.finite.float()
         if batch.weight is not None:
-            count *= torch.from_numpy(batch.share() * batch.total_rows).to(count)
-        sums = self.ranks.sum_(torch.cat([count.sum(0, keepdim=True), count @ z]))
-        rows = sums[:1]
+            count *= torch.from_numpy(
+                (batch.weights() * (batch.total_rows / batch.total_weight)).astype(np.float32)
+            ).to(count)
+        rows, sums = self.ranks.sum_all([count.sum(0, keepdim=True), count @ task.z])
         self.rows = self.rows.clamp_max(_MEMORY_ROWS) + rows
         step = self.rows.clamp_min(1e-6).reciprocal()
-        self.mean = self.mean + (sums[1:] - rows * self.mean) * step
-        centred = z - self.mean
-        square = self.ranks.sum_((count @ centred.square()).mean(0, keepdim=True))
+        self.mean = self.mean + (sums - rows * self.mean) * step
+        square = self.ranks.sum_((count @ (task.z - self.mean).square_()).mean(0, keepdim=True))
         self.variance = self.variance + (square - rows * self.variance) * step
-        return centred
+        self.scale = (4 * self.variance).rsqrt().nan_to_num(posinf=1.0)  # to a deviation of ½
 
-    def train(self, z: Tensor, finite: Tensor, batch: Batch, slope: Slope) -> Tensor:
-        self._follow(z.device)
-        inputs, network, seen = self._inputs(self._centre(z, finite, batch), batch), self.network, []
-        for _ in range(self.steps):
-            logits, hidden = network.forward(inputs)
-            network.backward(inputs, hidden, slope(logits))
-            self.ranks.sum_(network.gradient)
+    def train(self, task: Task, batch: Batch) -> Tensor:
+        self._follow(task.z.device)
+        if self.calls < _MOMENTS_EVERY or self.calls % _MOMENTS_EVERY == 0:
+            self._measure(task, batch)
+            batch.cache.pop("forward", None)
+        self.calls += 1
+        inputs, unseen, hidden = self._forward(task, batch)
+        network, logits, alone = self.network, unseen, self.ranks.size == 1
+        for step in range(self.steps):
+            if step:
+                logits, hidden = network.forward(inputs)
+            network.backward(inputs, hidden, task.slope(logits))
+            if not alone:
+                self.ranks.sum_(network.gradient)
             network.step()
-            seen.append(logits)
-        return seen[0]
+        return unseen
 
 
 class Own(Stateful):
@@ -136,23 +176,22 @@ class Own(Stateful):
         row = logits.reshape(1, rows)
         return torch.cat([-row, row])
 
-    def frozen(self, z: Tensor, batch: Batch) -> Tensor:
-        inputs = self._inputs(z, batch)
-        copies = {
-            name: value.detach().to(z.dtype if value.is_floating_point() else value.dtype, copy=True)
-            for name, value in (*self.module.named_parameters(), *self.module.named_buffers())
-        }
-        return self._by_group(torch.func.functional_call(self.module, copies, (inputs,)), len(z))
+    def respond(self, task: Task, batch: Batch) -> tuple[Tensor, PullBack]:
+        z = task.z.detach().requires_grad_(torch.is_grad_enabled())
+        with self._private_generator():
+            logits = self._by_group(self.module(self._inputs(z, batch)), len(z))
+        return logits.detach(), lambda slope: torch.autograd.grad(logits, z, slope)[0].contiguous()
 
-    def train(self, z: Tensor, finite: Tensor, batch: Batch, slope: Slope) -> Tensor:
-        inputs, seen = self._inputs(z, batch), []
+    def train(self, task: Task, batch: Batch) -> Tensor:
+        z, seen = task.z, []
+        inputs = self._inputs(z, batch)
         self.calls += 1
         self.module.train(len(z) > 1)  # batch norm has no statistics of a single row
         with self._private_generator(), torch.enable_grad():
             for _ in range(self.options.adversary_steps):
                 logits = self.module(inputs)
                 seen.append(self._by_group(logits.detach(), len(z)))
-                by_group = slope(seen[-1])
+                by_group = task.slope(seen[-1])
                 back = by_group.T if self.outputs > 1 else (by_group[1] - by_group[0]).view_as(logits)
                 gradients = torch.autograd.grad(logits, self.parameters, back, materialize_grads=True)
                 for parameter, gradient in zip(self.parameters, self.ranks.sum_all(gradients), strict=True):

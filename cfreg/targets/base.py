@@ -26,7 +26,7 @@ class Target(Stateful):
         """Refuse values that this target cannot use."""
 
     @staticmethod
-    def check_z(z: Tensor, options: Options) -> None:
+    def check_z(z: Tensor, width: int, options: Options) -> None:
         """Refuse a z, still in the user's shape, that this target cannot use."""
 
     @staticmethod
@@ -37,8 +37,8 @@ class Target(Stateful):
         """Make room for new levels and groups."""
         raise NotImplementedError
 
-    def penalty(self, z: Tensor, batch: Batch) -> Tensor:
-        """This rank's part of the unweighted penalty. Changes no state, and stays differentiable after `step`."""
+    def penalty(self, z: Tensor, batch: Batch, factor: float) -> Tensor:
+        """This rank's part of the penalty, times `factor`. Changes no state, and stays differentiable after `step`."""
         raise NotImplementedError
 
     def step(self, z: Tensor, batch: Batch, penalised: bool) -> None:

@@ -12,9 +12,8 @@ from ..propensity import Propensity
 from ..ranks import Ranks
 from ..state import Stateful
 
-WAVES = 128
 LOCAL = 16
-LOW, HIGH = 0.5, 3.0
+LOW, HIGH = 0.5, 3.0  # frequencies, in radians per standard deviation
 RIDGE = 1e-3
 _WARM_ROWS, _REFRESH = 2_048, 32
 
@@ -35,11 +34,12 @@ class Basis(Stateful):
         self.propensity, self.ranks = propensity, ranks
         columns = len(propensity.schema.continuous)
         self.mixed = bool(propensity.schema.categorical)
-        self.size = 1 + WAVES + columns
+        self.waves = 64 if columns <= 2 else 128
+        self.size = 1 + self.waves + columns
         generator = np.random.default_rng(seed % 2**64)
-        frequencies = generator.normal(size=(WAVES, columns)) * np.geomspace(LOW, HIGH, WAVES)[:, None]
+        frequencies = generator.normal(size=(self.waves, columns)) * np.geomspace(LOW, HIGH, self.waves)[:, None]
         self.frequencies = _tensor(frequencies / math.sqrt(columns))
-        self.phases = _tensor(generator.uniform(0, 2 * math.pi, (WAVES, 1)))
+        self.phases = _tensor(generator.uniform(0, 2 * math.pi, (self.waves, 1)))
         self.covariance, self.inverse = _tensor(np.zeros((self.size, self.size))), _tensor(np.eye(self.size))
         self.rows, self.steps = 0.0, 0
 
@@ -49,10 +49,10 @@ class Basis(Stateful):
             # asinh leaves the bulk alone and pulls in a long tail, such as that of incomes.
             x = torch.from_numpy(np.arcsinh(self.propensity.standardised(batch).T))
             array = np.empty((self.size, len(batch)), np.float32)
-            features, waves = torch.from_numpy(array), array[1 : 1 + WAVES]
-            torch.addmm(self.phases, self.frequencies, x, out=features[1 : 1 + WAVES])
+            features, waves = torch.from_numpy(array), array[1 : 1 + self.waves]
+            torch.addmm(self.phases, self.frequencies, x, out=features[1 : 1 + self.waves])
             np.cos(waves, out=waves)
-            array[0], array[1 + WAVES :] = 1, x.numpy()
+            array[0], array[1 + self.waves :] = 1, x.numpy()
             batch.cache["features"] = features
         return batch.cache["features"]
 

@@ -17,14 +17,14 @@ class Budget(Stateful):
         self.bound = 1.0 if max_gap is None else START
         self.steps_at_cap = 0
 
-    def update(self, gap: float, unit: float, rows: float) -> None:
+    def update(self, gap: float, unit: float, rows: float, steps: int) -> None:
         """Steps are relative, in the bound and in the excess, so no scale of loss or outcome is built in."""
         if self.max_gap is None or math.isnan(gap) or not unit:
             return
         excess = (gap - self.max_gap) / max(self.max_gap, 0.02 * unit)
-        rate = RATE * min(1.0, math.sqrt(rows / 512))
+        rate = steps * RATE * min(1.0, math.sqrt(rows / 512))
         self.bound = min(max(self.bound * math.exp(rate * min(excess, 2.0)), FLOOR), CAP)
-        self.steps_at_cap = self.steps_at_cap + 1 if self.bound == CAP else 0
+        self.steps_at_cap = self.steps_at_cap + steps if self.bound == CAP else 0
 
     @property
     def stuck(self) -> bool:

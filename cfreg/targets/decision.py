@@ -15,17 +15,20 @@ from ..ranks import Ranks
 from .outcome import OutcomeTarget
 
 _PATIENCE = 200  # steps; an untrained model is often constant, or within [0, 1], for a while
+_CONSTANT = 0.9995
+_WATCH_EVERY = 12
 
 
 class Decision(OutcomeTarget):
     uses = ("max_gap", "threshold", "from_logits")
-    saved = (*OutcomeTarget.saved, "steps", "constant_steps", "lowest", "highest")
+    saved = (*OutcomeTarget.saved, "steps", "varied_at", "counts", "spread")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         super().__init__(width, propensity, options, ranks, outputs=width if width > 2 else 1, classes=width > 2)
         self.cut = math.log(options.threshold / (1 - options.threshold))
-        self.steps = self.constant_steps = 0
-        self.lowest, self.highest = 1.0, 0.0
+        self.steps = self.varied_at = 0
+        self.counts = np.zeros(max(width, 2))  # of each decision, lately
+        self.spread = np.zeros(3)  # values of z outside 0 to 1, near 0, and near 1
 
     @staticmethod
     def check_options(options: Options) -> None:
@@ -35,9 +38,8 @@ class Decision(OutcomeTarget):
             )
 
     @staticmethod
-    def check_z(z: Tensor, options: Options) -> None:
-        width = math.prod(z.shape[1:])
-        if width > MAX_CLASSES or width != max(z.shape[1:], default=1):
+    def check_z(z: Tensor, width: int, options: Options) -> None:
+        if width > MAX_CLASSES or (width > 1 and width not in z.shape[1:]):
             raise ValueError(
                 f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with at most {MAX_CLASSES:,} classes, '
                 f"but received {tuple(z.shape)}. Pick each row's class scores with select=."
@@ -57,14 +59,43 @@ class Decision(OutcomeTarget):
         return (margin - self.cut if self.cut else margin).sigmoid()  # steepest where the decision flips
 
     def hard(self, z: np.ndarray, weight: np.ndarray | None, batch: Batch) -> np.ndarray:
-        self.steps += 1
-        if self.options.from_logits and z.size and self.lowest >= 0 and self.highest <= 1:
-            self.lowest, self.highest = min(self.lowest, float(z.min())), max(self.highest, float(z.max()))
         if self.width > 2:
-            return z.argmax(0) == np.arange(self.width)[:, None]
-        if self.options.from_logits:
-            return (z if self.width == 1 else z[1:] - z[:1]) > self.cut
-        return z[-1:] > self.options.threshold
+            decisions = z.argmax(0) == np.arange(self.width)[:, None]
+        elif self.options.from_logits:
+            decisions = (z if self.width == 1 else z[1:] - z[:1]) > self.cut
+        else:
+            decisions = z[-1:] > self.options.threshold
+        self.steps += 1
+        if self.steps <= _WATCH_EVERY or self.steps % _WATCH_EVERY == 0:
+            self._watch(z, decisions)
+        return decisions
+
+    def _watch(self, z: np.ndarray, decisions: np.ndarray) -> None:
+        counts = decisions.sum(1) if self.width > 2 else np.bincount(decisions[0], minlength=2)
+        # Sums rather than extremes, so that one collective keeps the ranks alike.
+        spread = np.array([((z < 0) | (z > 1)).sum(), (z < 0.1).sum(), (z > 0.9).sum()])
+        counts, spread = self.ranks.sum(counts, spread)
+        self.counts, self.spread = self.counts + counts, self.spread + spread
 
     def concerns(self) -> Iterator[tuple[str, str]]:
         yield from super().concerns()
+        outside, near_zero, near_one = self.spread
+        if self.options.from_logits and not outside and (min(near_zero, near_one) >= 3 or self.steps >= _PATIENCE):
+            yield (
+                "probabilities",
+                (
+                    "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
+                    "the decisions are misread. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
+                ),
+            )
+        if not self.counts.any() or self.counts.max() < _CONSTANT * self.counts.sum():
+            self.varied_at = self.steps
+        elif self.steps - self.varied_at >= _PATIENCE:
+            yield (
+                "constant",
+                (
+                    f"The decisions have collapsed: for {_PATIENCE} steps nearly every row got the same one, which is fair "
+                    "but useless. Lower weight or set max_gap, and check the threshold and that the plain model learns."
+                ),
+            )
+        self.counts = self.counts * 0

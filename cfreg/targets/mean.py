@@ -27,8 +27,8 @@ class Mean(OutcomeTarget):
         self.rows, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
 
     @staticmethod
-    def check_z(z: Tensor, options: Options) -> None:
-        if math.prod(z.shape[1:]) > MAX_OUTPUTS:
+    def check_z(z: Tensor, width: int, options: Options) -> None:
+        if width > MAX_OUTPUTS:
             raise ValueError(
                 f'target="mean" takes at most {MAX_OUTPUTS:,} outputs per row, but z has shape {tuple(z.shape)}. '
                 "Pick the prediction with select=."

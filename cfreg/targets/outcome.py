@@ -22,6 +22,7 @@ from ..propensity import Propensity
 from ..ranks import Ranks
 from .base import Target
 from .budget import Budget
+from .prices import GAP_EVERY
 from .smooth import SmoothPrices
 from .strata import StratumPrices
 
@@ -62,18 +63,20 @@ class OutcomeTarget(Target):
     def resize(self, schema: Schema) -> None:
         self.prices.resize(schema)
 
-    def penalty(self, z: Tensor, batch: Batch) -> Tensor:
-        price = self.prices.of_rows(batch, self.budget.bound) * (batch.share() * self.scale)  # r a(F) / n
-        return torch.dot(torch.from_numpy(price.T.ravel()).to(z.device, z.dtype), self.soft(z).reshape(-1))
+    def penalty(self, z: Tensor, batch: Batch, factor: float) -> Tensor:
+        price = self.prices.of_rows(batch)
+        price *= batch.share() * (factor * self.scale)  # r a(F) / n
+        flat = torch.from_numpy(price.ravel("F").astype(np.float64 if z.dtype is torch.float64 else np.float32))
+        return torch.dot(flat if z.is_cpu else flat.to(z.device), self.soft(z).reshape(-1))
 
     def step(self, z: Tensor, batch: Batch, penalised: bool) -> None:
         values, weight = z.numpy(force=True).T, batch.weight  # the one time that the host waits for the device
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < values.size:
             finite = np.isfinite(values).all(0)
             values, weight = np.where(finite, values, 0), batch.weights() * finite
         self.prices.ascend(batch, self.hard(values, weight, batch), weight, self.budget.bound)
-        if penalised and self.budget.max_gap is not None:
-            self.budget.update(self.progress(), self.unit(), batch.total_rows)
+        if penalised and self.budget.max_gap is not None and self.prices.steps % GAP_EVERY == 0:
+            self.budget.update(self.progress(), self.unit(), batch.total_rows, GAP_EVERY)
 
     def progress(self) -> float:
         return self.prices.gap() * self.unit()

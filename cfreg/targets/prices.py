@@ -16,21 +16,24 @@ from ..state import Stateful
 INTEGRAL = 0.03  # a moves on a time scale of 30 steps, a few times slower than a momentum of 0.9 lets the model follow
 PROPORTIONAL = 2.0
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
+GAP_EVERY = 5  # steps; the running gap moves too slowly to be worth reading at each
 CLIP = 0.1  # π (1 − π) counts as at least this part of its overall value
 
 
 class Prices(Stateful):
     def __init__(self, outputs: int, classes: bool, propensity: Propensity, ranks: Ranks, seed: int) -> None:
         self.outputs, self.classes, self.propensity, self.ranks = outputs, classes, propensity, ranks
+        self.steps = 0
 
     def resize(self, schema: Schema) -> None:
         raise NotImplementedError
 
-    def of_rows(self, batch: Batch, bound: float) -> np.ndarray:
-        """r a(F) with |a| ≤ bound, as (outputs, n)."""
+    def of_rows(self, batch: Batch) -> np.ndarray:
+        """r a(F) as (outputs, n)."""
         raise NotImplementedError
 
     def ascend(self, batch: Batch, outcome: np.ndarray, weight: np.ndarray | None, bound: float) -> None:
+        """Move a, within ± `bound`, along the gap of this batch."""
         raise NotImplementedError
 
     def gap(self) -> float:

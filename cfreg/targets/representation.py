@@ -5,6 +5,7 @@ conditional independence, and survives a group that is absent from a stratum.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,14 +15,28 @@ from ..inputs import Batch, Schema
 from ..options import Options
 from ..propensity import Propensity
 from ..ranks import Ranks
-from .adversaries import Default, Own
+from .adversaries import Default, Own, Task
 from .base import Target
 
 MAX_WIDTH = 16_384
-_Z_LIMIT = 1e9  # keeps squares finite in float32
-# Past this logit the sigmoid is nearly flat, so the rows whose S is most exposed would get no gradient at all.
+_Z_LIMIT = 1e15  # a row longer than this counts as non-finite, since its square soon would be
+# Below this error, at a logit of 2, the sigmoid is nearly flat, so the rows whose S is most exposed would get no gradient at all.
 # They keep about the slope that the squared error has here.
-SATURATION, SATURATED_SLOPE = 2.0, 0.025
+SATURATED_ERROR, SATURATED_SLOPE = 0.1192, 0.025
+_TALLY_EVERY = 3
+
+
+class _Known(torch.autograd.Function):
+    """A value of z whose gradient has been worked out by hand."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, value: Tensor, gradient: Tensor) -> Tensor:
+        ctx.save_for_backward(gradient)
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> Any:
+        return outer[0] * ctx.saved_tensors[0], None, None
 
 
 class Representation(Target):
@@ -35,8 +50,8 @@ class Representation(Target):
         self.tally = torch.zeros(2, dtype=torch.float32, device="cpu")  # running weight: guessed right, and in all
 
     @staticmethod
-    def check_z(z: Tensor, options: Options) -> None:
-        if (width := math.prod(z.shape[1:])) > MAX_WIDTH:
+    def check_z(z: Tensor, width: int, options: Options) -> None:
+        if width > MAX_WIDTH:
             raise ValueError(
                 f"z of shape {tuple(z.shape)} has {width:,} values per row; the limit is {MAX_WIDTH:,}. "
                 "Pool it with select=, for example select=lambda z: z.mean((2, 3)), or hook a later layer."
@@ -45,39 +60,44 @@ class Representation(Target):
     def resize(self, schema: Schema) -> None:
         self.adversary.resize(schema)
 
-    def _task(self, z: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        """S and equation 23's weights |S − π|, each (groups, n), the weights scaled to sum to 1 on average."""
-        if "task" not in batch.cache:
-            s, probability = self.propensity.membership(batch), self.propensity(batch)
-            distance = self.propensity.distance()[:, None]  # over the data, not the batch: λ is then the paper's
-            scale = (distance > 0) / (np.maximum(distance, 1e-12) * len(s))
-            weight = np.abs(s - probability) * self.propensity.overlap(probability) * scale * batch.share()
-            batch.cache["task"] = torch.from_numpy(np.array([s, weight], np.float32)).to(z.device)
-        return batch.cache["task"].unbind()
+    def _contrasts(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """S, and equation 23's weights |S − π|. They get a mean of 1 over the data, so that λ is the paper's."""
+        s, probability = self.propensity.membership(batch), self.propensity(batch)
+        distance = self.propensity.distance()[:, None]
+        scale = (distance > 0) / (np.maximum(distance, 1e-12) * len(s))
+        return s, np.abs(s - probability) * self.propensity.overlap(probability) * (scale * batch.share())
 
-    def penalty(self, z: Tensor, batch: Batch) -> Tensor:
-        s, weight = self._task(z, batch)
-        margin = self.adversary.frozen(z, batch) * (2 * s - 1)  # positive where h is right
+    def _task(self, z: Tensor, batch: Batch) -> Task:
+        if "task" not in batch.cache:
+            arrays = np.array(self._contrasts(batch), np.float32)
+            s, weight = torch.from_numpy(arrays).to(z.device)
+            z = z.float()
+            finite = torch.linalg.vector_norm(z, dim=1) < _Z_LIMIT
+            if not (z.is_cpu and finite.all()):  # masked, because dropping rows would make the host wait for a device
+                z, weight = z.where(finite[:, None], 0), weight * finite
+            batch.cache["task"] = Task(z, finite, s, weight)
+        return batch.cache["task"]
+
+    def penalty(self, z: Tensor, batch: Batch, factor: float) -> Tensor:
+        task = self._task(z.detach(), batch)
+        logits, pull_back = self.adversary.respond(task, batch)
+        error = logits.sigmoid().sub_(task.s)
         # Equation 27. An adversary that knows nothing says ½ and errs by ¼, so this is 0 under independence.
-        gain = 0.25 - margin.neg().sigmoid().square()
-        exposed = (margin - SATURATION).relu()
-        return (weight * gain.add(exposed - exposed.detach(), alpha=SATURATED_SLOPE)).sum()
+        value = torch.dot(task.weight.view(-1), (0.25 - error * error).view(-1)) * factor
+        if not z.requires_grad:
+            return value.to(z.dtype)
+        exposed = torch.where(error.abs_() < SATURATED_ERROR, task.weight, 0).mul_(0.5 - task.s)
+        slope = task.slope(logits).add_(exposed, alpha=2 * SATURATED_SLOPE).mul_(-factor)
+        # The gradient is taken now, so the adversary is free to move before the user's backward pass.
+        return _Known.apply(z, value.to(z.dtype), pull_back(slope))
 
     def step(self, z: Tensor, batch: Batch, penalised: bool) -> None:
-        s, weight = self._task(z, batch)
-        finite = z.sum(1).isfinite()  # masked rather than dropped, which would make the host wait for the device
-        z, weight = z.clamp(-_Z_LIMIT, _Z_LIMIT).nan_to_num_().float(), weight * finite
-        twice = 2 * weight
-
-        def slope(logits: Tensor) -> Tensor:
-            """The derivative of the weighted squared error by the logits."""
-            h = logits.sigmoid()
-            return (h - s).mul_(twice).mul_(torch.addcmul(h, h, h, value=-1))
-
-        unseen = self.adversary.train(z, finite, batch, slope)
-        right = 0.5 + unseen.sign() * (s - 0.5)
-        tally = self.ranks.sum_(torch.stack([(weight * right).sum(), weight.sum()]))
-        self.tally = self.tally.to(z.device).lerp(tally, 0.05)
+        task = self._task(z, batch)
+        unseen = self.adversary.train(task, batch)
+        if self.adversary.calls % _TALLY_EVERY == 1:
+            right = 0.5 + unseen.sign() * (task.s - 0.5)
+            tally = self.ranks.sum_(torch.stack([(task.weight * right).sum(), task.weight.sum()]))
+            self.tally = self.tally.to(z.device).lerp(tally, 0.15)
 
     def progress(self) -> float:
         right, total = self.tally.tolist()

@@ -1,0 +1,26 @@
+"""Shields the regularizer's own arithmetic from the modes that the user's loop runs in."""
+
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
+
+import torch
+
+_NOTHING = nullcontext()
+
+
+def own_arithmetic(z: torch.Tensor | None = None) -> AbstractContextManager[Any]:
+    """Autocast would round and cache our weights, and a tensor made in inference mode can never be trained."""
+    autocast = ["cpu"] if torch.is_autocast_enabled("cpu") else []
+    if z is not None and not z.is_cpu:
+        kind = z.device.type
+        if torch.amp.autocast_mode.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            autocast.append(kind)
+    if not (autocast or torch.is_inference_mode_enabled()):
+        return _NOTHING
+    stack = ExitStack()
+    for kind in autocast:
+        stack.enter_context(torch.autocast(kind, enabled=False))
+    if torch.is_inference_mode_enabled():
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+    return stack
