@@ -17,7 +17,7 @@ _DATA_PARALLEL = (
 
 
 class _Hook:
-    """Calls one method of a Capture. Its copies are inert, so a copy of the model never writes into the original's z."""
+    """Calls one method of a Capture. Copies are inert, so a copied model never writes into the original's z."""
 
     def __init__(self, method: str) -> None:
         self.method = method

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -55,7 +56,7 @@ class Game(Stateful):
             return
         first = not self.propensity.rows
         if first:  # there was none to use
-            self.propensity.update(batch, self.ranks)
+            self.propensity.update(replace(batch, cache={}), self.ranks)
             batch.cache.clear()
         self.target.step(z, batch, penalised)
         if not (first or self.fitted):

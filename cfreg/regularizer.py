@@ -142,7 +142,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         """
         game = self._game
         taken = intake.take(
-            {"f": f, "s": s}, sample_weight, None, game and game.schema, self._declared, self._ranks,
+            {"f": f, "s": s}, sample_weight, None, game.schema if game else None, self._declared, self._ranks,
             grow=True, rows_seen=game.rows if game else 0,
         )  # fmt: skip
         if taken is None or not taken.batch.total_rows:
@@ -245,7 +245,7 @@ class ConditionalFairnessRegularizer(nn.Module):
             batch = game.schema.look_up(f, s, z.shape[0])
         if batch is None and (
             taken := intake.take(
-                {"f": f, "s": s}, sample_weight, len(z), game and game.schema, self._declared, ranks,
+                {"f": f, "s": s}, sample_weight, len(z), game.schema if game else None, self._declared, ranks,
                 grow=learning and not (game and game.fitted),
                 rows_seen=(game.rows if game else 0) + sum(queued.total_rows for _, queued in self._queue),
             )
@@ -282,29 +282,8 @@ class ConditionalFairnessRegularizer(nn.Module):
             z = self._capture.peek()
         else:
             raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
-        if not isinstance(z, Tensor):
-            raise TypeError(
-                f"z must be a tensor, but is a {type(z).__name__}. Pick one from a hooked output with select=."
-            )
-        shape = z.shape
-        width = math.prod(shape[1:])
-        if not (shape and width and z.is_floating_point()):
-            raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {tuple(shape)}.")
-        self._kind.check_z(z, width, self._options)
         target = self._game.target if self._game else None
-        if target is not None and width != target.width:
-            if shape[0]:
-                raise ValueError(f"z changed: it has {width} value(s) per row, but had {target.width} at first use.")
-            width = target.width
-        if needs_grad and not z.requires_grad and shape[0]:
-            raise RuntimeError(
-                "z does not require grad, so the penalty could not train anything. Do not detach it, compute it under "
-                "no_grad, or freeze every layer before it; with activation checkpointing, pass use_reentrant=False. "
-                "To train only the adversary, call adversary_step(z, f, s)."
-            )
-        if z.dtype not in (torch.float32, torch.float64):
-            z = z.float()
-        return z if shape == (shape[0], width) else z.reshape(shape[0], width)
+        return self._kind.read_z(z, target.width if target else None, self._options, needs_grad)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_queue": []}  # a batch holds S, which must not travel with a checkpoint

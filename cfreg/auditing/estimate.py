@@ -92,7 +92,7 @@ class Findings(NamedTuple):
 
 
 def contrast(rates: np.ndarray, eligible: np.ndarray, classes: bool) -> np.ndarray:
-    """Coefficients c, shaped like `rates` (groups, outputs, n), with Σ c × rates the largest gap of two eligible groups.
+    """Coefficients c, like `rates` (groups, outputs, n), with Σ c × rates the largest gap of two eligible groups.
 
     Chosen on some rows and applied to others, they give a gap that noise cannot inflate. Ties give all 0.
     """

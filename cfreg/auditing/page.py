@@ -23,7 +23,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
 h1 { font-size: 1.7rem; margin-bottom: 0 } h2 { font-size: 1.2rem; margin-top: 2.2rem } h3 { font-size: 1rem }
 .finding { background: #f1f4f8; border-left: 4px solid #3b6ea5; padding: .6rem .9rem }
 .note { color: #566070; font-size: .9rem } .scroll { overflow-x: auto } img { max-width: 100% }
-p, td { overflow-wrap: break-word }
+p { overflow-wrap: break-word } th, td { white-space: nowrap }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92rem }
 th, td { padding: .25rem .7rem; border-bottom: 1px solid #dde2e9; text-align: left }
 """

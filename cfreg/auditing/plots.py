@@ -55,7 +55,9 @@ def _short(label: Any) -> str:
 def _legend(axes: Axes, handles: list[Any], labels: list[Any]) -> None:
     if any(label != "" for label in labels):
         # The space keeps a label that starts with an underscore from being hidden.
-        axes.legend(handles, [f" {_short(label)}" for label in labels], frameon=False)
+        axes.legend(
+            handles, [f" {_short(label)}" for label in labels], frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
+        )
 
 
 def _pair(audits: Audits) -> list[Any] | None:

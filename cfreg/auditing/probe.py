@@ -37,8 +37,8 @@ def probe(
     The better of a linear model and boosted trees counts, with each group played against the rest. An accuracy above
     the baseline shows that z leaks S. One at the baseline shows only that these adversaries found no leak.
     """
-    if len(shape := getattr(z, "shape", ())) > 2:
-        z = z.reshape(shape[0], -1)
+    if getattr(z, "ndim", 0) > 2:
+        z = z.reshape(len(z), -1)
     rows = read({"z": z, "f": f, "s": s}, sample_weight)
     if any(column.values.dtype.kind == "U" for column in rows.columns["z"]):
         raise ValueError("z must be numbers, but holds text.")

@@ -44,9 +44,7 @@ def sentence(audit: "Audit") -> str:
     elif audit.p_value <= 0.05:
         finding = f"there are signs of a gap in {subject} between groups{given}, of up to {high}"
     elif audit.interval[1] > INCONCLUSIVE[audit.target] * unit or audit.rows * audit.coverage < 30:
-        finding = (
-            f"there are too few rows to conclude anything: the gap between groups{given} may be 0 or as much as {high}"
-        )
+        finding = f"there are too few rows to conclude anything: the gap may be 0, or as much as {high}"
     else:
         finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
     if audit.coverage < LOW_COVERAGE:
@@ -97,7 +95,7 @@ def method(audit: "Audit") -> list[str]:
         "the rows that have anyone to be compared with. With more than two groups it is the largest between any two, "
         "and with more than two classes their total variation.",
         "Noise alone makes that uncorrected gap positive. The corrected gap takes each difference's direction from some "
-        "rows and its size from others. It leans low where the direction is unsure, so sign off on the interval's "
+        "rows and its size from others. It leans low where the direction is unsure, so rely on the interval's "
         "upper end, which is built on the uncorrected gap.",
     ]
     if audit.continuous:

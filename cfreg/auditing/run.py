@@ -90,7 +90,7 @@ def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
 
     def is_label(column: Column) -> bool:
         values = column.values
-        return values.dtype.kind == "f" and column.whole() and np.isin(values, (values.min(), values.max())).all()
+        return values.dtype.kind == "f" and column.whole() and bool(np.isin(values, (values.min(), values.max())).all())
 
     f = [
         column._replace(typed_category=True) if rows.size and is_label(column) else column

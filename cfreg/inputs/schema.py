@@ -231,7 +231,7 @@ def _labels(field: Field, column: Column) -> np.ndarray:
         return values.astype(np.int64)
     if column.argument == "s" and not column.typed_category:
         raise ValueError(
-            f"{column.title} must hold group labels, but has fractional values such as {values.flat[(values % 1).argmax()]:g}. "
+            f"{column.title} must hold group labels, not fractional values like {values[(values % 1).argmax()]:g}. "
             "Pass the unscaled labels, or bin a continuous attribute."
         )
     if field.kind == "inferred":

@@ -44,7 +44,8 @@ class MLP(Propensity):
 
     def _learn(self, batch: Batch, ranks: Ranks, rate: float | None = None) -> None:
         slope = (self(batch) - self.membership(batch)) * batch.share()  # of the cross-entropy
-        self.network.backward(*batch.cache["activations"], torch.from_numpy(slope.astype(np.float32, copy=False)))
+        inputs, hidden = batch.cache["activations"]
+        self.network.backward(inputs, hidden, torch.from_numpy(slope.astype(np.float32, copy=False)))
         ranks.sum_(self.network.gradient)
         # Adam's noise goes with rate / √batch. Let it fall as the rows add up, but never to nothing.
         settled = max(0.2, min(1.0, math.sqrt(50_000 / self.rows)))

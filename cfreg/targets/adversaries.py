@@ -24,10 +24,16 @@ from ..state import Stateful
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.default
 PullBack = Callable[[Tensor], Tensor]
 
-RATE = 0.015  # per batch, shared among the inner steps: fewer steps must not mean an adversary that lags
-DECAY = 2e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
+RATE = 3e-3
+DECAY = 4e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
+SMOOTHING = 0.02  # of the labels, which keeps the logits within about ±4
 _MEMORY_ROWS = 4_096
 _MOMENTS_EVERY = 5  # steps
+
+
+def _rate(options: Options) -> float:
+    """Fewer than five steps take longer strides, since an adversary that lags is soon outrun."""
+    return RATE * max(1.0, 5 / options.adversary_steps)
 
 
 @dataclass
@@ -53,9 +59,13 @@ class Task:
 
 
 class Default(Stateful):
-    """Sees z centred and scaled by its running moments, so that neither z's units nor shrinking z can hide S."""
+    """Sees z centred and scaled by its running moments, so that neither z's units nor shrinking z can hide S.
 
-    saved = ("network", "calls", "rows", "mean", "variance", "scale")
+    It descends on the weighted cross-entropy. That has the optimum of the paper's squared error, but does not go flat
+    once a fast encoder has made the adversary confidently wrong.
+    """
+
+    saved = ("network", "calls", "rows", "mean", "variance", "scale", "side")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         self.propensity, self.steps, self.ranks = propensity, options.adversary_steps, ranks
@@ -63,11 +73,13 @@ class Default(Stateful):
             features=width + len(propensity.schema.continuous),
             hidden=min(max(32, width // 4), 128),
             seed=options.seed,
-            rate=RATE / self.steps,
+            rate=_rate(options),
             decay=DECAY,
             optimizer=options.optimizer,
         )
         self.calls = 0
+        self.side = torch.ones(1, dtype=torch.float32, device="cpu")
+        self.crowding = max(1.0, width / 64) ** 0.5  # Adam moves a hidden unit faster the more inputs it has
         self.rows, self.variance, self.scale, self.mean = (
             torch.zeros(size, dtype=torch.float32, device="cpu") for size in (1, 1, 1, width)
         )
@@ -78,7 +90,7 @@ class Default(Stateful):
     def _follow(self, device: torch.device) -> None:
         if self.mean.device != device:
             self.network.follow(device)
-            for name in ("rows", "mean", "variance", "scale"):
+            for name in ("rows", "mean", "variance", "scale", "side"):
                 setattr(self, name, getattr(self, name).to(device))
 
     def _forward(self, task: Task, batch: Batch) -> tuple[Inputs, Tensor, Tensor]:
@@ -94,7 +106,9 @@ class Default(Stateful):
     def respond(self, task: Task, batch: Batch) -> tuple[Tensor, PullBack]:
         self._follow(task.z.device)
         _, logits, hidden = self._forward(task, batch)
-        return logits, lambda slope: self.network.to_features(hidden, slope * self.scale, len(self.mean))
+        return logits * self.side, lambda slope: self.network.to_features(
+            hidden, slope * (self.scale * self.side), len(self.mean)
+        )
 
     def _measure(self, task: Task, batch: Batch) -> None:
         """Take z into the running moments. One variance serves all features, so that a dead unit is not blown up."""
@@ -109,7 +123,7 @@ class Default(Stateful):
         self.mean = self.mean + (sums - rows * self.mean) * step
         square = self.ranks.sum_((count @ (task.z - self.mean).square_()).mean(0, keepdim=True))
         self.variance = self.variance + (square - rows * self.variance) * step
-        self.scale = (4 * self.variance).rsqrt().nan_to_num(posinf=1.0)  # to a deviation of ½
+        self.scale = (4 * self.crowding * self.variance).rsqrt().nan_to_num(posinf=1.0)
 
     def train(self, task: Task, batch: Batch) -> Tensor:
         self._follow(task.z.device)
@@ -118,11 +132,16 @@ class Default(Stateful):
             batch.cache.pop("forward", None)
         self.calls += 1
         inputs, unseen, hidden = self._forward(task, batch)
+        # Theorem 4: when h does worse than chance, 1 − h does better, and it is the one that the encoder must face.
+        # Otherwise the encoder is paid for swapping the groups, and the two chase each other round.
+        edge = torch.dot((task.weight * (task.s - 0.5)).view(-1), unseen.sigmoid().sub_(0.5).view(-1))
+        self.side = self.side.copysign(self.ranks.sum_(edge))
         network, logits, alone = self.network, unseen, self.ranks.size == 1
+        constant = (task.s * (2 * SMOOTHING - 1) - SMOOTHING).mul_(task.weight)
         for step in range(self.steps):
             if step:
                 logits, hidden = network.forward(inputs)
-            network.backward(inputs, hidden, task.slope(logits))
+            network.backward(inputs, hidden, torch.addcmul(constant, task.weight, logits.sigmoid()))
             if not alone:
                 self.ranks.sum_(network.gradient)
             network.step()
@@ -144,16 +163,14 @@ class Own(Stateful):
             raise TypeError(f"adversary must return an nn.Module, but returned a {type(module).__name__}.")
         self.module = module.to(self.device, torch.float32).eval()
         self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self.optimizer = (options.optimizer or partial(torch.optim.Adam, lr=RATE / options.adversary_steps))(
-            self.parameters
-        )
+        self.optimizer = (options.optimizer or partial(torch.optim.Adam, lr=_rate(options)))(self.parameters)
 
     def resize(self, schema: Schema) -> None:
         """Nothing can grow: this adversary needs `fit`, which fixes the levels and groups."""
 
     @contextmanager
     def _private_generator(self) -> Iterator[None]:
-        """A module can only draw from the global generator (to initialise, or for dropout), so lend it and put it back."""
+        """Initialisers and dropout can only draw from the global generator, so lend it and put it back."""
         seed, cuda = self.options.seed + self.calls, [self.device] if self.device.type == "cuda" else []
         with torch.random.fork_rng(cuda):
             torch.default_generator.manual_seed(seed)

@@ -1,7 +1,10 @@
 """What the regularizer asks of a target."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..inputs import Batch, Schema
@@ -9,6 +12,8 @@ from ..options import Options
 from ..propensity import Propensity
 from ..ranks import Ranks
 from ..state import Stateful
+
+Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
 
 
 class Target(Stateful):
@@ -20,6 +25,31 @@ class Target(Stateful):
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         self.width, self.propensity, self.options, self.ranks = width, propensity, options, ranks
+
+    @classmethod
+    def read_z(cls, z: Any, known_width: int | None, options: Options, needs_grad: bool) -> Tensor:
+        """The user's z as the other methods take it."""
+        if not isinstance(z, Tensor):
+            raise TypeError(
+                f"z must be a tensor, not a {type(z).__name__}. Pick one from a hooked output with select=."
+            )
+        shape = z.shape
+        width = math.prod(shape[1:])
+        if not (shape and width and z.is_floating_point()):
+            raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {tuple(shape)}.")
+        cls.check_z(z, width, options)
+        if shape[0] and known_width not in (None, width):
+            raise ValueError(f"z changed: it has {width} value(s) per row, but had {known_width} at first use.")
+        if shape[0] and needs_grad and not z.requires_grad:
+            raise RuntimeError(
+                "z does not require grad, so the penalty could not train anything. Do not detach it, compute it under "
+                "no_grad, or freeze every layer before it; with activation checkpointing, pass use_reentrant=False. "
+                "To train only the adversary, call adversary_step(z, f, s)."
+            )
+        if z.dtype not in (torch.float32, torch.float64):
+            z = z.float()
+        matrix = (shape[0], known_width or width)
+        return z if shape == matrix else z.reshape(matrix)
 
     @staticmethod
     def check_options(options: Options) -> None:

@@ -41,7 +41,7 @@ class Decision(OutcomeTarget):
     def check_z(z: Tensor, width: int, options: Options) -> None:
         if width > MAX_CLASSES or (width > 1 and width not in z.shape[1:]):
             raise ValueError(
-                f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with at most {MAX_CLASSES:,} classes, '
+                f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with classes ≤ {MAX_CLASSES:,}, '
                 f"but received {tuple(z.shape)}. Pick each row's class scores with select=."
             )
         if width > 2 and options.threshold != 0.5:
@@ -84,8 +84,8 @@ class Decision(OutcomeTarget):
             yield (
                 "probabilities",
                 (
-                    "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
-                    "the decisions are misread. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
+                    "z has never left the range 0 to 1, so it looks like probabilities, but is read as logits and "
+                    "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
                 ),
             )
         if not self.counts.any() or self.counts.max() < _CONSTANT * self.counts.sum():
@@ -95,7 +95,7 @@ class Decision(OutcomeTarget):
                 "constant",
                 (
                     f"The decisions have collapsed: for {_PATIENCE} steps nearly every row got the same one, which is fair "
-                    "but useless. Lower weight or set max_gap, and check the threshold and that the plain model learns."
+                    "but useless. Lower weight or set max_gap; check the threshold, and that a plain model learns."
                 ),
             )
         self.counts = self.counts * 0

@@ -20,7 +20,7 @@ from ..inputs import Batch, Schema
 from ..options import Options
 from ..propensity import Propensity
 from ..ranks import Ranks
-from .base import Target
+from .base import Z_LIMIT, Target
 from .budget import Budget
 from .prices import GAP_EVERY
 from .smooth import SmoothPrices
@@ -71,8 +71,8 @@ class OutcomeTarget(Target):
 
     def step(self, z: Tensor, batch: Batch, penalised: bool) -> None:
         values, weight = z.numpy(force=True).T, batch.weight  # the one time that the host waits for the device
-        if np.count_nonzero(np.isfinite(values)) < values.size:
-            finite = np.isfinite(values).all(0)
+        if np.count_nonzero(sound := np.abs(values) < Z_LIMIT) < values.size:
+            finite = sound.all(0)
             values, weight = np.where(finite, values, 0), batch.weights() * finite
         self.prices.ascend(batch, self.hard(values, weight, batch), weight, self.budget.bound)
         if penalised and self.budget.max_gap is not None and self.prices.steps % GAP_EVERY == 0:
@@ -86,8 +86,8 @@ class OutcomeTarget(Target):
             yield (
                 "budget",
                 (
-                    f"max_gap={self.budget.max_gap:g} is not being met: the running gap is {self.progress():.3g} with the "
-                    "adaptive weight at its cap. Check that the penalty is added to the loss. Then raise weight, or relax "
+                    f"max_gap={self.budget.max_gap:g} is not being met: the gap is {self.progress():.3g} with the "
+                    "adaptive weight at its cap. Check that the penalty is added to the loss. Raise weight, or relax "
                     "max_gap: it may lie below the sampling noise of this data (the noise floor in cfreg.audit)."
                 ),
             )

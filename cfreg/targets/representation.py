@@ -16,12 +16,11 @@ from ..options import Options
 from ..propensity import Propensity
 from ..ranks import Ranks
 from .adversaries import Default, Own, Task
-from .base import Target
+from .base import Z_LIMIT, Target
 
 MAX_WIDTH = 16_384
-_Z_LIMIT = 1e15  # a row longer than this counts as non-finite, since its square soon would be
-# Below this error, at a logit of 2, the sigmoid is nearly flat, so the rows whose S is most exposed would get no gradient at all.
-# They keep about the slope that the squared error has here.
+# Below this error, at a logit of 2, the sigmoid is nearly flat, so the rows whose S is most exposed would get no
+# gradient at all. They keep about the slope that the squared error has there.
 SATURATED_ERROR, SATURATED_SLOPE = 0.1192, 0.025
 _TALLY_EVERY = 3
 
@@ -72,7 +71,7 @@ class Representation(Target):
             arrays = np.array(self._contrasts(batch), np.float32)
             s, weight = torch.from_numpy(arrays).to(z.device)
             z = z.float()
-            finite = torch.linalg.vector_norm(z, dim=1) < _Z_LIMIT
+            finite = torch.linalg.vector_norm(z, dim=1) < Z_LIMIT
             if not (z.is_cpu and finite.all()):  # masked, because dropping rows would make the host wait for a device
                 z, weight = z.where(finite[:, None], 0), weight * finite
             batch.cache["task"] = Task(z, finite, s, weight)

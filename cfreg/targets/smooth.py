@@ -94,9 +94,11 @@ class SmoothPrices(Prices):
         # A linear function cannot be clamped, so a is pulled back wherever it is past the bound.
         move.a[:] = INTEGRAL * gap + limited(limited(at.a, bound) - at.a, 1) * (UNWIND_RATE * few)
         move.recent[:] = gap
-        move.offset[:] = (
-            limited(centred - at.offset, 10) * member * (GROUP_RATE * rows / (rows * marginal + GROUP_ROWS))
+        # At first a plain running mean, which is quicker.
+        rate = rows / np.minimum(
+            (rows * marginal + GROUP_ROWS) / GROUP_RATE, self.steps * rows * marginal + 2 * MEAN_ROWS
         )
+        move.offset[:] = limited(centred - at.offset, 10) * member * rate
         move.misfit[:] = residual * (MISFIT_RATE * rows / (rows + GROUP_ROWS))
         moves *= share
         change = self.basis.regress(moves, batch)

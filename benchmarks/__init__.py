@@ -1,0 +1,1 @@
+"""Baselines, data and sweeps. Run `python -m benchmarks --help`. Not part of the wheel."""

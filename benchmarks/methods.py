@@ -1,0 +1,195 @@
+"""cfreg and what a user would pick instead, all on the standard loop's network, each with one setting to tune.
+
+Peers that need strata get quantile bins of a continuous F.
+"""
+
+import copy
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from fairlearn.adversarial import AdversarialFairnessClassifier
+from fairlearn.reductions import DemographicParity, ExponentiatedGradient
+from fairret.loss import NormLoss
+from fairret.statistic import PositiveRate
+from sklearn.base import BaseEstimator
+from torch import Tensor, nn
+
+import cfreg
+
+from . import baselines, loop
+from .data import Part, Predictor, Task
+
+
+def plain(task: Task, setting: None, seed: int) -> Predictor:
+    return loop.predictor(task, loop.fit(task, None, seed))
+
+
+def regularized(task: Task, seed: int, **options: Any) -> Predictor:
+    reg = cfreg.ConditionalFairnessRegularizer(seed=seed, categorical=task.train.f.dim() == 1, **options)
+    hidden = reg.target == "representation"
+    return loop.predictor(task, loop.fit(task, lambda z, out, b: reg(z if hidden else out, f=b.f, s=b.s), seed))
+
+
+def decision(task: Task, max_gap: float | None, seed: int, propensity: str = "auto") -> Predictor:
+    return regularized(task, seed, target="decision", max_gap=max_gap, propensity=propensity)
+
+
+def representation(task: Task, weight: float, seed: int) -> Predictor:
+    return regularized(task, seed, weight=weight)
+
+
+def laftr(task: Task, weight: float, seed: int) -> Predictor:
+    """LAFTR-CF with an adversary of the size, rate and steps of cfreg's default one."""
+    torch.manual_seed(seed)
+    baseline = baselines.Baseline(
+        baselines.LAFTR,
+        f=task.train.f,
+        s=task.train.s,
+        width=task.hidden,
+        weight=weight,
+        adversary=lambda inputs, outputs: nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, outputs)),
+        optimizer=partial(torch.optim.Adam, lr=3e-3, fused=True),
+        adversary_steps=5,
+    )
+
+    def penalty(z: Tensor, output: Tensor, batch: Part) -> Tensor:
+        baseline.adversary_step(z, batch.f, batch.s)
+        return baseline.penalty(z, batch.f, batch.s)
+
+    return loop.predictor(task, loop.fit(task, penalty, seed))
+
+
+def _cells(values: Tensor, batch: Part) -> Tensor:
+    """Sums by (stratum, group)."""
+    return values.new_zeros(2 * int(batch.f.max()) + 2).index_add(0, 2 * batch.f + batch.s, values).view(-1, 2)
+
+
+def batch_gap(output: Tensor, batch: Part) -> Tensor:
+    """ΔCF of this batch's probabilities."""
+    counts = _cells(torch.ones(len(batch)), batch)
+    share = counts.sum(1) * counts.all(1)
+    rates = _cells(output[:, 0].sigmoid(), batch) / counts.clamp_min(1)
+    return share @ rates.diff()[:, 0].abs() / share.sum().clamp_min(1)
+
+
+def fairret_by_stratum(output: Tensor, batch: Part) -> Tensor:
+    """fairret has no notion of F, so its loss is summed over the strata that hold both groups, each by its share."""
+    loss, groups = NormLoss(PositiveRate()), nn.functional.one_hot(batch.s, 2).float()
+    counts, total = _cells(torch.ones(len(batch)), batch), output[:0].sum()
+    for stratum in counts.all(1).nonzero()[:, 0]:
+        rows = batch.f == stratum
+        total = total + loss(output[rows].clamp_min(-50), groups[rows]) * counts[stratum].sum() / len(batch)
+    return total
+
+
+def penalised(penalty: Callable[[Tensor, Part], Tensor], task: Task, weight: float, seed: int) -> Predictor:
+    return loop.predictor(task, loop.fit(task, lambda _, output, batch: weight * penalty(output, batch), seed))
+
+
+class _Oracle(BaseEstimator):
+    """The learner for fairlearn's reduction: the plain network, trained further on each reweighted problem."""
+
+    def __init__(self, start: Callable[[], nn.Module]) -> None:
+        self.start = start
+
+    def fit(self, x: np.ndarray, y: Any, sample_weight: Any) -> "_Oracle":
+        self.model_ = copy.deepcopy(self.start())
+        inputs, labels, weight = (torch.tensor(np.asarray(a), dtype=torch.float32) for a in (x, y, sample_weight))
+        optimizer = torch.optim.Adam(self.model_.parameters(), fused=True)
+        for step in range(steps := 200):
+            optimizer.param_groups[0]["lr"] = 1e-2 * (1 - step / steps)
+            rows = torch.randint(len(inputs), (512,))
+            logits = self.model_(inputs.index_select(0, rows))[:, 0]
+            optimizer.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(logits, labels[rows], weight[rows]).backward()
+            optimizer.step()
+        return self
+
+    @torch.no_grad()
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return (self.model_(torch.as_tensor(x))[:, 0] > 0).long().numpy()
+
+
+def exponentiated_gradient(task: Task, bound: float, seed: int) -> Predictor:
+    """Its predictions are randomised: a mixture of the networks that it trained."""
+    logging.getLogger("fairlearn").setLevel(logging.ERROR)
+    rows, start = task.train, loop.fit(task, None, seed)
+    reduction = ExponentiatedGradient(_Oracle(lambda: start), DemographicParity(difference_bound=bound), max_iter=25)
+    reduction.fit(
+        rows.x.numpy(), rows.y.long().numpy(), sensitive_features=rows.s.numpy(), control_features=rows.f.numpy()
+    )
+    return lambda part: torch.tensor(reduction.predict(part.x.numpy(), random_state=seed)) > 0
+
+
+def adversarial(task: Task, alpha: float, seed: int) -> Predictor:
+    """fairlearn's classifier takes no control features, so demographic parity is the nearest that it can aim for."""
+    model, rows = loop.network(task, seed), task.train
+    AdversarialFairnessClassifier(
+        backend="torch",
+        predictor_model=nn.Sequential(model, nn.Sigmoid()),
+        adversary_model=[16, "leaky_relu"],
+        learning_rate=task.rate,
+        alpha=alpha,
+        epochs=task.epochs,
+        batch_size=512,
+        shuffle=True,
+        random_state=seed,
+    ).fit(rows.x.numpy().copy(), rows.y.long().numpy(), sensitive_features=rows.s.numpy().copy())
+    return loop.predictor(task, model)
+
+
+def best_thresholds(scores: Tensor, part: Part, price: float) -> Tensor:
+    """(strata, 2) thresholds on probabilities that maximise the expected accuracy less `price` × ΔCF."""
+    grid, table = torch.linspace(0, 1, 201), torch.full((int(part.f.max()) + 1, 2), 0.5)
+    for stratum in _cells(torch.ones(len(part)), part).all(1).nonzero()[:, 0]:
+        first, second = (scores[(part.f == stratum) & (part.s == group)] for group in (0, 1))
+        accepted = [(own > grid[:, None]).float() for own in (first, second)]
+        gain = (accepted[0] @ (2 * first - 1))[:, None] + accepted[1] @ (2 * second - 1)
+        gap = (accepted[0].mean(1)[:, None] - accepted[1].mean(1)).abs()
+        off_centre = (grid - 0.5).abs()  # among equals, the thresholds nearest ½ carry over best to new rows
+        value = gain / (len(first) + len(second)) - price * gap - 1e-4 * (off_centre[:, None] + off_centre)
+        table[stratum] = grid[torch.stack(torch.unravel_index(value.argmax(), value.shape))]
+    return table
+
+
+def thresholds(task: Task, price: float, seed: int) -> Predictor:
+    """The yardstick. It needs S and F whenever it decides."""
+    model = loop.fit(task, None, seed).requires_grad_(False)
+    table = best_thresholds(model(task.train.x)[:, 0].sigmoid(), task.train, price)
+    table = nn.functional.pad(table, (0, 0, 0, 1), value=0.5)  # for strata that training never met
+    return lambda part: model(part.x)[:, 0].sigmoid() > table[part.f.clamp_max(len(table) - 1), part.s]
+
+
+def binner(task: Task, bins: int) -> Callable[[Part], Tensor]:
+    """The strata formed by each continuous column's quantiles."""
+    edges = task.train.f.quantile(torch.linspace(0, 1, bins + 1)[1:-1], dim=0)
+    return lambda part: ((part.f[:, None] > edges).sum(1) * bins ** torch.arange(edges.shape[1])).sum(1)
+
+
+def on_bins(train: Callable[..., Predictor], task: Task, setting: Any, seed: int, bins: int) -> Predictor:
+    strata = binner(task, bins)
+    predict = train(task.given(strata), setting, seed)
+    return lambda part: predict(replace(part, f=strata(part)))
+
+
+class Method(NamedTuple):
+    train: Callable[[Task, Any, int], Predictor]
+    settings: tuple[Any, ...]  # from the mildest to the strictest
+
+
+METHODS = {
+    "plain": Method(plain, (None,)),
+    "cfreg decision": Method(decision, (0.1, 0.075, 0.05, 0.03, None)),
+    "cfreg representation": Method(representation, (0.3, 1, 3, 8, 20)),
+    "LAFTR-CF": Method(laftr, (1, 3, 8, 20, 50)),
+    "fairret per stratum": Method(partial(penalised, fairret_by_stratum), (0.1, 0.25, 0.6, 1.5, 4)),
+    "batch gap penalty": Method(partial(penalised, batch_gap), (0.3, 0.6, 1.2, 3, 8)),
+    "fairlearn reduction": Method(exponentiated_gradient, (0.08, 0.05, 0.03, 0.015, 0.002)),
+    "fairlearn adversarial": Method(adversarial, (0.2, 0.5, 1, 2, 5)),
+    "thresholds": Method(thresholds, (0.08, 0.15, 0.25, 0.45, 2)),
+}

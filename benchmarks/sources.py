@@ -1,0 +1,61 @@
+"""The public data files, hash-checked: from the folder that CFREG_DATA names, else downloaded to a cache."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pooch
+
+
+class Source(NamedTuple):
+    path: str
+    url: str
+    sha256: str
+
+
+_LE_QUY = "https://raw.githubusercontent.com/tailequy/fairness_dataset/refs/heads/main"
+_AER = "https://vincentarelbundock.github.io/Rdatasets/csv/AER"
+
+SOURCES = {
+    "compas": Source(
+        "compas/compas-scores-two-years.csv",
+        "https://raw.githubusercontent.com/propublica/compas-analysis/master/compas-scores-two-years.csv",
+        "c451db85908b2f7fef1d83203bedf6b71ecda0d5af468d82ae62178f91d0cc7d",
+    ),
+    "dutch": Source(
+        "dutch/dutch_census_2001.arff",
+        f"{_LE_QUY}/Dutch_census/dutch_census_2001.arff",
+        "0e7e3f32668919c239db820f625815e1ea834c71402cdea595e03ef08c8616ef",
+    ),
+    "law_school": Source(
+        "law_school/law_dataset.arff",
+        f"{_LE_QUY}/Law_school/law_dataset.arff",
+        "930c60e0479b742f64cbb64453da0048f7c3a390add3dd79cfacd94889d296bf",
+    ),
+    "hmda": Source(
+        "hmda/HMDA.csv", f"{_AER}/HMDA.csv", "d142067a4bad8835339f562f57dd2b402e9a5ba7f3b77238d72f0f4efa6fee54"
+    ),
+    "cps": Source(
+        "cps/CPSSW8.csv", f"{_AER}/CPSSW8.csv", "908a60fa4fb5f12d6dad1e5beb2181e5da606346b75046f41f0316572bcfaf27"
+    ),
+}
+
+
+class Unavailable(OSError):
+    """A data file is neither on this machine nor reachable."""
+
+
+def fetch(source: Source, cache: Path | None = None) -> Path:
+    folder = os.environ.get("CFREG_DATA")
+    if folder and (local := Path(folder, source.path)).exists():
+        if pooch.file_hash(str(local)) != source.sha256:
+            raise ValueError(f"{local} is not the published file: its SHA-256 differs. Replace it from {source.url}.")
+        return local
+    target = Path(cache or pooch.os_cache("cfreg"), source.path)
+    try:
+        return Path(pooch.retrieve(source.url, source.sha256, fname=target.name, path=target.parent))
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot download {source.url} ({type(error).__name__}). If this machine is offline, fetch the file "
+            f"elsewhere, save it as FOLDER/{source.path}, and set CFREG_DATA=FOLDER."
+        ) from error

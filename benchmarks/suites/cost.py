@@ -1,0 +1,205 @@
+"""What a training step and an audit cost. Run it with nothing else on the machine."""
+
+import platform
+import resource
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+import cfreg
+
+from .. import data, synthetic
+from ..markdown import table
+from ..sweep import Job
+from .calibration import categorical_draw
+
+SERIAL = True
+Step = Callable[[], None]
+
+ADULT_STEPS: dict[str, tuple[str, dict[str, Any]]] = {
+    "decision, categorical F": ("adult", {"target": "decision"}),
+    "decision, categorical F, max_gap": ("adult", {"target": "decision", "max_gap": 0.05}),
+    "decision, continuous F": ("adult-continuous", {"target": "decision"}),
+    "mean, categorical F": ("adult", {"target": "mean"}),
+    "representation, 5 adversary steps": ("adult", {"layer": "1"}),
+    "representation, 10 adversary steps": ("adult", {"layer": "1", "adversary_steps": 10}),
+}
+USUAL = {"rows": 512, "strata": 100, "width": 64}
+
+
+def jobs(size: str) -> Iterator[Job]:
+    quick = size == "quick"
+    yield {"measure": "adult", "turns": 3 if quick else 60}
+    if not quick:
+        yield {"measure": "resnet", "turns": 40}
+        yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
+        yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
+        yield from ({"measure": "audit", "kind": kind} for kind in ("categorical", "continuous"))
+
+
+def run(measure: str, **options: Any) -> dict[str, Any]:
+    return {"figures": MEASURES[measure](**options), "torch": torch.__version__, "processor": _processor()}
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    names = [line for line in info.read_text().splitlines() if line.startswith("model name")] if info.exists() else []
+    return names[0].split(": ")[1] if names else platform.processor()
+
+
+def _training_step(model: nn.Module, part: data.Part, options: dict[str, Any] | None, batch_size: int) -> Step:
+    """Forward, loss, backward and Adam, on batches that are cut beforehand so that loading flatters nobody."""
+    optimizer = torch.optim.Adam(model.parameters())
+    reg = None if options is None else cfreg.ConditionalFairnessRegularizer(model, **options)
+    batches = [part[start : start + batch_size] for start in range(0, len(part) - batch_size + 1, batch_size)]
+
+    def step() -> None:
+        batches.append(batch := batches.pop(0))
+        loss = nn.functional.binary_cross_entropy_with_logits(model(batch.x)[:, 0], batch.y)
+        if reg is not None:
+            loss = loss + reg(f=batch.f, s=batch.s)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def _ratios(steps: dict[str, Step], turns: int, repeats: int) -> dict[str, float]:
+    """Each step's time over the first's: the median over turns, so that the machine's drift cancels."""
+    seconds: dict[str, list[float]] = {name: [] for name in steps}
+    for _ in range(1 + turns):
+        for name, step in steps.items():
+            start = time.perf_counter()
+            for _ in range(repeats):
+                step()
+            seconds[name].append(time.perf_counter() - start)
+    base, *others = steps
+    return {
+        name: statistics.median(a / b for a, b in zip(seconds[name][1:], seconds[base][1:], strict=True))
+        for name in others
+    }
+
+
+def _adult(turns: int) -> dict[str, float]:
+    steps = {}
+    for name, (data_set, options) in ({"plain": ("adult", None)} | ADULT_STEPS).items():
+        part = data.load(data_set).train
+        model = nn.Sequential(nn.Linear(part.x.shape[1], 60), nn.ReLU(), nn.Linear(60, 1))
+        steps[name] = _training_step(model, part, options, 512)
+    return _ratios(steps, turns, repeats=64)
+
+
+def _resnet(turns: int) -> dict[str, float]:
+    from torchvision.models import resnet18
+
+    part = data.Part(
+        torch.randn(256, 3, 64, 64), torch.rand(256).round(), torch.randint(10, (256,)), torch.randint(2, (256,))
+    )
+    cases = {"plain": None, "ResNet-18, decision": {"target": "decision"}, "ResNet-18, avgpool": {"layer": "avgpool"}}
+    return _ratios({name: _training_step(resnet18(num_classes=1), part, o, 64) for name, o in cases.items()}, turns, 1)
+
+
+def _alone(target: str, rows: int, strata: int, width: int) -> tuple[Step, cfreg.ConditionalFairnessRegularizer]:
+    """The regularizer's own work, with no model. A decision's width is its number of classes."""
+    reg = cfreg.ConditionalFairnessRegularizer(target=target, categorical=True, weight=1e-3)
+    z = torch.randn(rows, width if target == "representation" else width // 16, requires_grad=True)
+    reg.fit(f=torch.arange(2 * strata) // 2, s=torch.arange(2 * strata) % 2)
+    return lambda: reg(z, f=torch.randint(strata, (rows,)), s=torch.randint(2, (rows,))).backward(), reg
+
+
+def _state_bytes(reg: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in reg.state_dict().values())
+
+
+def _scaling(target: str) -> dict[str, float]:
+    cases = {"usual": _alone(target, **USUAL)} | {
+        name: _alone(target, **USUAL | {name: 10 * USUAL[name]}) for name in USUAL
+    }
+    times = _ratios({name: step for name, (step, _) in cases.items()}, turns=20, repeats=10)
+    sizes = {name: _state_bytes(cases[name][1]) / _state_bytes(cases["usual"][1]) for name in USUAL}
+    return {f"time, {name}": times[name] for name in USUAL} | {f"memory, {name}": sizes[name] for name in USUAL}
+
+
+def _peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if platform.system() == "Darwin" else 1e6)
+
+
+def _endure(target: str) -> dict[str, float]:
+    torch.set_num_threads(1)
+    (old, _), (new, _) = _alone(target, **USUAL), _alone(target, **USUAL)
+    for count in range(100_000):
+        old()
+        if count == 1_000:
+            early = _peak_gigabytes()
+    return {"memory, steps": _peak_gigabytes() / early, "time, steps": _ratios({"new": new, "old": old}, 20, 20)["old"]}
+
+
+def _million(kind: str) -> dict[str, float]:
+    if kind == "categorical":
+        draw = categorical_draw(0.03, 0, rows=1_000_000)
+    else:
+        part = synthetic.continuous_rows(1_000_000, torch.Generator().manual_seed(0))
+        draw = {"y_pred": part.y, "f": part.f, "s": part.s}
+    start = time.perf_counter()
+    cfreg.audit(**draw)
+    return {"seconds": time.perf_counter() - start, "peak GB": _peak_gigabytes()}
+
+
+def _in_new_process(work: Callable[[str], dict[str, float]], argument: str) -> dict[str, float]:
+    """So that the peak of memory is this work's own."""
+    with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
+        return pool.submit(work, argument).result()
+
+
+MEASURES: dict[str, Callable[..., dict[str, float]]] = {
+    "adult": _adult,
+    "resnet": _resnet,
+    "scaling": _scaling,
+    "endurance": lambda target: _in_new_process(_endure, target),
+    "audit": lambda kind: _in_new_process(_million, kind),
+}
+
+
+def section(results: pd.DataFrame, figures: Path) -> str:
+    steps = [
+        {"step": name, "× plain": f"{ratio:.2f}"}
+        for found in results[results.measure.isin(["adult", "resnet"])].figures
+        for name, ratio in found.items()
+    ]
+    text = f"""## Cost
+
+A whole training step over the plain step: one thread, timed in turns in one process, median of the turns
+({results.processor.iloc[0]}, torch {results.torch.iloc[0]}). Adult: 60 hidden units, batch 512. ResNet-18: 64 images
+of 64 × 64.
+
+{table(steps)}
+"""
+    if "kind" not in results:
+        return text
+    growth = [
+        {"target": target} | dict(sorted((k, f"{v:.2f}") for found in runs.figures for k, v in found.items()))
+        for target, runs in results.groupby("target")
+    ]
+    audits = [
+        {"F": kind} | {k: f"{v:.1f}" for k, v in runs.figures.iloc[0].items()} for kind, runs in results.groupby("kind")
+    ]
+    return f"""{text}
+The regularizer alone at ten times the usual rows (512), strata (100) and width of z (64, or 4 classes), over its cost
+at the usual size; memory there is its saved state. "Steps" is step 100,000 over an early one, with the process's peak
+memory.
+
+{table(growth)}
+
+An audit of a million rows on two cores, with the whole process's peak memory:
+
+{table(audits)}
+"""

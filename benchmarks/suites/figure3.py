@@ -1,0 +1,104 @@
+"""The paper's Figure 3: three data sets by three notions of fairness."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cfreg import metrics
+
+from .. import data, paper
+from ..markdown import image, table
+from ..sweep import Job, timed
+
+COLUMNS = {
+    "dp": ("DCFR-DP", "LAFTR-DP", "ALFR", "CFAIR"),
+    "eo": ("DCFR-EO", "LAFTR-EO", "CFAIR"),
+    "cf": ("DCFR-CF", "LAFTR-CF"),
+}
+FAMILIES = ("DCFR", "LAFTR", "ALFR", "CFAIR")
+WEIGHTS = (0.1, 0.3, 1, 4, 20)
+FULL_WEIGHTS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 7, 10, 15, 20)
+SHORT_EPOCHS = {"adult": 40, "dutch": 30, "compas": 100}  # of the ΔDP and ΔEO columns, unless `full`
+
+
+def jobs(size: str) -> Iterator[Job]:
+    weights, seeds = {"quick": ((20,), 1), "standard": (WEIGHTS, 3), "full": (FULL_WEIGHTS, 5)}[size]
+    for seed in range(seeds):
+        for name in ("adult",) if size == "quick" else ("adult", "dutch", "compas"):
+            long = 1 if size == "quick" else 400
+            short = SHORT_EPOCHS[name] if size == "standard" else long
+            for epochs in sorted({long, short}):
+                yield {"data_set": name, "system": "UNFAIR", "weight": 0, "epochs": epochs, "seed": seed}
+            for system in list(paper.SYSTEMS)[1:]:
+                for weight in weights:
+                    epochs = long if system in COLUMNS["cf"] else short
+                    yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
+
+
+def run(data_set: str, system: str, weight: float, epochs: int, seed: int) -> dict[str, Any]:
+    task = data.load(data_set).held_out()
+    predict, seconds = timed(lambda: paper.train(task, paper.TABLE_2[data_set], system, weight, epochs, seed))
+    test = task.test
+    decisions = predict(test)
+    return {
+        "accuracy": (decisions == test.y).float().mean().item(),
+        "dp": metrics.delta_dp(decisions, s=test.s),
+        "eo": metrics.delta_eo(decisions, y=test.y, s=test.s),
+        "cf": metrics.delta_cf(decisions, f=test.f, s=test.s),
+        "seconds": seconds,
+    }
+
+
+def pareto(points: pd.DataFrame, gap: str) -> pd.DataFrame:
+    """The points that no other beats on both accuracy and the gap."""
+    ordered = points.sort_values([gap, "accuracy"], ascending=[True, False])
+    return ordered[ordered.accuracy > ordered.accuracy.cummax().shift(fill_value=0)]
+
+
+def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
+    for system in COLUMNS[gap]:
+        by_weight = runs[runs.system == system].groupby("weight")[[gap, "accuracy"]]
+        front, colour = pareto(by_weight.mean(), gap), f"C{FAMILIES.index(system.split('-')[0])}"
+        spread = by_weight.std(ddof=0).loc[front.index]
+        axes.errorbar(
+            front[gap], front.accuracy, spread.accuracy, spread[gap],
+            fmt="o-" if "DCFR" in system else ".--", color=colour, label=system, elinewidth=0.7, markersize=5,
+        )  # fmt: skip
+    epochs = runs[runs.system == COLUMNS[gap][0]].epochs.max()
+    unfair = runs[(runs.system == "UNFAIR") & (runs.epochs == epochs)]
+    axes.plot(unfair[gap].mean(), unfair.accuracy.mean(), "k^", label="UNFAIR")
+    axes.set(
+        title=f"{runs.data_set.iloc[0]}, {epochs} epochs", xlabel=f"Δ{gap.upper()}", ylabel="accuracy", xlim=(0, None)
+    )
+    axes.legend(frameon=False, fontsize=8)
+
+
+def section(results: pd.DataFrame, figures: Path) -> str:
+    by_data = list(results.groupby("data_set"))
+    figure = Figure((12, 3.3 * len(by_data)), layout="constrained")
+    for row, (_, runs) in zip(figure.subplots(len(by_data), 3, squeeze=False), by_data, strict=True):
+        for axes, gap in zip(row, COLUMNS, strict=True):
+            _panel(axes, runs, gap)
+    rows = [
+        {"data": name, "system": system}
+        | {f"λ = {w:g}": f"{r.accuracy.mean():.3f} / {r.cf.mean():.3f}" for w, r in runs.groupby("weight")}
+        for (name, system), runs in results[results.system.isin(COLUMNS["cf"])].groupby(["data_set", "system"])
+    ]
+    weights = ", ".join(f"{weight:g}" for weight in sorted(set(results.weight) - {0}))
+    return f"""## The paper's Figure 3
+
+Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; the last fifth of the training rows is
+held out for step II. λ is {weights}, with {results.seed.nunique()} seeds. Each panel names its epochs (the paper:
+400). Lines are Pareto fronts of the means on the test rows, and bars one standard deviation over the seeds. DCFR runs
+through cfreg's public interface.
+
+{image(figure, figures, "figure3", "Accuracy against ΔDP, ΔEO and ΔCF on three data sets")}
+
+The ΔCF column, as test accuracy / ΔCF:
+
+{table(rows)}
+"""

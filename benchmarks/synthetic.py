@@ -1,0 +1,91 @@
+"""Tasks with known truth: the true ΔCF comes from drawing every group at the same F."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .data import Part, Predictor, Task
+
+Draw = Callable[[Tensor, Tensor, torch.Generator], Part]  # the rest of each row, given its F and S
+
+
+def _normal(generator: torch.Generator, *shape: int) -> Tensor:
+    return torch.randn(shape, generator=generator)
+
+
+def _coin(probability: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.bernoulli(probability, generator=generator)
+
+
+def gap_at(predict: Predictor, draw: Draw, f: Tensor, repeats: int = 1_000) -> Tensor:
+    """The total variation between the groups' decisions at each F. They share their noise, so fair gives exactly 0."""
+    gaps = []
+    for seed, part in enumerate(f.split(max(1, 16_000 // repeats))):
+        wide = part.repeat_interleave(repeats, 0)
+        first, second = (
+            predict(draw(wide, torch.full((len(wide),), s), torch.Generator().manual_seed(seed))).long() for s in (1, 0)
+        )
+        difference = [((first == k).float() - (second == k).float()).view(-1, repeats).mean(1) for k in range(3)]
+        gaps.append(torch.stack(difference).abs().sum(0) / 2)
+    return torch.cat(gaps)
+
+
+def continuous_propensity(f: Tensor) -> Tensor:
+    return 0.1 + 0.8 * torch.sigmoid(2 * torch.sin(2 * f[:, 0]) + 1.5 * (f[:, 1] ** 2 - 1))
+
+
+def continuous_rows(n: int, generator: torch.Generator, classes: int = 2) -> Part:
+    f = _normal(generator, n, 2)
+    return draw_continuous(f, _coin(continuous_propensity(f), generator).long(), generator, classes)
+
+
+def draw_continuous(f: Tensor, s: Tensor, generator: torch.Generator, classes: int = 2) -> Part:
+    """Q is a fair qualification, and O a proxy for S whose strength varies with F."""
+    n = len(f)
+    quality, proxy = _normal(generator, n), (s - 0.5) * (1.5 + f[:, 0].tanh()) + _normal(generator, n)
+    x = torch.column_stack([f, quality, proxy, _normal(generator, n, 4)])
+    score = 1.5 * torch.sin(2 * f[:, 0]) + 0.8 * (f[:, 1] ** 2 - 1) + 1.2 * quality + 0.8 * proxy
+    if classes == 2:
+        return Part(x, _coin(score.sigmoid(), generator), f, s)
+    logits = torch.column_stack([-score, 1 + x[:, 4], score])
+    return Part(x, torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0], f, s)
+
+
+def continuous(classes: int = 2) -> Task:
+    """Two continuous fair variables, with a propensity that no logistic model can fit."""
+    generator = torch.Generator().manual_seed(0)
+    train, test = (continuous_rows(20_000, generator, classes) for _ in range(2))
+
+    def true_gap(predict: Predictor) -> float:
+        evenly = torch.special.ndtri(torch.quasirandom.SobolEngine(2, scramble=True, seed=0).draw(512))
+        return gap_at(predict, draw_continuous, evenly, 2_000).mean().item()
+
+    outputs = 1 if classes == 2 else classes
+    return Task(train, test, hidden=64, epochs=30, rate=3e-3, decay=True, outputs=outputs, true_gap=true_gap)
+
+
+def strata(count: int) -> Task:
+    """Equally likely strata, each with its own mix of groups, base rate and strength of proxy.
+
+    The model sees those three traits of the stratum, so its size and its best accuracy do not change with `count`.
+    """
+    generator = torch.Generator().manual_seed(count)
+    mix, base, strength = (
+        ((torch.randperm(count, generator=generator) + 0.5) / count * 2 - 1) for _ in range(3)
+    )  # each spread evenly over (-1, 1)
+
+    def draw(f: Tensor, s: Tensor, generator: torch.Generator) -> Part:
+        n = len(f)
+        quality, proxy = _normal(generator, n), (s - 0.5) * (1.5 + strength[f]) + _normal(generator, n)
+        x = torch.column_stack([mix[f], base[f], strength[f], quality, proxy, _normal(generator, n, 3), s])
+        return Part(x, _coin(torch.sigmoid(mix[f] + 1.5 * base[f] + 1.2 * quality + 0.8 * proxy), generator), f, s)
+
+    def rows(n: int) -> Part:
+        f = torch.randint(count, (n,), generator=generator)
+        return draw(f, _coin(0.5 + 0.4 * mix[f], generator).long(), generator)
+
+    def true_gap(predict: Predictor) -> float:
+        return gap_at(predict, draw, torch.arange(count), max(1_000, 100_000 // count)).mean().item()
+
+    return Task(rows(20_000), rows(20_000), hidden=64, epochs=30, rate=3e-3, decay=True, true_gap=true_gap)

@@ -1,0 +1,43 @@
+"""Lightning needs no adapter: as an attribute, the regularizer is checkpointed and resumed with the module.
+
+`python with_lightning.py 2` trains in two processes. Lines marked `+` are the added ones.
+"""
+
+import sys
+
+import lightning
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import cfreg  # +
+
+
+class Classifier(lightning.LightningModule):
+    def __init__(self, inputs):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(inputs, 60), nn.ReLU(), nn.Linear(60, 1))
+        self.reg = cfreg.ConditionalFairnessRegularizer(self.net, target="decision")  # +
+
+    def training_step(self, batch):
+        x, y, f, s = batch
+        loss = nn.functional.binary_cross_entropy_with_logits(self.net(x)[:, 0], y)
+        loss = loss + self.reg(f=f, s=s)  # +
+        self.log_dict(self.reg.stats())  # + the same on every rank
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 2e-3)
+
+
+if __name__ == "__main__":
+    devices = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+    lightning.seed_everything(0)
+    train, test = cfreg.datasets.load_adult()
+    module = Classifier(train.x.shape[1])
+    trainer = lightning.Trainer(
+        max_epochs=10, accelerator="cpu", devices=devices, logger=False, enable_checkpointing=False
+    )
+    trainer.fit(module, DataLoader(TensorDataset(train.x, train.y, train.f, train.s), 512 // devices, shuffle=True))
+    if trainer.is_global_zero:
+        print(cfreg.audit(module.net(test.x) > 0, f=test["occupation"], s=test["sex"], y=test.y))  # +

@@ -1,0 +1,54 @@
+"""The Hugging Face Trainer, on Adult's rows written out as sentences. Lines marked `+` are the added ones.
+
+By default it builds a tiny model and downloads nothing.
+Or name one: `python with_trainer.py distilbert/distilbert-base-uncased`.
+"""
+
+import sys
+import tempfile
+
+import transformers
+from datasets import Dataset
+
+import cfreg  # +
+from cfreg.huggingface import FairTrainer  # +
+
+
+def as_text(split, rows):
+    text = "{sex}, {relationship}, {education}, {occupation}"
+    data = Dataset.from_dict({name: values[:rows] for name, values in split.columns.items()})
+    return data.map(lambda row: {"text": text.format(**row), "label": int(row["income"] == ">50K")})
+
+
+transformers.set_seed(0)
+train, test = (as_text(split, 8_000) for split in cfreg.datasets.load_adult())
+if len(sys.argv) > 1:
+    tokenizer, rate, epochs = transformers.AutoTokenizer.from_pretrained(sys.argv[1]), 5e-5, 1
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[1])
+else:
+    tokenizer, rate, epochs = transformers.DistilBertTokenizer().train_new_from_iterator(train["text"], 300), 2e-3, 4
+    config = transformers.DistilBertConfig(vocab_size=len(tokenizer), dim=32, hidden_dim=64, n_layers=1, n_heads=2)
+    model = transformers.DistilBertForSequenceClassification(config)
+train, test = (data.map(lambda rows: tokenizer(rows["text"]), batched=True) for data in (train, test))
+
+with tempfile.TemporaryDirectory() as folder:
+    trainer = FairTrainer(  # + in place of Trainer
+        model,
+        transformers.TrainingArguments(
+            folder,
+            per_device_train_batch_size=64,
+            per_device_eval_batch_size=256,
+            learning_rate=rate,
+            num_train_epochs=epochs,
+            logging_steps=50,
+            dataloader_pin_memory=False,
+        ),
+        train_dataset=train,
+        processing_class=tokenizer,
+        regularizer=cfreg.ConditionalFairnessRegularizer(model, target="decision"),  # +
+        f="occupation",  # +
+        s="sex",  # +
+    )
+    trainer.train()
+    decisions = trainer.predict(test).predictions.argmax(1)
+print(cfreg.audit(decisions, f=test["occupation"], s=test["sex"], y=test["label"]))  # +

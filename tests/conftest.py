@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+
+from benchmarks import data
+from benchmarks.sources import SOURCES
+from tests.support import VARIANTS
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the processes that tests start
+torch.set_num_threads(1)
+
+
+@pytest.fixture(params=VARIANTS, ids=str)
+def variant(request):
+    """Every target with every kind of F."""
+    return request.param
+
+
+@pytest.fixture
+def real_data():
+    """`data.load`, skipping the test rather than downloading."""
+
+    def load(name):
+        source, folder = SOURCES.get(name.split("-")[0]), os.environ.get("CFREG_DATA", "")
+        if source and not (folder and os.path.exists(os.path.join(folder, source.path))):
+            pytest.skip(f"needs {source.path} under CFREG_DATA")
+        return data.load(name)
+
+    return load

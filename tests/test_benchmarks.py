@@ -1,0 +1,168 @@
+import hashlib
+import math
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from benchmarks import baselines, lean, methods, sweep, synthetic
+from benchmarks.__main__ import HERE, write_page
+from benchmarks.data import Part
+from benchmarks.sources import Source, Unavailable, fetch
+from benchmarks.suites import SUITES, figure3, peers
+from tests.support import ROOT, python
+
+# Cells (f, s): (0, 0) twice, (0, 1), (1, 0), (1, 1) twice. The adversary says h = ¾ ½ ½ ¼ ¾ ¼.
+F, S = torch.tensor([0, 0, 0, 1, 1, 1]), torch.tensor([0, 0, 1, 0, 1, 1])
+Z = torch.tensor([0.75, 0.5, 0.5, 0.25, 0.75, 0.25]).logit()[:, None]
+L2, L4, L43 = math.log(2), math.log(4), math.log(4 / 3)
+
+
+def identity(inputs, outputs):
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.ones_(layer.weight)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("method", "f", "loss"),
+    [
+        (baselines.ALFR, F * 0, (L4 + L2 + L2 + L43 + L43 + L4) / 6),
+        (baselines.LAFTR, F * 0, ((9 + 4 + 1) / 3 + (4 + 1 + 9) / 3) / 16 / 2),
+        (baselines.LAFTR, F, ((9 + 4) / 2 + 4 + 1 + (1 + 9) / 2) / 16 / 4),
+        (baselines.CFAIR, F, ((L4 + L2) / 2 + L2 + L43 + (L43 + L4) / 2) / 4),
+    ],
+)
+def test_each_baselines_loss_by_hand(method, f, loss):
+    baseline = baselines.Baseline(
+        method, f=f, s=S, width=1, weight=3, adversary=identity, optimizer=torch.optim.Adam, adversary_steps=2
+    )
+    assert baseline.table[f, S].mean().item() == pytest.approx(1)
+    assert baseline.penalty(Z, f, S).item() == pytest.approx(-3 * loss)
+    assert len(baseline.adversaries) == (2 if method is baselines.CFAIR else 1)
+    baseline.adversary_step(Z, f, S)
+    assert baseline.penalty(Z, f, S).item() > -3 * loss
+
+
+def test_the_other_losses_by_hand():
+    y, batch = torch.tensor([1.0, 0, 0, 0, 0, 0]), Part(Z, S, F, S)
+    assert baselines.balanced_criterion(y)(Z, y).item() == pytest.approx((L43 + (2 * L2 + 2 * L43 + L4) / 5) / 2)
+    assert methods.batch_gap(Z, batch).item() == pytest.approx((0.125 + 0.25) / 2)
+    assert methods.fairret_by_stratum(Z, batch).item() == pytest.approx((0.125 / (1.75 / 3) + 0.25 / (1.25 / 3)) / 2)
+
+
+def test_the_best_thresholds_trade_accuracy_for_the_gap():
+    scores, s = torch.tensor([0.1, 0.3, 0.45, 0.7, 0.2, 0.6, 0.8, 0.9]), torch.arange(8) // 4
+    accepted = [
+        (scores > methods.best_thresholds(scores, Part(s, s, s * 0, s), price)[0, s]).tolist() for price in (0, 1)
+    ]
+    assert accepted == [[0, 0, 0, 1, 0, 1, 1, 1], [0, 0, 1, 1, 0, 0, 1, 1]]
+
+
+def test_the_lean_adversary_and_adadelta_are_torchs():
+    torch.manual_seed(0)
+    ours = lean.Adversary(3, 5)
+    torch.manual_seed(0)
+    theirs, x = nn.Sequential(nn.Linear(3, 5), nn.ReLU(), nn.Linear(5, 1)), torch.randn(9, 3, requires_grad=True)
+    for module, optimizer, scale in (
+        (ours, lean.Adadelta(ours.parameters(), 0.02), 1),
+        (theirs, torch.optim.Adadelta(theirs.parameters()), 0.02),
+    ):
+        for _ in range(30):
+            optimizer.zero_grad()
+            (scale * (module(x) - 1).square().mean()).backward()
+            optimizer.step()
+    torch.testing.assert_close(*((module(x), torch.autograd.grad(module(x).sum(), x)) for module in (ours, theirs)))
+
+
+def test_the_true_gap_of_known_rules():
+    task = synthetic.strata(10)
+    assert task.true_gap(lambda part: part.x[:, 3] > part.x[:, 0]) == 0 and task.true_gap(lambda part: part.s) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "inputs", "share_of_group_0"),
+    [
+        ("compas", (4_321, 1_851), 11, 0.659),
+        ("dutch", (42_294, 18_126), 61, 0.501),
+        ("law_school", (13_085, 5_607), 11, 0.064),
+        ("hmda", (1_666, 714), 20, 0.858),
+        ("cps-log", (42_978, 18_417), 8, 0.441),
+    ],
+)
+def test_loaders(real_data, name, rows, inputs, share_of_group_0):
+    task = real_data(name)
+    assert (len(task.train), len(task.test), task.train.x.shape[1]) == (*rows, inputs)
+    assert (torch.cat([task.train.s, task.test.s]) == 0).float().mean().item() == pytest.approx(
+        share_of_group_0, abs=1e-3
+    )
+
+
+def test_downloads_are_checked_cached_and_second_to_cfreg_data(tmp_path, monkeypatch):
+    monkeypatch.delenv("CFREG_DATA", raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "rows.csv").write_bytes(b"a,b\n")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        source = Source(
+            "set/rows.csv", f"http://127.0.0.1:{server.server_port}/set/rows.csv", hashlib.sha256(b"a,b\n").hexdigest()
+        )
+        assert fetch(source, tmp_path / "cache").read_bytes() == b"a,b\n"
+        with pytest.raises(ValueError, match="does not match"):
+            fetch(source._replace(sha256="0" * 64), tmp_path / "other")
+        server.shutdown()
+    assert fetch(source, tmp_path / "cache").exists()
+    with pytest.raises(Unavailable, match="set CFREG_DATA"):
+        fetch(source, tmp_path / "other")
+    monkeypatch.setenv("CFREG_DATA", str(tmp_path))
+    assert fetch(source, tmp_path / "other") == tmp_path / "set" / "rows.csv"
+    with pytest.raises(ValueError, match="not the published file"):
+        fetch(source._replace(sha256="0" * 64))
+
+
+def test_a_killed_sweep_resumes(tmp_path):
+    def run(number):
+        ran.append(number)
+        return {"square": number**2}
+
+    ran, path, jobs = [], tmp_path / "runs.jsonl", [{"number": number} for number in range(4)]
+    sweep.sweep(run, jobs[:3], path, workers=1)
+    path.write_bytes(path.read_bytes()[:-9])
+    sweep.sweep(run, jobs, path, workers=1)
+    assert ran == [0, 1, 2, 2, 3] and sweep.frame(path).square.tolist() == [0, 1, 4, 9]
+
+
+def test_settings_are_chosen_on_validation_rows_and_fronts_drop_beaten_points():
+    runs = pd.DataFrame(
+        {
+            "validation_corrected": [0.2, 0.04, 0.01],
+            "validation_accuracy": [0.9, 0.8, 0.7],
+            "cf": [0.1, 0.3, 0.05],
+            "accuracy": [0.9, 0.6, 0.8],
+        }
+    )
+    assert peers.chosen(runs, 0.05).name == 1 and peers.chosen(runs, 0.001) is None
+    assert figure3.pareto(runs, "cf").index.tolist() == [2, 0]
+
+
+def test_the_committed_page_is_made_from_every_run_of_the_protocol(tmp_path):
+    write_page(HERE / "results", tmp_path / "results.md", with_findings=True)
+    assert (tmp_path / "results.md").read_text(encoding="utf-8") == (ROOT / "docs" / "results.md").read_text(
+        encoding="utf-8"
+    )
+    for name, suite in SUITES.items():
+        ran = [record["job"] for record in sweep.records(HERE / "results" / f"{name}.jsonl")]
+        assert sorted(map(str, ran)) == sorted(map(str, suite.jobs("standard")))
+
+
+def test_quick_runs_every_suite_on_bundled_data(tmp_path, monkeypatch):
+    monkeypatch.delenv("CFREG_DATA", raising=False)
+    python("-m", "benchmarks", "--quick", "--jobs", 2, "--out", tmp_path)
+    page = (tmp_path / "results.md").read_text(encoding="utf-8")
+    assert page.count("\n## ") == len(SUITES) - 1 and all(method in page for method in methods.METHODS)
+    assert (tmp_path / "figures" / "figure3.png").exists()

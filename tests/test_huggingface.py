@@ -1,0 +1,91 @@
+import pytest
+import torch
+import transformers
+from datasets import Dataset
+from safetensors.torch import load_file
+
+from cfreg.huggingface import STATE_FILE, FairTrainer
+from tests.support import Regularizer, Variant, assert_near, assert_same
+
+VARIANT = Variant("decision", "categorical")
+
+
+def tiny(variant):
+    torch.manual_seed(0)
+    config = transformers.BertConfig(
+        vocab_size=16, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8,
+        initializer_range=0.5, hidden_dropout_prob=0, attention_probs_dropout_prob=0,
+        num_labels=1 if variant.target == "mean" else 2,
+    )  # fmt: skip
+    return transformers.BertForSequenceClassification(config)
+
+
+def make(variant, folder, arguments=None, weight=5, **changes):
+    rows, model = variant.batch(0, 192), tiny(variant)
+    labels = rows.y if variant.target == "mean" else rows.y.long()
+    data = Dataset.from_dict(
+        {"input_ids": (rows.x + 8).long(), "label": labels, "sex": rows.s, "note": ["unused"] * 192} | rows.f
+    )
+    defaults = {
+        "per_device_train_batch_size": 32,
+        "max_steps": 6,
+        "optim": "sgd",
+        "learning_rate": 0.05,
+        "save_steps": 3,
+        "logging_steps": 3,
+    }
+    layer = "bert.pooler" if variant.target == "representation" else None
+    reg = Regularizer(model, layer, target=variant.target, weight=weight)
+    settings = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **defaults | (arguments or {}))
+    return FairTrainer(
+        model, settings, train_dataset=data, **{"regularizer": reg, "f": list(rows.f), "s": "sex"} | changes
+    )
+
+
+def trained(*arguments, **options):
+    trainer = make(*arguments, **options)
+    trainer.train()
+    return trainer
+
+
+def summed_loss(outputs, labels, num_items_in_batch):
+    return torch.nn.functional.cross_entropy(outputs.logits, labels, reduction="sum") / num_items_in_batch
+
+
+MICRO = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4}
+
+
+def test_accumulation_and_resuming(variant, tmp_path):
+    straight = trained(variant, tmp_path / "a")
+    assert_near(trained(variant, tmp_path / "b", MICRO).model, straight.model, 1e-4)
+    resumed = make(variant, tmp_path / "c")
+    resumed.train(str(tmp_path / "a" / "checkpoint-3"))
+    assert_same(resumed.model, straight.model)
+    assert_same(resumed.regularizer, straight.regularizer)
+
+
+def test_accumulation_under_a_loss_that_the_user_scales(tmp_path):
+    expected = trained(VARIANT, tmp_path).model
+    assert_near(trained(VARIANT, tmp_path, MICRO, compute_loss_func=summed_loss).model, expected, 1e-4)
+    with pytest.raises(AssertionError):  # the penalty is large enough for that to mean something
+        assert_near(trained(VARIANT, tmp_path, weight=0).model, expected, 1e-3)
+
+
+def test_logs_evaluation_and_a_clean_model(tmp_path):
+    trainer = trained(VARIANT, tmp_path, f="label")
+    assert {"fairness/gap", "fairness/weight", "fairness/coverage"} <= set(trainer.state.log_history[0])
+    bare = trainer.train_dataset.remove_columns(["sex", "dept"])
+    assert trainer.evaluate(bare)["eval_loss"] == trainer.evaluate(trainer.train_dataset)["eval_loss"]
+    assert trainer.predict(trainer.train_dataset.remove_columns("label")).predictions.shape == (192, 2)
+    trainer.save_model(tmp_path / "model")
+    assert not (tmp_path / "model" / STATE_FILE).exists()
+    assert set(load_file(tmp_path / "model" / "model.safetensors")) == set(tiny(VARIANT).state_dict())
+
+
+def test_a_missing_column_or_state_is_named(tmp_path):
+    with pytest.raises(ValueError, match="no column 'gender'"):
+        trained(VARIANT, tmp_path, s="gender")
+    trained(VARIANT, tmp_path)
+    (tmp_path / "checkpoint-3" / STATE_FILE).unlink()
+    with pytest.raises(FileNotFoundError, match="cannot resume exactly"):
+        make(VARIANT, tmp_path).train(str(tmp_path / "checkpoint-3"))

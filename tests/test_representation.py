@@ -1,0 +1,140 @@
+"""The paper's penalty, and its hand-derived gradients against autograd."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cfreg import functional
+from cfreg.network import Network
+from tests.support import Regularizer, Variant, assert_same, response
+
+VARIANT = Variant("representation", "mixed")
+
+
+@pytest.mark.parametrize("linear", [False, True])
+@pytest.mark.parametrize("levels", [0, 6, 40])
+def test_the_network_matches_autograd_and_adam(levels, linear):
+    torch.manual_seed(0)
+    network = Network(3, 8, seed=0, rate=0.01, decay=0.1, linear=linear)
+    network.resize(levels, 2)
+    network.flat.normal_()
+    x, slope = torch.randn(20, 3, requires_grad=True), torch.randn(2, 20)
+    codes = np.random.default_rng(0).integers(3, size=(20, 2 * bool(levels))) + ([0, levels - 3] if levels else 0)
+    flat = network.flat.clone().requires_grad_()
+    weights, judge = flat.view(-1, 8), torch.optim.Adam([flat], 0.01, weight_decay=0.1)
+    hidden = x @ weights[:3] + weights[3] + weights[4 + torch.tensor(codes)].sum(1)
+    expected = weights[-2:] @ (hidden if linear else hidden.relu()).T
+    expected.backward(slope)
+
+    inputs = network.inputs([x.detach()], codes)
+    logits, hidden = network.forward(inputs)
+    network.backward(inputs, hidden, slope)
+    torch.testing.assert_close(
+        (logits, network.gradient, network.to_features(hidden, slope, 3)), (expected, flat.grad, x.grad)
+    )
+    network.step()
+    judge.step()
+    torch.testing.assert_close(network.flat, flat)
+
+
+def test_the_penalty_and_the_adversarys_step_are_the_papers():
+    made = []
+
+    def adversary(inputs, outputs):
+        made.append(nn.Linear(inputs, outputs))
+        return made[-1]
+
+    generator = torch.Generator().manual_seed(0)
+    f, z = torch.randint(3, (200,), generator=generator), torch.randn(200, 4, generator=generator, requires_grad=True)
+    s = (torch.rand(200, generator=generator) < 0.2 + 0.25 * f).long()
+    reg = Regularizer(weight=7, adversary=adversary, optimizer=lambda p: torch.optim.SGD(p, 0.5), adversary_steps=1)
+    penalty = reg.fit(f=f, s=s).penalty(z, f, s)
+
+    h, propensity = copy.deepcopy(made[0]), functional.empirical_propensity(f=f, s=s)
+    guess = h(torch.cat([z, nn.functional.one_hot(f)], 1))[:, 0].sigmoid()
+    surrogate = functional.q_surrogate(guess, s, propensity) / functional.weights(s, propensity).mean() - 0.25
+    to_z, to_weight = torch.autograd.grad(surrogate, [z, h.weight])
+    reg.adversary_step()
+    torch.testing.assert_close((penalty, torch.autograd.grad(penalty, z)[0]), (7 * surrogate, 7 * to_z))
+    torch.testing.assert_close(made[0].weight, h.weight + 0.5 * to_weight)
+
+
+def test_the_default_gradient_matches_finite_differences():
+    reg, batch = VARIANT.warmed(10), VARIANT.batch(11)
+    z = VARIANT.z(batch).detach()
+    gradient = response(reg, z, batch.f, batch.s)[1]
+    step = 0.02 * gradient / gradient.norm()
+    ahead, behind = (response(reg, z + sign * step, batch.f, batch.s)[0] for sign in (1, -1))
+    assert (ahead - behind).item() / 0.04 == pytest.approx(gradient.norm().item(), rel=0.02)
+
+
+def test_the_units_of_z_do_not_matter():
+    penalties = []
+    for scale in (1, 1e-3, 1e4):
+        reg = Regularizer()
+        penalties.append([reg(VARIANT.z(b) * scale, f=b.f, s=b.s).item() for b in map(VARIANT.batch, range(8))])
+    np.testing.assert_allclose(penalties[1:], penalties[:1] * 2, atol=1e-4)
+
+
+def test_a_saturated_adversary_still_gives_a_gradient():
+    def certain(inputs, outputs):
+        layer = nn.Linear(inputs, outputs, bias=False)
+        nn.init.constant_(layer.weight, 100)
+        return layer
+
+    s = torch.arange(8) % 2
+    reg, z = Regularizer(adversary=certain).fit(f=None, s=s), 2.0 * s[:, None] - 1
+    penalty = reg.penalty(z.requires_grad_(), None, s)
+    (gradient,) = torch.autograd.grad(penalty, z)
+    assert penalty.item() == pytest.approx(0.25) and (gradient * z > 0.1).all()
+
+
+@pytest.mark.parametrize("groups", [2, 3])
+def test_a_z_that_depends_on_f_alone_is_not_penalised(groups):
+    def settled(leak):
+        generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
+        for _ in range(150):
+            f = torch.randint(4, (256,), generator=generator)
+            s = (f + torch.randint(4, (256,), generator=generator)) * groups // 7
+            z = torch.randn(256, 3, generator=generator) + (f + leak * s)[:, None]
+            penalties.append(reg(z.requires_grad_(), f=f, s=s).item())
+        return np.mean(penalties[-30:]), reg.stats()["adversary_accuracy"]
+
+    (fair, chance), (unfair, accuracy) = settled(0), settled(2)
+    assert abs(fair) < 0.005 and abs(chance - 0.5) < 0.04
+    assert unfair > 0.15 and accuracy > 0.85
+
+
+def test_an_own_adversary_needs_fit_keeps_to_its_generator_and_resumes():
+    def build():
+        return Regularizer(
+            adversary=lambda i, o: nn.Sequential(nn.Linear(i, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, o))
+        )
+
+    def run(reg, seeds):
+        for batch in map(VARIANT.batch, seeds):
+            reg(VARIANT.z(batch), f=batch.f, s=batch.s)
+        return reg
+
+    with pytest.raises(RuntimeError, match="fit"):
+        run(build(), [0])
+    whole, state = VARIANT.batch(0), torch.get_rng_state()
+    half, resumed = run(build().fit(f=whole.f, s=whole.s), range(3)), build()
+    resumed.load_state_dict(half.state_dict())
+    assert_same(run(resumed, range(3, 6)), run(half, range(3, 6)))
+    assert torch.get_rng_state().equal(state)
+
+
+def test_an_own_optimizer_keeps_its_state_when_levels_grow():
+    made = []
+
+    def optimizer(parameters):
+        made.append(torch.optim.Adadelta(parameters))
+        return made[-1]
+
+    reg, batch = VARIANT.warmed(2, optimizer=optimizer), VARIANT.batch(0)
+    reg(VARIANT.z(batch), f=batch.f | {"dept": ["new"] * 64}, s=batch.s)
+    assert [state["step"] for state in made[-1].state.values()] == [15]

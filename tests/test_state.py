@@ -1,0 +1,115 @@
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load, load_file, save
+from torch import nn
+from torch.optim.swa_utils import AveragedModel
+
+from cfreg.state import FORMAT_VERSION
+from tests.support import Regularizer, Variant, assert_same, network, response, train
+
+
+def through_torch(state):
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def options(variant):
+    return {} if variant.target == "representation" else {"max_gap": 0.05}
+
+
+@pytest.mark.parametrize("store", [through_torch, lambda state: load(save(state))])
+def test_ten_steps_a_reload_and_ten_more_equal_twenty(variant, store):
+    first, first_reg = variant.trained(10, weight=2, seed=3, **options(variant))
+    model = network()
+    reg = variant.regularizer(model, **options(variant))
+    model.load_state_dict(first.state_dict())
+    reg.load_state_dict(saved := store(first_reg.state_dict()))
+    train(variant, model, reg, range(10, 20))
+    for resumed, straight in zip((model, reg), variant.trained(20, weight=2, seed=3, **options(variant)), strict=True):
+        assert_same(resumed, straight)
+    assert_same(saved, first_reg)  # loading shared no memory
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_a_state_from_before_the_first_batch(variant, fitted):
+    reg, batch, loaded = variant.regularizer(), variant.batch(0), variant.warmed()
+    if fitted:
+        reg.fit(f=batch.f, s=batch.s)
+    loaded.load_state_dict(load(save(reg.state_dict())))
+    for each in (reg, loaded):
+        each(variant.z(batch), f=batch.f, s=batch.s)
+    assert_same(loaded, reg)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item))])
+class TestCopies:
+    def test_a_copy_of_both_trains_on_by_itself(self, variant, clone):
+        original = nn.ModuleList(variant.trained(3))
+        before, copied = copy.deepcopy(original.state_dict()), clone(original)
+        train(variant, *copied, range(3, 6))
+        assert_same(copied, nn.ModuleList(variant.trained(6)))
+        assert_same(original, before)
+
+    def test_a_copy_of_the_model_is_inert(self, variant, clone):
+        model, reg = variant.trained(3)
+        batch = variant.batch(0)
+        for other in (clone(model), AveragedModel(model)):
+            other(batch.x)
+            with pytest.raises(RuntimeError, match="captured nothing"):
+                reg(f=batch.f, s=batch.s)
+
+
+def test_a_queued_batch_is_never_stored(variant):
+    reg, batch = variant.warmed(), variant.batch(9, 5_000)
+    before, size = reg.state_dict(), len(pickle.dumps(reg))
+    reg.penalty(variant.z(batch), batch.f, batch.s)
+    assert_same(reg, before)
+    assert len(pickle.dumps(reg)) < size + 1_000
+
+
+def largest(state):
+    return max((key for key in state if key != "layout"), key=lambda key: state[key].numel())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda state: state | {"format_version": torch.tensor(FORMAT_VERSION + 1)}, "newer cfreg"),
+        (lambda state: state | {largest(state): state[largest(state)] + 1}, "damaged"),
+        (lambda state: state | {largest(state): state[largest(state)].half()}, "damaged"),
+        (lambda state: state | {"layout": state["layout"][:-3]}, "damaged"),
+        (lambda state: {key: value for key, value in state.items() if key != largest(state)}, "damaged"),
+        (lambda state: network().state_dict(), "not a regularizer's"),
+        (lambda state: Regularizer(target="decision", threshold=0.8).state_dict(), "the state has (target|threshold)"),
+    ],
+)
+def test_a_bad_state_is_refused_and_changes_nothing(variant, damage, cause):
+    reg = variant.warmed(2)
+    with pytest.raises(RuntimeError, match=cause):
+        reg.load_state_dict(damage(variant.warmed(3).state_dict()), strict=False)
+    assert_same(reg, variant.warmed(2))
+
+
+def test_a_checkpoint_of_the_model_alone_loads_when_not_strict():
+    both = nn.ModuleDict({"net": network(), "reg": Regularizer()})
+    found = both.load_state_dict(nn.ModuleDict({"net": network()}).state_dict(), strict=False)
+    assert found.missing_keys == ["reg.format_version"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("fixtures/*.safetensors")), ids=lambda path: path.stem
+)
+def test_every_released_state_loads_whole(path):
+    """Never rewrite these files. Each holds a state, and the penalty that it gave on the batch stored with it."""
+    stored, variant = load_file(path), Variant(*path.stem.split("-")[1:])
+    reg = variant.regularizer(**options(variant))
+    reg.load_state_dict({key.removeprefix("reg."): value for key, value in stored.items() if key.startswith("reg.")})
+    columns = {"dept": [["art", "law", "maths"][code] for code in stored["dept"]], "income": stored["income"]}
+    f, s = {name: columns[name] for name in variant.batch(0).f}, ["mw"[code] for code in stored["s"]]
+    torch.testing.assert_close(response(reg, stored["z"], f, s)[0], stored["penalty"], rtol=1e-4, atol=0)
+    assert reg(stored["z"].requires_grad_(), f=f, s=s).isfinite()
