@@ -118,6 +118,7 @@ if __name__ == "__main__":
             try:
                 outcomes[f"{check.__name__} {variant}"] = check(variant) or "passed"
             except (Exception, pytest.fail.Exception):
+                traceback.print_exc()  # the ranks may now be out of step, and never reach the end
                 outcomes[f"{check.__name__} {variant}"] = traceback.format_exc()
     Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(outcomes))
     dist.barrier()

@@ -99,9 +99,9 @@ def test_demographic_parity_at_another_threshold(real_data):
 def test_mixed_f_with_gaps_that_flip_by_stratum_and_along_a_column():
     generator = torch.Generator().manual_seed(0)
     level, s = torch.randint(2, (2, 16_000), generator=generator)
-    amount, noise = torch.randn(2, 16_000, generator=generator)
+    amount, noise, luck = torch.randn(3, 16_000, generator=generator)
     leak = (2 * level - 1) * amount.sign() * (s - 0.5)
-    y, x = (leak + noise > 0).float(), torch.stack([leak, noise], 1)
+    y, x = (leak + noise + luck > 0).float(), torch.stack([leak, noise], 1)
     model, reg = torch.nn.Linear(2, 1), cfreg.ConditionalFairnessRegularizer(target="decision")
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for rows in torch.arange(16_000).split(400) * 15:
@@ -111,7 +111,7 @@ def test_mixed_f_with_gaps_that_flip_by_stratum_and_along_a_column():
         (loss + reg(z, f={"level": level[rows], "amount": amount[rows]}, s=s[rows])).backward()
         optimizer.step()
     cells = 2 * level + (amount > 0)
-    assert cfreg.metrics.delta_cf(model(x) > 0, f=cells, s=s) < 0.05 < 0.3 < cfreg.metrics.delta_cf(y, f=cells, s=s)
+    assert cfreg.metrics.delta_cf(model(x) > 0, f=cells, s=s) < 0.05 < 0.25 < cfreg.metrics.delta_cf(y, f=cells, s=s)
 
 
 def test_one_adversary_step_on_the_models_output_does_not_stall(real_data):

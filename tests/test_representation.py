@@ -128,6 +128,13 @@ def test_an_own_adversary_needs_fit_keeps_to_its_generator_and_resumes():
     assert torch.get_rng_state().equal(state)
 
 
+def test_an_own_adversary_gives_one_logit_per_group_beyond_two():
+    s = torch.arange(90) % 3
+    z, reg = nn.functional.one_hot(s).float().requires_grad_(), Regularizer(adversary=nn.Linear).fit(f=None, s=s)
+    penalties = [reg(z, f=None, s=s).item() for _ in range(60)]
+    assert penalties[-1] > 0.1 and reg.stats()["adversary_accuracy"] > 0.9
+
+
 def test_an_own_optimizer_keeps_its_state_when_levels_grow():
     made = []
 

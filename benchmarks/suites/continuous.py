@@ -30,7 +30,7 @@ VARIANTS: dict[str, Callable[..., Predictor]] = {
     "representation, counts on 8 × 8 bins": _binned(methods.representation, 20, 8),
     "LAFTR-CF on 3 × 3 bins": _binned(methods.laftr, 20, 3),
     "LAFTR-CF on 8 × 8 bins": _binned(methods.laftr, 20, 8),
-    "batch gap penalty on 8 × 8 bins": _binned(methods.METHODS["batch gap penalty"].train, 1.2, 8),
+    "batch gap penalty on 8 × 8 bins": _binned(methods.METHODS["batch gap penalty"].train, 3, 8),
     "thresholds on 8 × 8 bins": _binned(methods.thresholds, 2, 8),
 }
 DATA = ("synthetic", "adult-continuous", "law_school", "hmda")
@@ -38,7 +38,7 @@ DATA = ("synthetic", "adult-continuous", "law_school", "hmda")
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
+    for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
         for name in DATA[:1] if quick else DATA:
             for variant in list(VARIANTS)[: 4 if quick else None]:
                 yield {"data_set": name, "variant": variant, "seed": seed, "quick": quick}

@@ -14,7 +14,7 @@ from ..markdown import table
 from ..sweep import Job
 
 RECIPE = Path(__file__).parents[2] / "integrations" / "resnet_digits.py"
-EPOCHS = 15
+EPOCHS = 10
 VARIANTS: dict[str, tuple[dict[str, Any], bool]] = {
     "plain": ({"weight": 0}, False),
     "decision": ({"target": "decision"}, False),

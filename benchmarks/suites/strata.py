@@ -13,6 +13,8 @@ from ..methods import METHODS
 from ..sweep import Job, timed
 
 COUNTS = (2, 10, 100, 1_000)
+# In place of the strictest, which on the real data's validation rows gives a nearly constant model.
+SETTINGS = {"LAFTR-CF": 20, "fairret per stratum": 1.5, "batch gap penalty": 3}
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -26,7 +28,7 @@ def jobs(size: str) -> Iterator[Job]:
 
 def run(strata: int, method: str, seed: int, quick: bool) -> dict[str, Any]:
     task, (train, settings) = synthetic.strata(strata).shortened(quick), METHODS[method]
-    predict, seconds = timed(lambda: train(task, settings[-1], seed))
+    predict, seconds = timed(lambda: train(task, SETTINGS.get(method, settings[-1]), seed))
     assert task.true_gap is not None
     return {
         "accuracy": (predict(task.test) == task.test.y).float().mean().item(),
@@ -52,7 +54,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     figure.legend(loc="outside right center", frameon=False)
     return f"""## Growing |F|
 
-Synthetic, 20,000 training rows however many strata, each method at its strictest setting, mean of
+Synthetic, 20,000 training rows however many strata, each method at its strictest setting that does not collapse, mean of
 {results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time).
 
 {image(figure, figures, "strata", "True ΔCF and accuracy as the strata grow in number")}

@@ -48,7 +48,8 @@ def sentence(audit: "Audit") -> str:
     else:
         finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
     if audit.coverage < LOW_COVERAGE:
-        finding = f"coverage is low: only {audit.coverage:.1%} of rows have anyone to be compared with, and among those {finding}"
+        covered = f"only {audit.coverage:.1%} of rows have anyone to be compared with"
+        finding = f"coverage is low: {covered}, and among those {finding}"
     if audit.continuous:
         finding += ", assuming that the groups' mix and outcomes vary smoothly enough with F to be learnt"
     return f"{finding[0].upper()}{finding[1:]}."
@@ -94,7 +95,7 @@ def method(audit: "Audit") -> list[str]:
         f"The gap is the difference between groups in the {outcome} at the same F, in absolute value, averaged over "
         "the rows that have anyone to be compared with. With more than two groups it is the largest between any two, "
         "and with more than two classes their total variation.",
-        "Noise alone makes that uncorrected gap positive. The corrected gap takes each difference's direction from some "
+        "Noise alone makes that plain gap positive. The corrected gap takes each difference's direction from some "
         "rows and its size from others. It leans low where the direction is unsure, so rely on the interval's "
         "upper end, which is built on the uncorrected gap.",
     ]

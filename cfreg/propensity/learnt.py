@@ -54,8 +54,9 @@ class MLP(Propensity):
 
     def _fit(self, batch: Batch) -> None:
         count = math.ceil(len(batch) / _FIT_ROWS)
-        order = np.random.default_rng(0).permutation(len(batch))
-        parts = [batch.take(np.sort(rows)) for rows in np.array_split(order, count)]
+        order = np.lexsort([batch.group, batch.stratum, *batch.continuous])  # so that row order cannot matter
+        parts = [batch.take(order[start::count]) for start in range(count)]
+        self.network.optimizer.decay = max(DECAY, 1 / len(batch))  # a unit Gaussian prior, which small sets need
         for step in range(_FIT_STEPS):
             part = parts[step % count]
             self._learn(part, Ranks.local(), 2 * RATE * (1 - step / _FIT_STEPS))

@@ -189,7 +189,7 @@ class Own(Stateful):
         if logits.shape != (rows, self.outputs) and not (self.outputs == 1 and logits.shape == (rows,)):
             raise ValueError(f"adversary must give logits of shape {(rows, self.outputs)}, not {tuple(logits.shape)}.")
         if self.outputs > 1:
-            return logits.T
+            return logits.T.contiguous()
         row = logits.reshape(1, rows)
         return torch.cat([-row, row])
 

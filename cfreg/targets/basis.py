@@ -28,7 +28,7 @@ class Coefficients(NamedTuple):
 class Basis(Stateful):
     """A constant, the standardised columns, and random Fourier features of them, whitened as the batches come."""
 
-    saved = ("frequencies", "phases", "covariance", "inverse", "rows", "steps")
+    saved = ("frequencies", "phases", "covariance", "inverse", "local_inverse", "rows", "steps")
 
     def __init__(self, propensity: Propensity, ranks: Ranks, seed: int) -> None:
         self.propensity, self.ranks = propensity, ranks
@@ -37,14 +37,16 @@ class Basis(Stateful):
         self.waves = 64 if columns <= 2 else 128
         self.size = 1 + self.waves + columns
         generator = np.random.default_rng(seed % 2**64)
-        frequencies = generator.normal(size=(self.waves, columns)) * np.geomspace(LOW, HIGH, self.waves)[:, None]
+        scales = np.geomspace(LOW, HIGH, self.waves).reshape(LOCAL, -1).T.ravel()  # so that the first few span them all
+        frequencies = generator.normal(size=(self.waves, columns)) * scales[:, None]
         self.frequencies = _tensor(frequencies / math.sqrt(columns))
         self.phases = _tensor(generator.uniform(0, 2 * math.pi, (self.waves, 1)))
         self.covariance, self.inverse = _tensor(np.zeros((self.size, self.size))), _tensor(np.eye(self.size))
+        self.local_inverse = _tensor(np.eye(LOCAL))
         self.rows, self.steps = 0.0, 0
 
     def features(self, batch: Batch) -> Tensor:
-        """(features, n), each of order 1. The first LOCAL, the constant and the slowest waves, serve each stratum."""
+        """(features, n), each of order 1. The first LOCAL, the constant and some waves, also serve each stratum."""
         if "features" not in batch.cache:
             # asinh leaves the bulk alone and pulls in a long tail, such as that of incomes.
             x = torch.from_numpy(np.arcsinh(self.propensity.standardised(batch).T))
@@ -79,8 +81,10 @@ class Basis(Stateful):
         if self.mixed:
             local.index_add_(0, torch.from_numpy(batch.stratum), targets.T[:, :, None] * features[:LOCAL].T[:, None])
             (share,) = self.ranks.sum(np.bincount(batch.stratum, batch.weights(), strata) / batch.total_weight)
-            # Unwhitened, so the step is divided by the features' squared length, and shrunk where rows are few.
-            self.ranks.sum_(local).div_(_tensor((share + 32 / batch.total_rows) * LOCAL / 2)[:, None, None])
+            # Shrunk where rows are few, and halved because the shared part answers the same rows.
+            local = (self.ranks.sum_(local) @ self.local_inverse) / _tensor(2 * (share + 32 / batch.total_rows))[
+                :, None, None
+            ]
         return Coefficients(shared, local)
 
     def observe(self, batch: Batch) -> None:
@@ -94,6 +98,8 @@ class Basis(Stateful):
         self.covariance = self.covariance.lerp(covariance, min(1.0, batch.total_rows / min(self.rows, 4 * _WARM_ROWS)))
         ridge = self.size * (RIDGE + 1 / self.rows) * torch.eye(self.size, dtype=torch.float32, device="cpu")
         self.inverse = torch.linalg.inv(self.covariance + ridge).contiguous()
+        if self.mixed:
+            self.local_inverse = torch.linalg.inv((self.covariance + ridge)[:LOCAL, :LOCAL]).contiguous()
 
 
 def _tensor(array: np.ndarray) -> Tensor:

@@ -94,7 +94,7 @@ class Decision(OutcomeTarget):
             yield (
                 "constant",
                 (
-                    f"The decisions have collapsed: for {_PATIENCE} steps nearly every row got the same one, which is fair "
+                    f"The decisions have collapsed: for {_PATIENCE} steps nearly all were the same, which is fair "
                     "but useless. Lower weight or set max_gap; check the threshold, and that a plain model learns."
                 ),
             )

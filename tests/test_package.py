@@ -1,0 +1,120 @@
+"""What is promised to users: the public names, a core that stands alone, and the demo."""
+
+import ast
+import inspect
+import re
+import shutil
+import zipfile
+
+import pytest
+
+import cfreg
+from cfreg import huggingface
+from tests.support import ROOT, python
+
+OPTIONAL = ["lightning", "transformers", "accelerate", "torchvision", "matplotlib", "pandas", "polars", "safetensors"]
+
+# Add to these; never change or remove an entry.
+SIGNATURES = {
+    "ConditionalFairnessRegularizer": "model=None, layer=None, *, target='representation', weight=1.0, max_gap=None, "
+    "threshold=0.5, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
+    "adversary=None, optimizer=None, adversary_steps=5, seed=0, process_group=None",
+    "ConditionalFairnessRegularizer.forward": "self, z=None, *, f, s, sample_weight=None",
+    "ConditionalFairnessRegularizer.penalty": "self, z, f, s, *, sample_weight=None",
+    "ConditionalFairnessRegularizer.adversary_step": "self, z=None, f=Ellipsis, s=Ellipsis, *, sample_weight=None",
+    "ConditionalFairnessRegularizer.fit": "self, *, f, s, sample_weight=None",
+    "ConditionalFairnessRegularizer.stats": "self",
+    "ConditionalFairnessRegularizer.remove": "self",
+    "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
+    "seed=0",
+    "Audit.to_dict": "self",
+    "Audit.to_html": "self, path",
+    "compare": "audits=None, /, **named",
+    "probe": "z, *, f, s, sample_weight=None, categorical=None, continuous=None, seed=0",
+    "metrics.delta_cf": "y_pred, *, f, s, sample_weight=None, target='decision', categorical=None",
+    "metrics.delta_dp": "y_pred, *, s, sample_weight=None, target='decision'",
+    "metrics.delta_eo": "y_pred, *, y, s, sample_weight=None, target='decision'",
+    "functional.q": "h, s, propensity, *, sample_weight=None",
+    "functional.q_surrogate": "h, s, propensity, *, sample_weight=None",
+    "functional.weights": "s, propensity",
+    "functional.empirical_propensity": "*, f, s, sample_weight=None",
+    "training.train": "encoder, head, regularizer, *, x, y, f, s, sample_weight=None, validation=None, epochs=400, "
+    "batch_size=512, optimizer=Adadelta, criterion=None, seed=0, progress=False",
+    "training.fine_tune_head": "encoder, head, *, x, y, validation, epochs=400, patience=20, batch_size=512, "
+    "optimizer=Adadelta, criterion=None, seed=0",
+    "datasets.load_adult": "*, include_sensitive=False",
+    "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, **kwargs",
+}
+
+LAYERS = [
+    {"inputs", "state", "ranks", "modes", "datasets", "_version"},
+    {"network", "gaps"},
+    {"options"},
+    {"propensity", "metrics", "functional"},
+    {"targets", "auditing"},
+    {"game", "intake", "capture"},
+    {"regularizer"},
+    {"huggingface", "training"},
+    {"__init__"},
+    {"demo"},
+]
+
+
+def test_the_public_names():
+    modules = {"datasets", "functional", "metrics", "training"}
+    assert (
+        set(cfreg.__all__)
+        == {"Audit", "ConditionalFairnessRegularizer", "__version__", "audit", "compare", "probe"} | modules
+    )
+    exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
+    assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}
+    assert huggingface.__all__ == ["FairTrainer"]
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_the_public_signatures(name):
+    signature = inspect.signature(eval(f"cfreg.{name}"))
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in signature.parameters.values()])
+    assert re.sub(r"<class '.*?(\w+)'>", r"\1", str(bare)) == f"({SIGNATURES[name]})"
+
+
+def test_imports_run_one_way():
+    depth = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    for path in (ROOT / "cfreg").rglob("*.py"):
+        parts = path.relative_to(ROOT / "cfreg").with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                for name in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
+                    assert depth.get(name, depth["__init__"]) < depth[parts[0]], (path, name)
+
+
+def test_importing_loads_nothing_optional():
+    assert (
+        python("-c", f"import sys, cfreg; print(set(sys.modules) & set({[*OPTIONAL, 'sklearn']}))").strip() == "set()"
+    )
+
+
+def test_the_wheel_holds_only_cfreg_and_its_demo_needs_nothing_optional(tmp_path):
+    source = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*venv*")
+    )
+    python("-c", f"from setuptools.build_meta import build_wheel; build_wheel({str(tmp_path)!r})", cwd=source)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "installed")
+        assert {name.split("/")[0] for name in wheel.namelist()} == {"cfreg", f"cfreg-{cfreg.__version__}.dist-info"}
+        assert {"cfreg/py.typed", "cfreg/datasets/CREDIT.txt"} <= set(wheel.namelist())
+
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({OPTIONAL}))
+import cfreg.demo
+assert "installed" in cfreg.__file__
+cfreg.demo.main(["--html", "audit.html"])
+assert cfreg.audit([0, 1] * 100, f=[row / 200 for row in range(200)], s=[0, 1] * 100).gap > 0.9
+"""
+    output = python("-c", script, cwd=tmp_path / "installed")
+    gaps = {
+        name: float(gap) for name, gap in re.findall(r"^(plain|fair \w+)[^:\d]+ 0\.\d+ +(0\.\d+)", output, re.MULTILINE)
+    }
+    assert max(gaps["fair decisions"], gaps["fair representation"]) < 0.06 and gaps["plain"] > 0.15
+    assert "plain: There is a gap" in output and (tmp_path / "installed" / "audit.html").exists()
