@@ -1,7 +1,6 @@
 """Everything a regularizer has learnt: the schema, the propensity, and the target's adversary."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -64,7 +63,7 @@ class Game(Stateful):
         self.steps += 1
         self.rows += batch.total_rows
         if self.steps % _REVIEW_EVERY == 0:
-            for name, message in (*self._concerns(), *self.target.concerns()):
+            for name, message in (self._concerns() | self.target.concerns()).items():
                 self.warn_once(name, message)
 
     def warn_once(self, name: str, message: str) -> None:
@@ -72,24 +71,21 @@ class Game(Stateful):
             self.warned.append(name)
             warnings.warn(message, stacklevel=2)
 
-    def _concerns(self) -> Iterator[tuple[str, str]]:
+    def _concerns(self) -> dict[str, str]:
         if self.steps < 50 or self.rows < max(2_000, 10 * self.schema.strata.size):
-            return
+            return {}
         marginal = self.propensity.marginal()
         if (marginal > 0).sum() < 2:
-            yield "groups", f"s has held a single group in {self.rows:,.0f} rows, so the penalty is 0."
-            return
+            return {"groups": f"s has held a single group in {self.rows:,.0f} rows, so the penalty is 0."}
         coverage = self.propensity.coverage()
         unexplained = self.propensity.distance().sum() / (2 * marginal * (1 - marginal)).sum()
-        if coverage < 0.5 or unexplained < 0.15:
-            yield (
-                "overlap",
-                (
-                    f"F nearly determines S: it explains {1 - unexplained:.0%} of it, and {coverage:.0%} of rows have "
-                    "anyone to be compared with (coverage). With so little overlap, fairness given F constrains almost "
-                    "nothing. Check that f holds no proxy for s, or use fewer or coarser columns."
-                ),
-            )
+        if coverage >= 0.5 and unexplained >= 0.15:
+            return {}
+        return {
+            "overlap": f"F nearly determines S: it explains {1 - unexplained:.0%} of it, and {coverage:.0%} of rows "
+            "have anyone to be compared with (coverage). With so little overlap, fairness given F constrains almost "
+            "nothing. Check that f holds no proxy for s, or use fewer or coarser columns."
+        }
 
     def state(self) -> dict[str, Any]:
         target = self.target and {"width": self.target.width, **self.target.state()}

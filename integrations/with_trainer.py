@@ -21,22 +21,24 @@ def as_text(split, rows):
 
 
 transformers.set_seed(0)
-train, test = (as_text(split, 8_000) for split in cfreg.datasets.load_adult())
-if len(sys.argv) > 1:
-    tokenizer, rate, epochs = transformers.AutoTokenizer.from_pretrained(sys.argv[1]), 5e-5, 1
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(sys.argv[1])
+name = sys.argv[1] if len(sys.argv) > 1 else None
+rows, epochs, rate = (2_000, 1, 5e-5) if name else (8_000, 4, 2e-3)  # either takes minutes at most on a CPU
+train, test = (as_text(split, rows) for split in cfreg.datasets.load_adult())
+if name:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
 else:
-    tokenizer, rate, epochs = transformers.DistilBertTokenizer().train_new_from_iterator(train["text"], 300), 2e-3, 4
+    tokenizer = transformers.DistilBertTokenizer().train_new_from_iterator(train["text"], 300)
     config = transformers.DistilBertConfig(vocab_size=len(tokenizer), dim=32, hidden_dim=64, n_layers=1, n_heads=2)
     model = transformers.DistilBertForSequenceClassification(config)
-train, test = (data.map(lambda rows: tokenizer(rows["text"]), batched=True) for data in (train, test))
+train, test = (data.map(lambda batch: tokenizer(batch["text"]), batched=True) for data in (train, test))
 
 with tempfile.TemporaryDirectory() as folder:
     trainer = FairTrainer(  # + in place of Trainer
         model,
         transformers.TrainingArguments(
             folder,
-            per_device_train_batch_size=64,
+            per_device_train_batch_size=32,
             per_device_eval_batch_size=256,
             learning_rate=rate,
             num_train_epochs=epochs,

@@ -106,7 +106,9 @@ def test_the_wheel_holds_only_cfreg_and_its_demo_needs_nothing_optional(tmp_path
 
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys({OPTIONAL}))
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *rest: None if name in {OPTIONAL} else find(name, *rest)  # as if not installed
 import cfreg.demo
 assert "installed" in cfreg.__file__
 cfreg.demo.main(["--html", "audit.html"])

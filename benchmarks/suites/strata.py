@@ -54,7 +54,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     figure.legend(loc="outside right center", frameon=False)
     return f"""## Growing |F|
 
-Synthetic, 20,000 training rows however many strata, each method at its strictest setting that does not collapse, mean of
+Synthetic, always 20,000 training rows, each method at its strictest setting that does not collapse, mean of
 {results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time).
 
 {image(figure, figures, "strata", "True ΔCF and accuracy as the strata grow in number")}

@@ -7,6 +7,7 @@ import numpy as np
 from .columns import Column
 
 MAX_CLASSES = 1_000
+MAX_INDICATORS = 100_000_000  # rows × classes
 
 
 class Outcome(NamedTuple):
@@ -37,6 +38,8 @@ def read_outcome(columns: list[Column], target: str) -> Outcome:
     if len(labels) == 1 and labels.dtype.kind != "U" and not labels[0]:
         labels = np.ones_like(labels)  # nobody was accepted: still report the rate of acceptance
     counted = labels[-1:] if len(labels) <= 2 else labels
+    if len(counted) > 1 and len(counted) * len(values) > MAX_INDICATORS:
+        raise ValueError(f"y_pred's rows × classes is past the limit of {MAX_INDICATORS:,}. Use a sample of the rows.")
     return Outcome(values == counted[:, None], counted.tolist())
 
 

@@ -1,7 +1,6 @@
 """What the regularizer asks of a target."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -78,6 +77,6 @@ class Target(Stateful):
     def progress(self) -> float:
         raise NotImplementedError
 
-    def concerns(self) -> Iterator[tuple[str, str]]:
-        """(name, message) for each thing that has gone wrong without the user seeing it."""
-        return iter(())
+    def concerns(self) -> dict[str, str]:
+        """A message, under a name of its own, for each thing that has gone wrong without the user seeing it."""
+        return {}

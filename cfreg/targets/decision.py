@@ -1,7 +1,6 @@
 """target="decision": z holds class scores, and the gap of the hard decisions is closed."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -77,25 +76,20 @@ class Decision(OutcomeTarget):
         counts, spread = self.ranks.sum(counts, spread)
         self.counts, self.spread = self.counts + counts, self.spread + spread
 
-    def concerns(self) -> Iterator[tuple[str, str]]:
-        yield from super().concerns()
+    def concerns(self) -> dict[str, str]:
+        found = super().concerns()
         outside, near_zero, near_one = self.spread
         if self.options.from_logits and not outside and (min(near_zero, near_one) >= 3 or self.steps >= _PATIENCE):
-            yield (
-                "probabilities",
-                (
-                    "z has never left the range 0 to 1, so it looks like probabilities, but is read as logits and "
-                    "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
-                ),
+            found["probabilities"] = (
+                "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
+                "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
             )
         if not self.counts.any() or self.counts.max() < _CONSTANT * self.counts.sum():
             self.varied_at = self.steps
         elif self.steps - self.varied_at >= _PATIENCE:
-            yield (
-                "constant",
-                (
-                    f"The decisions have collapsed: for {_PATIENCE} steps nearly all were the same, which is fair "
-                    "but useless. Lower weight or set max_gap; check the threshold, and that a plain model learns."
-                ),
+            found["constant"] = (
+                f"The decisions have collapsed: for {_PATIENCE} steps they were nearly constant, which is fair but "
+                "useless. Lower weight or set max_gap, and check the threshold and that a plain model learns."
             )
         self.counts = self.counts * 0
+        return found

@@ -9,8 +9,6 @@ while a ascends on the real one, so the real gap is what closes. With more group
 the rest. `StratumPrices` and `SmoothPrices` hold a for categorical and for continuous F.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -81,13 +79,11 @@ class OutcomeTarget(Target):
     def progress(self) -> float:
         return self.prices.gap() * self.unit()
 
-    def concerns(self) -> Iterator[tuple[str, str]]:
-        if self.budget.stuck:
-            yield (
-                "budget",
-                (
-                    f"max_gap={self.budget.max_gap:g} is not being met: the gap is {self.progress():.3g} with the "
-                    "adaptive weight at its cap. Check that the penalty is added to the loss. Raise weight, or relax "
-                    "max_gap: it may lie below the sampling noise of this data (the noise floor in cfreg.audit)."
-                ),
-            )
+    def concerns(self) -> dict[str, str]:
+        if not self.budget.stuck:
+            return {}
+        return {
+            "budget": f"The budget max_gap={self.budget.max_gap:g} is not being met: the gap is {self.progress():.3g} "
+            "with the adaptive weight at its cap. Check that the penalty is added to the loss. Then raise weight, or "
+            "relax max_gap: it may lie below the sampling noise of this data (the noise floor in cfreg.audit)."
+        }

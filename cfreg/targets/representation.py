@@ -22,6 +22,7 @@ MAX_WIDTH = 16_384
 # Below this error, at a logit of 2, the sigmoid is nearly flat, so the rows whose S is most exposed would get no
 # gradient at all. They keep about the slope that the squared error has there.
 SATURATED_ERROR, SATURATED_SLOPE = 0.1192, 0.025
+_RAREST = 1e-3  # or the first rows of a group seen late would each outweigh whole batches
 _TALLY_EVERY = 3
 
 
@@ -63,7 +64,7 @@ class Representation(Target):
         """S, and equation 23's weights |S − π|. They get a mean of 1 over the data, so that λ is the paper's."""
         s, probability = self.propensity.membership(batch), self.propensity(batch)
         distance = self.propensity.distance()[:, None]
-        scale = (distance > 0) / (np.maximum(distance, 1e-12) * len(s))
+        scale = (distance > 0) / (np.maximum(distance, _RAREST) * len(s))
         return s, np.abs(s - probability) * self.propensity.overlap(probability) * (scale * batch.share())
 
     def _task(self, z: Tensor, batch: Batch) -> Task:
@@ -83,7 +84,7 @@ class Representation(Target):
         error = logits.sigmoid().sub_(task.s)
         # Equation 27. An adversary that knows nothing says ½ and errs by ¼, so this is 0 under independence.
         value = torch.dot(task.weight.view(-1), (0.25 - error * error).view(-1)) * factor
-        if not z.requires_grad:
+        if not (z.requires_grad and torch.is_grad_enabled()):
             return value.to(z.dtype)
         exposed = torch.where(error.abs_() < SATURATED_ERROR, task.weight, 0).mul_(0.5 - task.s)
         slope = task.slope(logits).add_(exposed, alpha=2 * SATURATED_SLOPE).mul_(-factor)
