@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .inputs import Declared, encode_all, read
+from .inputs import Declared, encode_strata, read
 
 __all__ = ["empirical_propensity", "q", "q_surrogate", "weights"]
 
@@ -40,7 +40,7 @@ def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor
     Rows of weight 0 get 0.
     """
     rows = read({"f": f, "s": s}, sample_weight)
-    schema, batch = encode_all(rows, Declared(categorical=True))
+    schema, batch = encode_strata(rows, "f", Declared())
     if schema.groups.size != 2:
         raise ValueError(f"s must hold two groups here, but holds {schema.groups.size}.")
     weight = batch.weights()
@@ -52,10 +52,19 @@ def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor
 
 def _residual(s: Tensor, propensity: Tensor) -> Tensor:
     _same_rows(s=s, propensity=propensity)
+    if ((s != 0) & (s != 1)).any():
+        raise ValueError(
+            f"s must hold 0 or 1 here, but holds {s.unique()[:5].tolist()}. Pass s == the group that π counts."
+        )
+    if ((propensity < 0) | (propensity > 1)).any():
+        raise ValueError("propensity must hold probabilities, but has values outside 0 to 1.")
     return s.to(propensity.dtype) - propensity
 
 
 def _same_rows(**tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor | None):
+            raise TypeError(f"{name} must be a tensor here, but is a {type(tensor).__name__}.")
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items() if tensor is not None}
     if len(set(shapes.values())) > 1:
         raise ValueError(f"Expected one value per row in each argument, but the shapes differ: {shapes}.")
@@ -64,4 +73,6 @@ def _same_rows(**tensors: Tensor | None) -> None:
 def _mean(values: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return values.sum() / max(values.numel(), 1)
+    if not (weight >= 0).all():
+        raise ValueError("sample_weight must not be negative or missing.")
     return torch.where(weight != 0, values * weight, 0).sum() / torch.where(weight.any(), weight.sum(), 1)

@@ -9,7 +9,7 @@ import math
 from typing import Any, Literal
 
 from .gaps import Table, check_cells
-from .inputs import ColumnChoice, Declared, Rows, encode_all, read, read_outcome
+from .inputs import ColumnChoice, Declared, Rows, encode_strata, read, read_outcome
 
 __all__ = ["delta_cf", "delta_dp", "delta_eo"]
 
@@ -44,15 +44,7 @@ def delta_eo(y_pred: Any, *, y: Any, s: Any, sample_weight: Any = None, target: 
 
 def _gap(rows: Rows, given: str, target: str, declared: Declared) -> float:
     outcome = read_outcome(rows.columns["y_pred"], target)
-    strata = []
-    for column, kind in zip(rows.columns[given], declared.kinds(rows.columns[given]), strict=True):
-        if kind == "continuous" and not column.whole():
-            raise ValueError(
-                f"{column.title} has fractional values, but this metric needs categories. "
-                "cfreg.audit estimates the gap given continuous variables."
-            )
-        strata.append(column._replace(typed_category=kind != "inferred" or given == "y"))
-    schema, batch = encode_all(rows._replace(columns=rows.columns | {"f": strata}), Declared())
+    schema, batch = encode_strata(rows, given, declared)
     check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
     gap = Table.of(batch, outcome.values, batch.weight, schema.groups.size, schema.strata.size).gap(outcome.classes)
     if math.isnan(gap):

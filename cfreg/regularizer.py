@@ -319,6 +319,7 @@ class ConditionalFairnessRegularizer(nn.Module):
                         raise ValueError(f"the state has {name} {saved['options'][name]!r}, but this one has {value!r}")
                 options = replace(self._options, seed=saved["seed"])
                 game = saved["game"] and Game.from_state(saved["game"], options, self._ranks)
+                self._declared.check(game.schema.f if game else ())
         except (ValueError, RuntimeError) as error:
             error_msgs.append(f"Cannot load the regularizer: {error}.")
             return

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm.auto import trange
@@ -59,8 +60,11 @@ def train(
     `sample_weight` goes to the regularizer alone: a row whose S is unknown still trains the prediction.
     `criterion` is by default the cross-entropy of one logit or of one per class. `regularizer=None` is the plain model.
     """
-    if len(y) != len(x):
-        raise ValueError(f"Lengths differ: y has {len(y)} rows, but x has {len(x)}.")
+    if criterion is None and getattr(regularizer, "target", None) == "mean":
+        raise ValueError('target="mean" needs criterion=, such as a squared error: the default is a cross-entropy.')
+    y = _labels("y", y, x, encoder, head, classes=criterion is None)
+    if validation is not None:
+        validation = validation[0], _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)
     read({"f": f, "s": s}, sample_weight, len(x), "x")
     if validation is not None and getattr(regularizer, "target", "representation") != "representation":
         raise ValueError('Step II has no penalty, so it suits only target="representation". Leave validation out.')
@@ -75,16 +79,14 @@ def train(
             inputs, fair, group = x.index_select(0, rows.to(x.device)), f(rows), s(rows)
             weight = {} if (taken := sample_weight(rows)) is None else {"sample_weight": taken}
             z = encoder(inputs)
-            loss = criterion(head(z), y[rows])
+            loss = criterion(head(z.clone()), y[rows])  # the head may start with an in-place ReLU
             penalty = loss.new_zeros(()) if regularizer is None else regularizer.penalty(z, fair, group, **weight)
             descent.zero_grad()
             (loss + penalty).backward()
             descent.step()
             sums += torch.stack([loss.detach(), penalty.detach()]) * len(rows)
             if regularizer is not None:
-                with torch.no_grad():
-                    z = encoder(inputs)  # the adversary answers the encoder as it now is
-                regularizer.adversary_step(z, fair, group, **weight)
+                regularizer.adversary_step(_encode_again(encoder, inputs), fair, group, **weight)
         history.loss.append(sums[0].item() / len(x))
         history.penalty.append(sums[1].item() / len(x))
 
@@ -115,23 +117,51 @@ def fine_tune_head(
 
     Returns the validation accuracy at the start and after each epoch.
     """
+    y = _labels("y", y, x, encoder, head, classes=criterion is None)
+    held_y = _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)
     criterion = criterion or _cross_entropy
-    encoder.eval()
     with torch.no_grad():
         z, held_z = (torch.cat([encoder(part) for part in rows.split(batch_size)]) for rows in (x, validation[0]))
     descent, generator = optimizer(head.parameters()), torch.Generator().manual_seed(seed)
-    scores, best = [_accuracy(head, held_z, validation[1])], copy.deepcopy(head.state_dict())
+    scores, best = [_accuracy(head, held_z, held_y)], copy.deepcopy(head.state_dict())
     while len(scores) <= epochs and len(scores) - 1 - scores.index(max(scores)) < patience:
         head.train()
         for rows in _batches(len(z), batch_size, generator):
             descent.zero_grad()
             criterion(head(z[rows]), y[rows]).backward()
             descent.step()
-        if (score := _accuracy(head, held_z, validation[1])) > max(scores):
+        if (score := _accuracy(head, held_z, held_y)) > max(scores):
             best = copy.deepcopy(head.state_dict())
         scores.append(score)
     head.load_state_dict(best)
     return scores
+
+
+@torch.no_grad()
+def _labels(name: str, y: Any, x: Tensor, encoder: nn.Module, head: nn.Module, *, classes: bool) -> Tensor:
+    """`y` as a tensor; if `classes`, checked against the head's logits. Leaves both modules in eval mode."""
+    columns = read({name: y}, None, len(x), "x").columns[name]
+    if any(column.values.dtype.kind == "U" for column in columns):
+        raise ValueError(f"{name} must be numbers, but holds text. Number the classes from 0.")
+    y = y if isinstance(y, Tensor) else torch.tensor(np.asarray(y).tolist(), device=x.device)
+    logits = head.eval()(encoder.eval()(x[:1])).numel()
+    if classes and (y.numel() != len(x) or not columns[0].whole() or y.min() < 0 or y.max() >= max(logits, 2)):
+        raise ValueError(
+            f"{name} must be one class per row, numbered 0 to {max(logits, 2) - 1}, but runs from {float(y.min()):g} "
+            f"to {float(y.max()):g} in shape {tuple(y.shape)}. For other labels pass criterion=, and no validation."
+        )
+    return y
+
+
+@torch.no_grad()
+def _encode_again(encoder: nn.Module, x: Tensor) -> Tensor:
+    """z from the encoder as it now is. Dropout and batch norm must leave no trace, or λ = 0 would not be plain."""
+    buffers = [(buffer, buffer.clone()) for buffer in encoder.buffers()]
+    with torch.random.fork_rng([x.device] if x.is_cuda else []):
+        z = encoder(x)
+    for buffer, before in buffers:
+        buffer.copy_(before)
+    return z
 
 
 def _batches(rows: int, size: int, generator: torch.Generator) -> Iterator[Tensor]:
@@ -146,6 +176,6 @@ def _cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _accuracy(head: nn.Module, z: Tensor, y: Tensor) -> float:
-    logits = head.eval()(z)
+    logits = head.eval()(z.clone())
     decisions = logits.reshape(-1) > 0 if logits.numel() == len(z) else logits.argmax(1)
     return (decisions == y.reshape(len(z))).float().mean().item()

@@ -22,7 +22,7 @@ def test_berkeley():
     audit = cfreg.audit(admitted, f=department, s=sex)
     assert (audit.plug_in, audit.delta_dp, audit.coverage) == pytest.approx((0.064119, 0.141645, 1), abs=1e-6)
     a = pd.DataFrame(audit.strata).set_index("stratum").loc["A"]
-    assert (a["higher"], a["rows women"], a["rows men"]) == ("women", 108, 825)
+    assert (a["higher"], a["decision"], a["rows women"], a["rows men"]) == ("women", True, 108, 825)
     assert (a["rate women"], a["gap"]) == pytest.approx((89 / 108, 89 / 108 - 512 / 825))
     assert audit.noise_floor < audit.plug_in and audit.p_value < 0.05
 
@@ -83,13 +83,25 @@ def test_three_groups_under_weights(kind, outcome):
     assert 0.17 < audit.interval[0] / unit < 0.25 and 0.24 < audit.interval[1] / unit < 0.55
 
 
-def test_weights_that_depend_on_s_do_not_fool_the_test():
-    p_values = []
+@pytest.mark.parametrize("trap", ["weights go with s", "weights go with the decision", "only the spreads differ"])
+def test_a_fair_model_is_not_condemned_when(trap):
+    audits = []
     for seed in range(20):
-        generator, f, s = coin(600, 4, seed=seed)
-        weight = np.where(s == 1, generator.exponential(1, 600) ** 2, 1)
-        p_values.append(cfreg.audit(generator.random(600) < 0.3, f=f, s=s, sample_weight=weight).p_value)
-    assert np.mean(np.array(p_values) <= 0.05) <= 0.15
+        generator, f, s = coin(1_000, 3, groups=8, seed=seed)
+        decided, minority = generator.random(1_000) < 0.1, s == 0
+        options = {
+            "weights go with s": {
+                "y_pred": decided,
+                "sample_weight": np.where(minority, generator.exponential(1, 1_000), 1),
+            },
+            "weights go with the decision": {"y_pred": decided, "sample_weight": np.where(decided, 9, 1), "s": s % 2},
+            "only the spreads differ": {"y_pred": generator.normal(size=1_000) * (1 + minority), "target": "mean"},
+        }
+        audits.append(cfreg.audit(**{"f": f, "s": minority} | options[trap]))
+    assert np.mean([audit.p_value <= 0.05 for audit in audits]) <= 0.15
+    assert np.mean([audit.noise_floor for audit in audits]) == pytest.approx(
+        np.mean([a.plug_in for a in audits]), rel=0.25
+    )
 
 
 @pytest.mark.parametrize("f", [np.arange(400) % 2, 10.0 * (np.arange(400) % 2) + np.random.default_rng(0).random(400)])
@@ -130,7 +142,7 @@ def test_true_labels_add_accuracy_and_equalized_odds():
     )
     assert cfreg.audit(y_pred, f=y.astype(float), s=s).plug_in == pytest.approx(audit.delta_eo)
     assert cfreg.audit(y + 2.5, f=f, s=s, y=y, target="mean").rmse == pytest.approx(2.5)
-    for recoded in (2 * y - 1, y + 1, np.array(["no", "yes"])[y]):
+    for recoded in (2 * y - 1, y + 1, y + f + 1, np.array(["no", "yes"])[y]):
         with pytest.raises(ValueError, match="coded differently"):
             cfreg.audit(y_pred, f=f, s=s, y=recoded)
     with pytest.raises(ValueError, match="hard decisions"):
@@ -151,6 +163,11 @@ def test_the_probe_finds_only_what_f_does_not_explain(continuous, groups):
         for z in (explained, leaking)
     )
     assert max(abs(clean.accuracy - 0.5), abs(clean.baseline - 0.5)) < 0.04 and leaky.accuracy > 0.75
+
+
+def test_the_probe_is_at_chance_on_noise_in_small_strata():
+    generator, f, s = coin(4_000, 200)
+    assert cfreg.probe(generator.normal(size=(4_000, 80)), f=f.astype(str), s=s) == pytest.approx((0.5, 0.5), abs=0.03)
 
 
 def test_the_probe_refuses_when_f_determines_s():

@@ -15,7 +15,11 @@ SOFT_H = [torch.rand(6, generator=torch.Generator().manual_seed(seed)).double()[
 
 def joint(leak):
     z_given_f = torch.tensor([[0.5, 0.3, 0.2], [0.1, 0.3, 0.6]], dtype=torch.float64)[F, Z]
-    return (0.4 + 0.2 * F.double()) * torch.where(S == 1, PROPENSITY, 1 - PROPENSITY) * (z_given_f + leak * S * (Z - 1))
+    return (
+        (0.4 + 0.2 * F.double())
+        * torch.where(S == 1, PROPENSITY, 1 - PROPENSITY)
+        * (z_given_f + leak * S.double() * (Z - 1))
+    )
 
 
 def q(h, leak):
@@ -59,3 +63,11 @@ def test_counted_propensity_ignores_rows_of_weight_zero():
 def test_shapes_are_never_broadcast():
     with pytest.raises(ValueError, match="shapes differ"):
         functional.q(torch.rand(12, 1), S, PROPENSITY)
+
+
+def test_other_codings_of_s_and_a_continuous_f_are_refused():
+    for formula in (functional.q, functional.q_surrogate):
+        with pytest.raises(ValueError, match="s must hold 0 or 1"):
+            formula(SOFT_H[0], S + 1, PROPENSITY)
+    with pytest.raises(ValueError, match="fractional"):
+        functional.empirical_propensity(f=SOFT_H[0], s=S)

@@ -33,6 +33,10 @@ CODINGS = {
     "list of words": lambda v: WORDS[v].tolist(),
     "bytes": lambda v: np.char.encode(WORDS[v]),
     "enum": lambda v: [Level(int(code) + 1) for code in v],
+    "string enum": lambda v: [
+        list(enum.Enum("Race", {"BLACK": "b", "BROWN": "r", "WHITE": "w"}, type=str))[i] for i in v
+    ],
+    "multi-index": lambda v: pd.MultiIndex.from_arrays([v > 0, v > 1]),
     "series": lambda v: pd.Series(WORDS[v], index=np.arange(len(v))[::-1]),
     "index": pd.Index,
     "nullable": lambda v: pd.Series(v, dtype="Int64"),
@@ -133,6 +137,8 @@ def spoilt(values, value):
         ({"f": WORDS[F]}, "f changed: it holds text"),
         ({"f": AMOUNT}, "continuous="),
         ({"f": [torch.tensor(F)] * 80}, "rows or columns"),
+        ({"f": [tuple(WORDS[F]), torch.tensor(F)]}, "rows or columns"),
+        ({"f": [tuple(WORDS[F])] * 2}, "pass columns as a dict"),
         ({"f": F.astype("datetime64[D]")}, "dtype datetime64"),
         ({"f": F + 7, "sample_weight": -np.ones(80)}, "sample_weight must not be negative"),
         ({"sample_weight": spoilt(S, np.nan)}, "sample_weight has 1 missing"),

@@ -95,6 +95,13 @@ def test_a_bad_state_is_refused_and_changes_nothing(variant, damage, cause):
     assert_same(reg, variant.warmed(2))
 
 
+def test_a_state_that_contradicts_the_declared_kinds_is_refused():
+    variant = Variant("decision", "mixed")
+    variant.regularizer(continuous="income").load_state_dict(variant.warmed().state_dict())
+    with pytest.raises(RuntimeError, match=r"categorical= names f\['income'\]"):
+        variant.regularizer(categorical="income").load_state_dict(variant.warmed().state_dict())
+
+
 def test_a_checkpoint_of_the_model_alone_loads_when_not_strict():
     both = nn.ModuleDict({"net": network(), "reg": Regularizer()})
     found = both.load_state_dict(nn.ModuleDict({"net": network()}).state_dict(), strict=False)

@@ -1,5 +1,6 @@
 """The paper's Figure 3: three data sets by three notions of fairness."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,20 +23,21 @@ COLUMNS = {
 FAMILIES = ("DCFR", "LAFTR", "ALFR", "CFAIR")
 WEIGHTS = (0.1, 0.3, 1, 4, 20)
 FULL_WEIGHTS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 7, 10, 15, 20)
-SHORT_EPOCHS = {"adult": 40, "dutch": 30, "compas": 100}  # of the ΔDP and ΔEO columns, unless `full`
+# Unless `full`, the ΔDP and ΔEO columns get fewer epochs and seeds than the ΔCF column.
+SHORT_EPOCHS, SHORT_SEEDS = {"adult": 40, "dutch": 30, "compas": 100}, 2
 
 
 def jobs(size: str) -> Iterator[Job]:
     weights, seeds = {"quick": ((20,), 1), "standard": (WEIGHTS, 3), "full": (FULL_WEIGHTS, 5)}[size]
-    for seed in range(seeds):
-        for name in ("adult",) if size == "quick" else ("adult", "dutch", "compas"):
-            long = 1 if size == "quick" else 400
-            short = SHORT_EPOCHS[name] if size == "standard" else long
-            for epochs in sorted({long, short}):
-                yield {"data_set": name, "system": "UNFAIR", "weight": 0, "epochs": epochs, "seed": seed}
-            for system in list(paper.SYSTEMS)[1:]:
-                for weight in weights:
-                    epochs = long if system in COLUMNS["cf"] else short
+    for seed, name in itertools.product(range(seeds), ("adult",) if size == "quick" else SHORT_EPOCHS):
+        systems = {1 if size == "quick" else 400: list(paper.SYSTEMS)}
+        if size == "standard":
+            systems = {400: ["UNFAIR", *COLUMNS["cf"]]}
+            if seed < SHORT_SEEDS:
+                systems[SHORT_EPOCHS[name]] = [system for system in paper.SYSTEMS if system not in COLUMNS["cf"]]
+        for epochs, names in systems.items():
+            for system in names:
+                for weight in (0,) if system == "UNFAIR" else weights:
                     yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
 
 
@@ -68,11 +70,15 @@ def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
             front[gap], front.accuracy, spread.accuracy, spread[gap],
             fmt="o-" if "DCFR" in system else ".--", color=colour, label=system, elinewidth=0.7, markersize=5,
         )  # fmt: skip
-    epochs = runs[runs.system == COLUMNS[gap][0]].epochs.max()
+    ours = runs[runs.system == COLUMNS[gap][0]]
+    epochs = ours.epochs.max()
     unfair = runs[(runs.system == "UNFAIR") & (runs.epochs == epochs)]
     axes.plot(unfair[gap].mean(), unfair.accuracy.mean(), "k^", label="UNFAIR")
     axes.set(
-        title=f"{runs.data_set.iloc[0]}, {epochs} epochs", xlabel=f"Δ{gap.upper()}", ylabel="accuracy", xlim=(0, None)
+        title=f"{runs.data_set.iloc[0]}, {epochs} epochs, {ours.seed.nunique()} seeds",
+        xlabel=f"Δ{gap.upper()}",
+        ylabel="accuracy",
+        xlim=(0, None),
     )
     axes.legend(frameon=False, fontsize=8)
 
@@ -92,9 +98,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## The paper's Figure 3
 
 Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; the last fifth of the training rows is
-held out for step II. λ is {weights}, with {results.seed.nunique()} seeds. Each panel names its epochs (the paper:
-400). Lines are Pareto fronts of the means on the test rows, and bars one standard deviation over the seeds. DCFR runs
-through cfreg's public interface.
+held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 400 and 5, which `--full`
+runs. Lines are Pareto fronts of the means on the test rows, and bars one standard deviation over the seeds.
 
 {image(figure, figures, "figure3", "Accuracy against ΔDP, ΔEO and ΔCF on three data sets")}
 

@@ -10,7 +10,11 @@ FOLDS = 5
 
 def estimate(sample: Sample, generator: np.random.Generator) -> Findings:
     table = sample.table()
-    cells, covered = cells_of(sample), table.shares()
+    weight, covered = sample.batch.weights(), table.shares()
+    rows = sample.table(weight=np.ones(len(weight))).total
+    effective = np.maximum(np.square(table.total) / np.maximum(sample.table(weight=np.square(weight)).total, 1e-300), 1)
+    variance = _variance(sample, table, sample.outcome, effective)
+    cells = Cells(rows, table.total.sum(0) / table.total.sum(), rows > 0, table.rates(), variance)
     reference = table.total[sample.groups.argmax()] / table.total.sum(0)
     findings = Findings(cells, [], overlap_histogram(sample, reference[sample.batch.stratum]))
     if not covered.any():
@@ -24,13 +28,15 @@ def estimate(sample: Sample, generator: np.random.Generator) -> Findings:
     error = float(np.sqrt(np.square(share) @ two_largest(cells.variance, cells.present) + between))
 
     work = len(sample.batch) * len(sample.outcome) + table.sums.size
-    null = np.array([_permuted(sample, generator) for _ in range(np.clip(50_000_000 // work, 99, 999))])
-    p_value = (1 + (null >= plug_in * (1 - 1e-9)).sum()) / (1 + len(null))
+    spread = _spread(sample, table, sample.outcome, effective)
+    shuffles = (_shuffled(sample, effective, generator) for _ in range(np.clip(50_000_000 // work, 99, 999)))
+    null, floors = np.transpose([(share @ shuffled, (share * spread) @ shuffled) for shuffled in shuffles])
+    p_value = (1 + (null >= share @ (gaps / spread) * (1 - 1e-9)).sum()) / (1 + len(null))
     repeats = np.clip(2_000_000 // work, 1, 20)
     gap = np.mean([share @ _cross_fitted(sample, table, generator) for _ in range(repeats)])
 
     findings = findings._replace(
-        coverage=float(covered.sum() / table.total.sum()), plug_in=plug_in, noise_floor=float(null.mean())
+        coverage=float(covered.sum() / table.total.sum()), plug_in=plug_in, noise_floor=float(floors.mean())
     )
     # The plug-in leans high, which makes it the safe anchor for the upper end.
     return findings.with_interval(
@@ -38,25 +44,34 @@ def estimate(sample: Sample, generator: np.random.Generator) -> Findings:
     )
 
 
-def cells_of(sample: Sample) -> Cells:
-    table, weight = sample.table(), sample.batch.weights()
-    rows, rates = sample.table(weight=np.ones(len(weight))).total, table.rates()
-    effective = np.square(table.total) / np.maximum(sample.table(weight=np.square(weight)).total, 1e-300)
+def _variance(sample: Sample, table: Table, outcome: np.ndarray, effective: np.ndarray) -> np.ndarray:
+    """Of each cell's rate, whatever the weights depend on. `effective` is the number of rows that the cell is worth."""
+    batch = sample.batch
+    squares = np.square(outcome - table.rates()[batch.group, :, batch.stratum].T).sum(0, keepdims=True)
+    observed = sample.scale * sample.table(squares, np.square(batch.weights())).rates()[:, 0]
     # A cell of few rows can show no spread by luck, so each borrows two rows' worth.
-    if sample.regression:
-        residual = sample.outcome - rates[sample.batch.group, :, sample.batch.stratum].T
-        squares = sample.table(np.square(residual)).rates()[:, 0] * effective
-        spread = (squares + 2 * sample.outcome.var()) / (effective + 1)
-    else:
-        smoothed = (rates * effective[:, None] + 2 / max(len(sample.outcome), 2)) / (effective[:, None] + 2)
-        spread = np.minimum(sample.scale * (smoothed * (1 - smoothed)).sum(1), 0.25)
-    return Cells(rows, table.total.sum(0) / table.total.sum(), rows > 0, rates, spread / np.maximum(effective, 1))
+    borrowed = 2 * (sample.outcome.var() if sample.regression else 0.25)
+    return (observed * effective + borrowed) / (effective + 1) / effective
 
 
-def _permuted(sample: Sample, generator: np.random.Generator) -> float:
-    """The plug-in gap with outcomes shuffled within strata. Weights stay with S, on which surveys often base them."""
+def _spread(sample: Sample, table: Table, outcome: np.ndarray, effective: np.ndarray) -> np.ndarray | float:
+    """What each stratum's gap is divided by before it is compared with its shuffles.
+
+    Shuffling is exact for unweighted decisions. It is not if the groups' outputs differ only in spread, or if weights
+    go with outcomes; a studentised gap keeps the test honest there too.
+    """
+    if sample.batch.weight is None and not sample.regression:
+        return 1.0
+    present = table.total > 0
+    variance = two_largest(_variance(sample, table, outcome, effective), present)
+    return np.sqrt(variance / two_largest(1 / effective, present)) + 1e-150
+
+
+def _shuffled(sample: Sample, effective: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Each stratum's gap over its spread, with the outcomes shuffled within strata."""
     order = np.argsort(sample.batch.stratum + generator.random(len(sample.batch)))  # the rows are sorted by stratum
-    return sample.table(sample.outcome.take(order, axis=1)).gap(sample.classes)
+    table = sample.table(outcome := sample.outcome.take(order, axis=1))
+    return largest_gap(table.rates(), table.total > 0, sample.classes) / _spread(sample, table, outcome, effective)
 
 
 def _cross_fitted(sample: Sample, table: Table, generator: np.random.Generator) -> np.ndarray:

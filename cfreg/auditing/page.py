@@ -90,7 +90,7 @@ def _strata(audit: "Audit") -> str:
     if len(records) > MAX_TABLE_ROWS:
         records = sorted(records, key=lambda record: -record["rows"])[:MAX_TABLE_ROWS]
         note = _tag("p", f"The {MAX_TABLE_ROWS} largest of {len(audit.strata):,}; to_dict() has them all.", "note")
-    labels = [key for key in ("variable", "stratum", "higher", "decision") if key in records[0]]
+    labels = [key for key in ("variable", "stratum", "decision", "higher") if key in records[0]]
     figures = ["gap", "margin", "rows", *(key for key in records[0] if " " in key)]
 
     def figure(value: float) -> str:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..gaps import Table
 from ..inputs import ColumnChoice, Declared, read
 from .learners import Features, splits
 from .run import encode_for_audit
@@ -49,47 +50,50 @@ def probe(
         raise ValueError(f"Nothing to compare: s needs two groups of at least {_FEWEST_ROWS} rows.")
     z = np.stack([column.values for column in rows.columns["z"]], axis=1, dtype=np.float32)
     features, generator = Features(batch, schema.strata.members), np.random.default_rng(seed)
-    parts = list(splits(batch.group, generator, 3))
-
-    if schema.continuous:
-        propensity = np.zeros((groups, len(batch)))
-        for train, test, fold_seed in parts:
-            propensity[:, test] = features.propensity(batch.group, groups, train, test, fold_seed)
-    else:
-        counts = np.bincount(
-            batch.group * schema.strata.size + batch.stratum, batch.weight, groups * schema.strata.size
-        )
-        counts = counts.reshape(groups, -1)
-        propensity = (counts / counts.sum(0))[:, batch.stratum]
-
-    scores = []
-    for group in playable[-1:] if groups == 2 else playable:
-        member = batch.group == group
-        weight = np.abs(member - propensity[group]) * batch.weights() / batch.weights().mean()
-        if weight.mean() > 0.01 * member.var():
-            scores.append([_accuracy(x, features, member, weight / weight.mean(), parts) for x in (z, z[:, :0])])
-    if not scores:
+    tallies = np.zeros((groups, 5))
+    for train, test, fold_seed in splits(batch.group, generator, 3):
+        # Weights from the training rows alone. Counted on all rows, they would make held-out guesses worse than chance.
+        if schema.continuous:
+            propensity = features.propensity(batch.group, groups, train, np.arange(len(batch)), fold_seed)
+        else:
+            table = Table.of(
+                batch.take(train), np.zeros((0, len(train))), batch.weights()[train], groups, schema.strata.size
+            )
+            propensity = (table.total / np.maximum(table.total.sum(0), 1e-300))[:, batch.stratum]
+        for group in playable[-1:] if groups == 2 else playable:
+            member, variance = batch.group == group, propensity[group] * (1 - propensity[group])
+            weight = np.abs(member - propensity[group]) * (variance > 0.02 * member.var()) * batch.weights()
+            if np.count_nonzero(weight[train]) >= _FEWEST_ROWS:
+                weight /= weight[weight > 0].mean()
+                rows_of = train[weight[train] > 0], test
+                guesses = [g for x in (z, z[:, :0]) for g in _guesses(x, features, member, weight, *rows_of, fold_seed)]
+                tallies[group] += [*((np.array(guesses) == member[test]) @ weight[test]), weight[test].sum()]
+    tallies = tallies[tallies[:, -1] > 0]
+    if not len(tallies):
         raise ValueError("Nothing to compare: f determines s, so no two groups share an F.")
-    return Probe(*np.mean(scores, 0).tolist())
+    return Probe(*(tallies[:, :-1] / tallies[:, -1:]).reshape(-1, 2, 2).max(2).mean(0).tolist())
 
 
-def _accuracy(
+def _guesses(
     z: np.ndarray,
     features: Features,
     member: np.ndarray,
     weight: np.ndarray,
-    parts: list[tuple[np.ndarray, np.ndarray, int]],
-) -> float:
+    train: np.ndarray,
+    test: np.ndarray,
+    seed: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out guesses of boosted trees on z and F, and of a linear model on z."""
     from sklearn.decomposition import PCA
     from sklearn.linear_model import RidgeClassifier
-    from sklearn.preprocessing import scale
+    from sklearn.preprocessing import StandardScaler
 
-    z = scale(z.astype(np.float64)) if z.shape[1] else z
-    narrow = PCA(min(_TREE_WIDTH, len(z)), random_state=0).fit_transform(z) if z.shape[1] > _TREE_WIDTH else z
-    trees, guesses = features.beside(narrow, weight), np.zeros((2, len(z)), bool)
-    for train, test, seed in parts:
-        train = train[weight[train] > 0]
-        guesses[:, test] = trees.predict(1 * member[train], train, test, seed, binary=True) > 0.5
-        if z.shape[1] and np.ptp(1 * member[train]):
-            guesses[1, test] = RidgeClassifier().fit(z[train], member[train], weight[train]).predict(z[test])
-    return float(((guesses == member) @ weight).max() / weight.sum())
+    if z.shape[1]:
+        z = StandardScaler().fit(z[train]).transform(z)
+    narrow = z
+    if z.shape[1] > _TREE_WIDTH:
+        narrow = PCA(min(_TREE_WIDTH, len(train)), random_state=seed).fit(z[train]).transform(z)
+    trees = features.beside(narrow, weight).predict(1 * member[train], train, test, seed, binary=True) > 0.5
+    if not z.shape[1] or member[train].all() or not member[train].any():
+        return trees, trees
+    return trees, RidgeClassifier().fit(z[train].astype(np.float64), member[train], weight[train]).predict(z[test])

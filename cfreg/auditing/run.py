@@ -116,9 +116,9 @@ def _performance(
     predicted, truth = hard_labels(rows.columns["y_pred"]), hard_labels(rows.columns["y"])
     (labels, stratum), decisions = np.unique(truth, return_inverse=True), np.unique(predicted)
     ours, theirs = set(decisions.tolist()), set(labels.tolist())
-    if (predicted.dtype.kind == "U") != (truth.dtype.kind == "U") or (
-        len(theirs) > 1 and not (ours <= theirs or theirs <= ours) and len(ours) == len(theirs)
-    ):
+    # With few classes, each holding a label that the other lacks is a shifted coding, not the luck of the sample.
+    shifted = ours - theirs and theirs - ours and 1 < len(theirs) <= 10
+    if shifted or (predicted.dtype.kind == "U") != (truth.dtype.kind == "U"):
         raise ValueError(f"y and y_pred are coded differently: {labels[:5].tolist()} and {decisions[:5].tolist()}.")
     return {
         "accuracy": float(np.average(predicted == truth, weights=batch.weight)),
@@ -170,7 +170,7 @@ def _records(cells: Cells, by_group: np.ndarray, groups: list[Any], decisions: l
         "higher": np.where(gap > 0, names[higher], np.array(None)),
         "lower": np.where(gap > 0, names[lower], np.array(None)),
     }
-    if classes:
+    if decisions:
         columns["decision"] = np.array(decisions, object)[output]
     for number, group in enumerate(groups):
         columns[f"rows {group}"] = rows[number].astype(int)

@@ -7,7 +7,7 @@ each column means and encodes rows as a `Batch`.
 from .batch import Batch
 from .columns import Column, Rows, read, row_taker
 from .outcomes import Outcome, hard_labels, read_outcome
-from .schema import ColumnChoice, Declared, Schema, encode_all
+from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
 __all__ = [
     "Batch",
@@ -18,6 +18,7 @@ __all__ = [
     "Rows",
     "Schema",
     "encode_all",
+    "encode_strata",
     "hard_labels",
     "read",
     "read_outcome",

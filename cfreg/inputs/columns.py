@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+_SAME = "Pass the same rows in the same order."
+
 
 class Column(NamedTuple):
     """Booleans, integers, finite floats or strings, with what an error needs to point at them."""
@@ -87,6 +89,8 @@ def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
     """(name, array or Series) for each column. Series stay whole until the rows of weight 0 are gone."""
     if isinstance(data, torch.Tensor):
         data = (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+    elif getattr(data, "nlevels", 1) > 1:  # a pandas MultiIndex
+        return _split(argument, data.to_frame(index=False))
     elif hasattr(data, "isna") or hasattr(data, "is_null"):
         if len(getattr(data, "shape", ())) < 2:
             name = getattr(data, "name", None)
@@ -97,7 +101,9 @@ def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
     elif (names := _column_names(data)) is not None:
         return _split_named(argument, [(name, data[name]) for name in names])
     elif isinstance(data, list | tuple):
-        if data and getattr(data[0], "shape", ()):
+        if any(
+            getattr(item, "shape", ()) for item in (data if data and isinstance(data[0], list | tuple) else data[:1])
+        ):
             raise ValueError(
                 f"{argument} is a list of arrays, which could be rows or columns. "
                 "Pass a dict of columns, or stack them to shape (rows, columns)."
@@ -145,7 +151,7 @@ def _common_length(parts: dict[str, list[tuple[Any, Any]]], size: int | None, fi
             elif len(data) != size:
                 raise ValueError(
                     f"Lengths differ: {_title(argument, name, None)} has {len(data)} rows, but {first} has {size}. "
-                    "Pass the same rows in the same order."
+                    + ("A list is read as rows: pass columns as a dict." if len(part) > 1 and name is None else _SAME)
                 )
             if hasattr(data, "iloc"):
                 if index is None:
@@ -197,15 +203,14 @@ def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.
 
 def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np.ndarray | None) -> np.ndarray:
     types = set(map(type, values))
-    if types == {torch.Tensor}:
-        return _from_objects(title, np.array([value.tolist() for value in values], object), typed_category, keep)
+    if any(issubclass(found, torch.Tensor | Enum) for found in types):
+        return _from_objects(title, np.fromiter(map(_unwrapped, values), object), typed_category, keep)
     for accepted, dtype in (
         ((bool, np.bool_), bool),
         ((Integral, np.bool_), np.int64),
         ((Real, Decimal, np.bool_), np.float64),
         (str, str),
         (bytes, bytes),
-        (Enum, str),
     ):
         if all(issubclass(found, accepted) for found in types):
             return values.astype(dtype)
@@ -215,6 +220,12 @@ def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np
         return values.astype(str)
     found = ", ".join(sorted(found.__name__ for found in types))
     raise ValueError(f"{title} holds values of type {found}. A column must be all numbers or all strings.")
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value if isinstance(value.value, str | Integral) else value.name
+    return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
 def _refuse_missing(title: str, missing: np.ndarray, keep: np.ndarray | None) -> None:

@@ -48,6 +48,18 @@ class Declared:
                 kinds.append("continuous" if column.values.dtype.kind == "f" else "inferred")
         return kinds
 
+    def check(self, fields: "tuple[Field, ...]") -> None:
+        """Refuse a loaded schema that these options contradict."""
+        for option, chosen in (("categorical", self.categorical), ("continuous", self.continuous)):
+            for position, field in enumerate(fields):
+                named = chosen is True or any(
+                    str(item) == field.name or item in (position, position - len(fields)) for item in chosen
+                )
+                if named and (field.kind == "continuous") != (option == "continuous"):
+                    raise ValueError(
+                        f"{option}= names {field.title}, but the state was trained with it as the other kind"
+                    )
+
     @staticmethod
     def _refuse_overlap(categorical: set[Any], continuous: set[Any]) -> None:
         if both := categorical & continuous:
@@ -202,6 +214,19 @@ def encode_all(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
     values = schema.check(rows)
     schema = schema.extended(values.f, values.s, rows.size)
     return schema, schema.encode(values, rows)
+
+
+def encode_strata(rows: Rows, given: str, declared: Declared) -> tuple[Schema, Batch]:
+    """`encode_all` where F, the argument named `given`, must be categorical. Whole-valued floats count as labels."""
+    strata = []
+    for column, kind in zip(rows.columns[given], declared.kinds(rows.columns[given]), strict=True):
+        if kind == "continuous" and not column.whole():
+            raise ValueError(
+                f"{column.title} has fractional values, but categories are needed here. "
+                "cfreg.audit estimates the gap given continuous variables."
+            )
+        strata.append(column._replace(typed_category=kind != "inferred" or given == "y"))
+    return encode_all(rows._replace(columns=rows.columns | {"f": strata}), Declared())
 
 
 def _aligned(argument: str, fields: tuple[Field, ...], rows: Rows) -> list[Column]:

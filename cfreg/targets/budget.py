@@ -4,18 +4,18 @@ import math
 
 from ..state import Stateful
 
-START, FLOOR, CAP = 0.1, 1e-3, 4.0
+START, FLOOR, CAP = 0.3, 1e-3, 4.0
 RATE = 0.01
-_PATIENCE = 100
+_PATIENCE_AT_CAP, _PATIENCE_FAR_OVER = 100, 500  # steps
 
 
 class Budget(Stateful):
-    saved = ("bound", "steps_at_cap")
+    saved = ("bound", "steps_at_cap", "steps_far_over")
 
     def __init__(self, max_gap: float | None) -> None:
         self.max_gap = max_gap
         self.bound = 1.0 if max_gap is None else START
-        self.steps_at_cap = 0
+        self.steps_at_cap = self.steps_far_over = 0
 
     def update(self, gap: float, unit: float, rows: float, steps: int) -> None:
         """Steps are relative, in the bound and in the excess, so no scale of loss or outcome is built in."""
@@ -25,7 +25,8 @@ class Budget(Stateful):
         rate = steps * RATE * min(1.0, math.sqrt(rows / 512))
         self.bound = min(max(self.bound * math.exp(rate * min(excess, 2.0)), FLOOR), CAP)
         self.steps_at_cap = self.steps_at_cap + steps if self.bound == CAP else 0
+        self.steps_far_over = self.steps_far_over + steps if excess > 1 else 0
 
     @property
     def stuck(self) -> bool:
-        return self.steps_at_cap >= _PATIENCE
+        return self.steps_at_cap >= _PATIENCE_AT_CAP or self.steps_far_over >= _PATIENCE_FAR_OVER

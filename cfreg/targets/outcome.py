@@ -84,6 +84,6 @@ class OutcomeTarget(Target):
             return {}
         return {
             "budget": f"The budget max_gap={self.budget.max_gap:g} is not being met: the gap is {self.progress():.3g} "
-            "with the adaptive weight at its cap. Check that the penalty is added to the loss. Then raise weight, or "
+            "after hundreds of steps. Check that the penalty is added to the loss. Then raise weight, train longer, or "
             "relax max_gap: it may lie below the sampling noise of this data (the noise floor in cfreg.audit)."
         }
