@@ -106,6 +106,13 @@ def test_a_run_that_went_wrong_warns_once(shape, options, changes, cause):
     assert sum(cause in message for message in warnings_from(shape(VARIANT.z(BATCH)), options, **changes)) == 1
 
 
+def test_an_untrained_sigmoid_is_noticed_early():
+    reg = Regularizer(target="decision")
+    with pytest.warns(UserWarning, match="from_logits=False"):
+        for _ in range(25):
+            reg((0.01 * VARIANT.z(BATCH)).sigmoid(), f=BATCH.f, s=BATCH.s)
+
+
 def test_a_sound_run_does_not_warn():
     assert not warnings_from(VARIANT.z(BATCH))
     assert not warnings_from(VARIANT.z(BATCH), {"max_gap": 0.02, "weight": 0})

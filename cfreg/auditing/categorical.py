@@ -40,7 +40,7 @@ def estimate(sample: Sample, generator: np.random.Generator) -> Findings:
     )
     # The plug-in leans high, which makes it the safe anchor for the upper end.
     return findings.with_interval(
-        float(gap), error, plug_in + Z95 * error, float(p_value), np.inf if sample.regression else 1
+        float(gap), error, plug_in + Z95 * error, float(p_value), np.inf if sample.regression else 1.0
     )
 
 

@@ -100,7 +100,7 @@ def estimate(sample: Sample, features: Features, generator: np.random.Generator)
     p_value = math.erfc(gap / (2 * max(error, cell_error / 2))) / 2 if error else float(gap <= 0)
     findings = findings._replace(coverage=float(weight.sum() / len(weight)), plug_in=plug_in, noise_floor=float(floor))
     high = max(gap, plug_in) + Z95 * max(error, cell_error)
-    return findings.with_interval(gap, error, high, p_value, np.inf if sample.regression else 1)
+    return findings.with_interval(gap, error, high, p_value, np.inf if sample.regression else 1.0)
 
 
 def _cells(sample: Sample, ranks: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, int]:

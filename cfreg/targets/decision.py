@@ -28,6 +28,7 @@ class Decision(OutcomeTarget):
         self.steps = self.varied_at = 0
         self.counts = np.zeros(max(width, 2))  # of each decision, lately
         self.spread = np.zeros(3)  # values of z outside 0 to 1, near 0, and near 1
+        self.squashed = False
 
     @staticmethod
     def check_options(options: Options) -> None:
@@ -49,6 +50,8 @@ class Decision(OutcomeTarget):
             raise ValueError("from_logits=False promises probabilities, but z has values outside 0 to 1.")
 
     def soft(self, z: Tensor) -> Tensor:
+        if self.steps < _WATCH_EVERY:
+            self.squashed = _ends_in_a_squash(z)
         if not self.options.from_logits:
             tiny = torch.finfo(z.dtype).eps
             z = z.logit(tiny) if self.width == 1 else z.clamp_min(tiny).log()
@@ -79,7 +82,8 @@ class Decision(OutcomeTarget):
     def concerns(self) -> dict[str, str]:
         found = super().concerns()
         outside, near_zero, near_one = self.spread
-        if self.options.from_logits and not outside and (min(near_zero, near_one) >= 3 or self.steps >= _PATIENCE):
+        telling = self.squashed or min(near_zero, near_one) >= 3 or self.steps >= _PATIENCE
+        if self.options.from_logits and not outside and telling:
             found["probabilities"] = (
                 "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
                 "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
@@ -93,3 +97,11 @@ class Decision(OutcomeTarget):
             )
         self.counts = self.counts * 0
         return found
+
+
+def _ends_in_a_squash(z: Tensor) -> bool:
+    """Whether the last real operation behind z was a sigmoid or a softmax."""
+    node = z.grad_fn
+    while node is not None and node.name().startswith(("Clone", "View", "Reshape", "Squeeze", "Select", "ToCopy")):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith(("Sigmoid", "Softmax"))
