@@ -179,17 +179,17 @@ def on_bins(train: Callable[..., Predictor], task: Task, setting: Any, seed: int
 
 class Method(NamedTuple):
     train: Callable[[Task, Any, int], Predictor]
-    settings: tuple[Any, ...]  # from the mildest to the strictest
+    settings: tuple[Any, ...]  # from the mildest to the strictest, short of a constant model on validation rows
 
 
 METHODS = {
     "plain": Method(plain, (None,)),
-    "cfreg decision": Method(decision, (0.1, 0.075, 0.05, 0.03, None)),
-    "cfreg representation": Method(representation, (0.3, 1, 3, 8, 20)),
-    "LAFTR-CF": Method(laftr, (1, 3, 8, 20, 50)),
-    "fairret per stratum": Method(partial(penalised, fairret_by_stratum), (0.1, 0.25, 0.6, 1.5, 4)),
-    "batch gap penalty": Method(partial(penalised, batch_gap), (0.3, 0.6, 1.2, 3, 8)),
-    "fairlearn reduction": Method(exponentiated_gradient, (0.08, 0.05, 0.03, 0.015, 0.002)),
-    "fairlearn adversarial": Method(adversarial, (0.2, 0.5, 1, 2, 5)),
-    "thresholds": Method(thresholds, (0.08, 0.15, 0.25, 0.45, 2)),
+    "cfreg decision": Method(decision, (0.1, 0.08, 0.06, 0.045, 0.03, 0.02, None)),
+    "cfreg representation": Method(representation, (0.3, 1, 2, 4, 8, 13, 20)),
+    "LAFTR-CF": Method(laftr, (1, 3, 8, 13, 20, 32, 50)),
+    "fairret per stratum": Method(partial(penalised, fairret_by_stratum), (0.1, 0.25, 0.45, 0.7, 1, 1.5, 2.2)),
+    "batch gap penalty": Method(partial(penalised, batch_gap), (0.3, 0.6, 1.2, 2, 3, 4, 5.5)),
+    "fairlearn reduction": Method(exponentiated_gradient, (0.1, 0.08, 0.06, 0.045, 0.03, 0.015, 0.002)),
+    "fairlearn adversarial": Method(adversarial, (0.2, 0.35, 0.5, 0.7, 1, 2, 3)),
+    "thresholds": Method(thresholds, (0.08, 0.13, 0.17, 0.21, 0.25, 0.45, 2)),
 }

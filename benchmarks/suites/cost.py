@@ -12,25 +12,29 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 import cfreg
 
-from .. import data, synthetic
+from .. import data, methods, synthetic
 from ..markdown import table
 from ..sweep import Job
 from .calibration import categorical_draw
 
 SERIAL = True
 Step = Callable[[], None]
+Penalty = Callable[[Tensor, data.Part], Tensor]  # a peer's, of the output and the batch
+Added = dict[str, Any] | Penalty | None  # a dict holds the regularizer's options
 
-ADULT_STEPS: dict[str, tuple[str, dict[str, Any]]] = {
+ADULT_STEPS: dict[str, tuple[str, Added]] = {
     "decision, categorical F": ("adult", {"target": "decision"}),
     "decision, categorical F, max_gap": ("adult", {"target": "decision", "max_gap": 0.05}),
     "decision, continuous F": ("adult-continuous", {"target": "decision"}),
     "mean, categorical F": ("adult", {"target": "mean"}),
     "representation, 5 adversary steps": ("adult", {"layer": "1"}),
     "representation, 10 adversary steps": ("adult", {"layer": "1", "adversary_steps": 10}),
+    "batch gap penalty": ("adult", methods.batch_gap),
+    "fairret per stratum": ("adult", methods.fairret_by_stratum),
 }
 USUAL = {"rows": 512, "strata": 100, "width": 64}
 
@@ -55,17 +59,20 @@ def _processor() -> str:
     return names[0].split(": ")[1] if names else platform.processor()
 
 
-def _training_step(model: nn.Module, part: data.Part, options: dict[str, Any] | None, batch_size: int) -> Step:
+def _training_step(model: nn.Module, part: data.Part, added: Added, batch_size: int) -> Step:
     """Forward, loss, backward and Adam, on batches that are cut beforehand so that loading flatters nobody."""
     optimizer = torch.optim.Adam(model.parameters())
-    reg = None if options is None else cfreg.ConditionalFairnessRegularizer(model, **options)
+    reg = cfreg.ConditionalFairnessRegularizer(model, **added) if isinstance(added, dict) else None
     batches = [part[start : start + batch_size] for start in range(0, len(part) - batch_size + 1, batch_size)]
 
     def step() -> None:
         batches.append(batch := batches.pop(0))
-        loss = nn.functional.binary_cross_entropy_with_logits(model(batch.x)[:, 0], batch.y)
+        output = model(batch.x)
+        loss = nn.functional.binary_cross_entropy_with_logits(output[:, 0], batch.y)
         if reg is not None:
             loss = loss + reg(f=batch.f, s=batch.s)
+        elif callable(added):
+            loss = loss + added(output, batch)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -91,10 +98,10 @@ def _ratios(steps: dict[str, Step], turns: int, repeats: int) -> dict[str, float
 
 def _adult(turns: int) -> dict[str, float]:
     steps = {}
-    for name, (data_set, options) in ({"plain": ("adult", None)} | ADULT_STEPS).items():
+    for name, (data_set, added) in ({"plain": ("adult", None)} | ADULT_STEPS).items():
         part = data.load(data_set).train
         model = nn.Sequential(nn.Linear(part.x.shape[1], 60), nn.ReLU(), nn.Linear(60, 1))
-        steps[name] = _training_step(model, part, options, 512)
+        steps[name] = _training_step(model, part, added, 512)
     return _ratios(steps, turns, repeats=64)
 
 
@@ -104,7 +111,11 @@ def _resnet(turns: int) -> dict[str, float]:
     part = data.Part(
         torch.randn(256, 3, 64, 64), torch.rand(256).round(), torch.randint(10, (256,)), torch.randint(2, (256,))
     )
-    cases = {"plain": None, "ResNet-18, decision": {"target": "decision"}, "ResNet-18, avgpool": {"layer": "avgpool"}}
+    cases: dict[str, Added] = {
+        "plain": None,
+        "ResNet-18, decision": {"target": "decision"},
+        "ResNet-18, avgpool": {"layer": "avgpool"},
+    }
     return _ratios({name: _training_step(resnet18(num_classes=1), part, o, 64) for name, o in cases.items()}, turns, 1)
 
 
