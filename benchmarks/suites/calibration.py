@@ -11,7 +11,7 @@ import torch
 
 import cfreg
 
-from .. import loop, synthetic
+from .. import methods, synthetic
 from ..data import Predictor
 from ..markdown import table
 from ..sweep import Job
@@ -48,9 +48,10 @@ def continuous_model(case: str) -> tuple[Predictor, float]:
     predict: Predictor
     if case == "continuous, fair given F":  # follows the propensity, so that its raw gap is large
         predict = lambda part: synthetic.continuous_propensity(part.f) + 0.1 * part.x[:, 2] > 0.5  # noqa: E731
+    elif case == "continuous, regularized model":
+        predict = methods.decision(task, max_gap=0.05, seed=0)
     else:
-        reg = cfreg.ConditionalFairnessRegularizer(target="decision", max_gap=0.04, weight=float("regularized" in case))
-        predict = loop.predictor(task, loop.fit(task, lambda _, out, batch: reg(out, f=batch.f, s=batch.s), seed=0))
+        predict = methods.plain(task, None, seed=0)
     return predict, task.true_gap(predict)
 
 
