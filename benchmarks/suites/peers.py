@@ -63,6 +63,8 @@ def _row(method: str, settings: pd.DataFrame) -> dict[str, Any]:
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
+    # A resumed sweep may have changed machines, so the times are those of one seed.
+    results = results.assign(seconds=results.seconds.where(results.seed == 0))
     means = results.groupby(["data_set", "method", "setting"], dropna=False).mean().reset_index()
     by_data = list(means.groupby("data_set"))
     figure = Figure((4.2 * len(by_data), 4.3), layout="constrained")
@@ -88,7 +90,7 @@ Every method trains the standard loop's network on four fifths of the training r
 {results.seed.nunique()} seeds, each seed holding out another fifth. For each level the table takes the most accurate
 setting whose bias-corrected gap on those validation rows meets it (the plug-in's noise floor there is above the
 levels), and reports **test accuracy / test plug-in ΔCF**. A dash means that no setting met the level. CPU time is that
-of one run. The figure shows every setting.
+of one run, averaged over the first seed's settings. The figure shows every setting.
 
 {image(figure, figures, "peers", "Test accuracy against test ΔCF for every method and setting")}
 
