@@ -41,3 +41,5 @@ if __name__ == "__main__":
     trainer.fit(module, DataLoader(TensorDataset(train.x, train.y, train.f, train.s), 512 // devices, shuffle=True))
     if trainer.is_global_zero:
         print(cfreg.audit(module.net(test.x) > 0, f=test["occupation"], s=test["sex"], y=test.y))  # +
+    if devices > 1:  # Lightning leaves a gloo group open, and its threads can abort a process that is exiting
+        torch.distributed.destroy_process_group()

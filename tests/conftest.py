@@ -11,6 +11,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the processes that tests st
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The recipes take longest, so they start first."""
+    items.sort(key=lambda item: item.path.name != "test_recipes.py")
+
+
 @pytest.fixture(params=VARIANTS, ids=str)
 def variant(request):
     """Every target with every kind of F."""

@@ -115,6 +115,12 @@ def test_mixed_f_with_gaps_that_flip_by_stratum_and_along_a_column():
 
 
 def test_one_adversary_step_on_the_models_output_does_not_stall(real_data):
-    task, reg = real_data("adult"), cfreg.ConditionalFairnessRegularizer(weight=20, adversary_steps=1)
-    decisions = loop.predictor(task, loop.fit(task, lambda _, z, batch: reg(z, f=batch.f, s=batch.s), 0))(task.test)
-    assert cfreg.metrics.delta_cf(decisions, f=task.test.f, s=task.test.s) < 0.08
+    """A stalled run ends near 0.12. With one step the end point swings from seed to seed, hence the mean."""
+    task = real_data("adult")
+
+    def gap(seed):
+        reg = cfreg.ConditionalFairnessRegularizer(weight=20, adversary_steps=1, seed=seed)
+        model = loop.fit(task, lambda _, z, batch: reg(z, f=batch.f, s=batch.s), seed)
+        return cfreg.metrics.delta_cf(loop.predictor(task, model)(task.test), f=task.test.f, s=task.test.s)
+
+    assert sum(map(gap, range(3))) / 3 < 0.08
