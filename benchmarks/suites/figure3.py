@@ -64,11 +64,11 @@ def pareto(points: pd.DataFrame, gap: str) -> pd.DataFrame:
 def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
     for system in COLUMNS[gap]:
         by_weight = runs[runs.system == system].groupby("weight")[[gap, "accuracy"]]
-        front, colour = pareto(by_weight.mean(), gap), f"C{FAMILIES.index(system.split('-')[0])}"
+        front, family = pareto(by_weight.mean(), gap), system.split("-")[0]
         spread = by_weight.std(ddof=0).loc[front.index]
         axes.errorbar(
             front[gap], front.accuracy, spread.accuracy, spread[gap],
-            fmt="o-" if "DCFR" in system else ".--", color=colour, label=system, elinewidth=0.7, markersize=5,
+            fmt="o-" if family == "DCFR" else ".--", color=f"C{FAMILIES.index(family)}", label=family, elinewidth=0.7,
         )  # fmt: skip
     ours = runs[runs.system == COLUMNS[gap][0]]
     epochs = ours.epochs.max()
@@ -80,7 +80,7 @@ def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
         ylabel="accuracy",
         xlim=(0, None),
     )
-    axes.legend(frameon=False, fontsize=8)
+    axes.locator_params(nbins=6)
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
@@ -89,6 +89,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     for row, (_, runs) in zip(figure.subplots(len(by_data), 3, squeeze=False), by_data, strict=True):
         for axes, gap in zip(row, COLUMNS, strict=True):
             _panel(axes, runs, gap)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     rows = [
         {"data": name, "system": system}
         | {f"λ = {w:g}": f"{r.accuracy.mean():.3f} / {r.cf.mean():.3f}" for w, r in runs.groupby("weight")}
@@ -99,7 +100,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 
 Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; the last fifth of the training rows is
 held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 400 and 5, which `--full`
-runs. Lines are Pareto fronts of the means on the test rows, and bars one standard deviation over the seeds.
+runs. DCFR and LAFTR are in each column's variant (-DP, -EO, -CF). Lines are Pareto fronts of the means on the test
+rows, and bars one standard deviation over the seeds.
 
 {image(figure, figures, "figure3", "Accuracy against ΔDP, ΔEO and ΔCF on three data sets")}
 
