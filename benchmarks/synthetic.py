@@ -88,4 +88,5 @@ def strata(count: int) -> Task:
     def true_gap(predict: Predictor) -> float:
         return gap_at(predict, draw, torch.arange(count), max(1_000, 100_000 // count)).mean().item()
 
-    return Task(rows(20_000), rows(20_000), hidden=64, epochs=30, rate=3e-3, decay=True, true_gap=true_gap)
+    train, test, validation = (rows(20_000) for _ in range(3))
+    return Task(train, test, hidden=64, epochs=30, rate=3e-3, decay=True, validation=validation, true_gap=true_gap)

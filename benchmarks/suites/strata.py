@@ -13,24 +13,35 @@ from ..methods import METHODS
 from ..sweep import Job, timed
 
 COUNTS = (2, 10, 100, 1_000)
-# In place of the strictest, which on the real data's validation rows gives a nearly constant model.
-SETTINGS = {"LAFTR-CF": 20, "fairret per stratum": 1.5, "batch gap penalty": 3}
+# The best setting moves with the number of strata. fairlearn's adversarial classifier is absent: it cannot take F.
+SETTINGS: dict[str, tuple[float | None, ...]] = {
+    "plain": (None,),
+    "cfreg decision": (None,),
+    "cfreg representation": (8, 20, 50),
+    "LAFTR-CF": (8, 20, 50),
+    "fairret per stratum": (0.15, 0.4, 1.2),
+    "batch gap penalty": (0.25, 0.6, 1.5),
+    "fairlearn reduction": (0.15, 0.05, 0.005),
+    "thresholds": (0.25, 0.45, 2),
+}
+TOO_SLOW = ("fairlearn reduction", 1_000)  # one run does not finish in four minutes
 
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
     for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
         for count in (2, 10) if quick else COUNTS:
-            for method in ("plain", "cfreg decision") if quick else METHODS:
-                if method != "fairlearn adversarial":  # it cannot take F
-                    yield {"strata": count, "method": method, "seed": seed, "quick": quick}
+            for method in list(SETTINGS)[: 2 if quick else None]:
+                for setting in () if (method, count) == TOO_SLOW and size != "full" else SETTINGS[method]:
+                    yield {"strata": count, "method": method, "setting": setting, "seed": seed, "quick": quick}
 
 
-def run(strata: int, method: str, seed: int, quick: bool) -> dict[str, Any]:
-    task, (train, settings) = synthetic.strata(strata).shortened(quick), METHODS[method]
-    predict, seconds = timed(lambda: train(task, SETTINGS.get(method, settings[-1]), seed))
-    assert task.true_gap is not None
+def run(strata: int, method: str, setting: float | None, seed: int, quick: bool) -> dict[str, Any]:
+    task = synthetic.strata(strata).shortened(quick)
+    predict, seconds = timed(lambda: METHODS[method].train(task, setting, seed))
+    assert task.true_gap is not None and task.validation is not None
     return {
+        "validation_accuracy": (predict(task.validation) == task.validation.y).float().mean().item(),
         "accuracy": (predict(task.test) == task.test.y).float().mean().item(),
         "cf": task.true_gap(predict),
         "seconds": seconds,
@@ -40,8 +51,10 @@ def run(strata: int, method: str, seed: int, quick: bool) -> dict[str, Any]:
 def section(results: pd.DataFrame, figures: Path) -> str:
     figure, rows = Figure((10, 3.6), layout="constrained"), []
     left, right = figure.subplots(1, 2)
+    means = results.groupby(["method", "strata", "setting"], dropna=False).mean().reset_index()
+    best = means.loc[(means.validation_accuracy - means.cf).groupby([means.method, means.strata]).idxmax()]
     for number, method in enumerate(METHODS):
-        if len(runs := results[results.method == method].groupby("strata").mean(numeric_only=True)):
+        if len(runs := best[best.method == method].set_index("strata")):
             rows.append(
                 {"strata": method}
                 | {f"{n:,}": f"{r.accuracy:.3f} / {r.cf:.3f} ({r.seconds:.0f} s)" for n, r in runs.iterrows()}
@@ -54,8 +67,10 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     figure.legend(loc="outside right center", frameon=False)
     return f"""## Growing |F|
 
-Synthetic, always 20,000 training rows, each method at its strictest setting that does not collapse, mean of
-{results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time).
+Synthetic, always 20,000 training rows. The decision target runs at its defaults. Every other method gets three
+settings at each size, of which the one with the highest validation accuracy less true ΔCF is shown. Mean of
+{results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time). fairlearn's reduction takes over four
+minutes a run at 1,000 strata, so only `--full` runs it there.
 
 {image(figure, figures, "strata", "True ΔCF and accuracy as the strata grow in number")}
 
