@@ -26,11 +26,14 @@ VARIANTS: dict[str, Callable[..., Predictor]] = {
     "decision, counts on 3 × 3 bins": _binned(methods.decision, None, 3),
     "decision, counts on 8 × 8 bins": _binned(methods.decision, None, 8),
     "representation, MLP propensity": partial(methods.regularized, weight=20),
+    "representation, MLP propensity, weight 4": partial(methods.regularized, weight=4),
     "representation, logistic propensity": partial(methods.regularized, weight=20, propensity="logistic"),
     "representation, counts on 8 × 8 bins": _binned(methods.representation, 20, 8),
     "LAFTR-CF on 3 × 3 bins": _binned(methods.laftr, 20, 3),
     "LAFTR-CF on 8 × 8 bins": _binned(methods.laftr, 20, 8),
+    "LAFTR-CF on 8 × 8 bins, weight 4": _binned(methods.laftr, 4, 8),
     "batch gap penalty on 8 × 8 bins": _binned(methods.METHODS["batch gap penalty"].train, 3, 8),
+    "batch gap penalty on 8 × 8 bins, weight 0.6": _binned(methods.METHODS["batch gap penalty"].train, 0.6, 8),
     "thresholds on 8 × 8 bins": _binned(methods.thresholds, 2, 8),
 }
 DATA = ("synthetic", "adult-continuous", "law_school", "hmda")
@@ -68,9 +71,10 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## Continuous F
 
-**Test accuracy / ΔCF**, mean of {results.seed.nunique()} seeds in the standard loop; adversarial methods at weight 20,
-bins at quantiles. The synthetic gap is the true one. On real data it is the audit's estimate, with its interval's
-upper end. F is hours and years of education on Adult, LSAT and undergraduate GPA in the law school data, and the
+**Test accuracy / ΔCF**, mean of {results.seed.nunique()} seeds in the standard loop, with bins at quantiles. Unless
+a row says otherwise, the decision target has weight 1, the batch gap penalty 3 and the adversarial methods 20.
+The synthetic gap is the true one. On real data it is the audit's estimate, with its interval's upper end.
+F is hours and years of education on Adult, LSAT and undergraduate GPA in the law school data, and the
 payment and loan-to-value ratios in HMDA.
 
 {table(rows)}
