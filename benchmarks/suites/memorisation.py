@@ -14,7 +14,7 @@ from ..markdown import table
 from ..sweep import Job
 
 RECIPE = Path(__file__).parents[2] / "integrations" / "resnet_digits.py"
-EPOCHS = 10
+SHORT, LONG = 10, 30  # epochs
 VARIANTS: dict[str, tuple[dict[str, Any], bool]] = {
     "plain": ({"weight": 0}, False),
     "decision": ({"target": "decision"}, False),
@@ -26,7 +26,9 @@ VARIANTS: dict[str, tuple[dict[str, Any], bool]] = {
 
 def jobs(size: str) -> Iterator[Job]:
     for seed in range({"quick": 0, "standard": 1, "full": 3}[size]):
-        yield from ({"variant": variant, "epochs": EPOCHS, "seed": seed} for variant in VARIANTS)
+        for variant in VARIANTS:
+            for epochs in (SHORT, LONG) if size == "full" or variant.startswith("decision") else (SHORT,):
+                yield {"variant": variant, "epochs": epochs, "seed": seed}
 
 
 def run(variant: str, epochs: int, seed: int) -> dict[str, Any]:
