@@ -68,7 +68,7 @@ def continuous(classes: int = 2) -> Task:
 def strata(count: int) -> Task:
     """Equally likely strata, each with its own mix of groups, base rate and strength of proxy.
 
-    The model sees those three traits of the stratum, so its size and its best accuracy do not change with `count`.
+    The model sees those three traits of the stratum, so its size does not change with `count`.
     """
     generator = torch.Generator().manual_seed(count)
     mix, base, strength = (
