@@ -60,7 +60,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## Memorisation
 
 ResNet-18 on 2,000 tinted digits, as in `integrations/resnet_digits.py` but trained for longer;
-{results.seed.nunique()} seed(s). **Accuracy / ΔCF**, the accuracy being against the biased labels.
+seeds: {results.seed.nunique()}. **Accuracy / ΔCF**, the accuracy being against the biased labels.
 
 {table(rows)}
 """
