@@ -43,7 +43,8 @@ def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
     for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
         for name, (_, variants) in list(CASES.items())[: 1 if quick else None]:
-            yield from ({"data_set": name, "options": options, "seed": seed} for options in (None, *variants))
+            for options in (None, *variants[: 1 if quick else None]):
+                yield {"data_set": name, "options": options, "seed": seed}
 
 
 def run(data_set: str, options: dict[str, Any] | None, seed: int) -> dict[str, Any]:
