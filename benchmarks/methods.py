@@ -24,6 +24,8 @@ import cfreg
 from . import baselines, loop
 from .data import Part, Predictor, Task
 
+OutputPenalty = Callable[[Tensor, Part], Tensor]  # of the output and the batch
+
 
 def plain(task: Task, setting: None, seed: int) -> Predictor:
     return loop.predictor(task, loop.fit(task, None, seed))
@@ -87,7 +89,7 @@ def fairret_by_stratum(output: Tensor, batch: Part) -> Tensor:
     return total
 
 
-def penalised(penalty: Callable[[Tensor, Part], Tensor], task: Task, weight: float, seed: int) -> Predictor:
+def penalised(penalty: OutputPenalty, task: Task, weight: float, seed: int) -> Predictor:
     return loop.predictor(task, loop.fit(task, lambda _, output, batch: weight * penalty(output, batch), seed))
 
 

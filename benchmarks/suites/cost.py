@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 import cfreg
 
@@ -23,8 +23,7 @@ from .calibration import categorical_draw
 
 SERIAL = True
 Step = Callable[[], None]
-Penalty = Callable[[Tensor, data.Part], Tensor]  # a peer's, of the output and the batch
-Added = dict[str, Any] | Penalty | None  # a dict holds the regularizer's options
+Added = dict[str, Any] | methods.OutputPenalty | None  # a dict holds the regularizer's options
 
 ADULT_STEPS: dict[str, tuple[str, Added]] = {
     "decision, categorical F": ("adult", {"target": "decision"}),

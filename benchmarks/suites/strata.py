@@ -32,7 +32,9 @@ def jobs(size: str) -> Iterator[Job]:
     for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
         for count in (2, 10) if quick else COUNTS:
             for method in list(SETTINGS)[: 2 if quick else None]:
-                for setting in () if (method, count) == TOO_SLOW and size != "full" else SETTINGS[method]:
+                if (method, count) == TOO_SLOW and size != "full":
+                    continue
+                for setting in SETTINGS[method]:
                     yield {"strata": count, "method": method, "setting": setting, "seed": seed, "quick": quick}
 
 
