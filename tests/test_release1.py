@@ -1,0 +1,55 @@
+"""What users stored with release 1 loads whole, and training carries on as it did there."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.fixtures.release1 import record
+
+pytestmark = pytest.mark.filterwarnings("ignore:The budget")
+PICKLED = [case for case in record.CASES if "estimator" not in case]
+
+
+def stored(case, name):
+    with zipfile.ZipFile(Path(record.__file__).with_name(f"{case}.zip")) as archive:
+        content = archive.read(name)
+    return pickle.loads(content) if name.endswith(".pickle") else torch.load(io.BytesIO(content), weights_only=True)
+
+
+def assert_continues(case, model, reg):
+    expected = stored(case, "expected.pt")
+    assert dict(list(reg.stats().items())[:3]) == pytest.approx(expected["stats"], rel=1e-6)
+    assert list(reg.stats())[:3] == list(expected["stats"])
+    gradients = torch.stack([record.step(case, model, reg, record.STEPS + later) for later in range(record.LATER)])
+    assert (gradients[0] - expected["gradients"][0]).norm() < 1e-4 * expected["gradients"][0].norm()
+    # From here on the controller is today's, so the runs agree on average and not step by step.
+    assert (gradients - expected["gradients"]).mean(0).norm() < 0.25 * expected["gradients"].mean(0).norm()
+    assert {key: reg.stats()[key] for key in expected["stats"]} == pytest.approx(expected["later stats"], rel=0.15)
+
+
+@pytest.mark.parametrize("case", record.CASES)
+def test_a_state_dict(case):
+    state, model = stored(case, "state.pt"), record.network(case)
+    reg = record.regularizer(case, model)
+    model.load_state_dict(state["model"])
+    reg.load_state_dict(state["reg"])
+    if "estimator" in case:
+        record.fit(case, reg)
+    assert_continues(case, model, reg)
+
+
+@pytest.mark.parametrize("case", PICKLED)
+def test_a_pickle_of_the_model_and_the_regularizer(case):
+    assert_continues(case, *stored(case, "both.pickle"))
+
+
+@pytest.mark.parametrize("case", PICKLED)
+def test_a_pickle_of_the_hooked_model_alone(case):
+    model = stored(case, "model.pickle")
+    reg = record.regularizer(case, model)
+    reg.load_state_dict(stored(case, "state.pt")["reg"])
+    assert_continues(case, model, reg)
