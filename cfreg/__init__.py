@@ -1,6 +1,7 @@
 """Make an existing PyTorch model conditionally fair, and show that it is."""
 
 from . import datasets, functional, metrics, training
+from ._runtime.alerts import FairnessWarning
 from ._version import __version__
 from .auditing import Audit, audit, compare, probe
 from .regularizer import ConditionalFairnessRegularizer
@@ -8,6 +9,7 @@ from .regularizer import ConditionalFairnessRegularizer
 __all__ = [
     "Audit",
     "ConditionalFairnessRegularizer",
+    "FairnessWarning",
     "__version__",
     "audit",
     "compare",

@@ -1,12 +1,12 @@
 """Everything a regularizer has learnt: the schema, the propensity, and the target's adversary."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from . import propensity, targets
+from ._runtime.alerts import warn
 from .inputs import Batch, Schema
 from .options import Options
 from .ranks import Ranks
@@ -69,7 +69,7 @@ class Game(Stateful):
     def warn_once(self, name: str, message: str) -> None:
         if name not in self.warned:
             self.warned.append(name)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
     def _concerns(self) -> dict[str, str]:
         if self.steps < 50 or self.rows < max(2_000, 10 * self.schema.strata.size):

@@ -1,7 +1,6 @@
 """The public front: it takes z, f and s from the user's loop and hands them to a target. It knows no target itself."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from . import intake, state, targets
 from . import propensity as propensities
+from ._runtime.alerts import warn
 from .capture import Capture, pick
 from .game import Game
 from .inputs import Batch, ColumnChoice, Declared
@@ -188,10 +188,9 @@ class ConditionalFairnessRegularizer(nn.Module):
         if self._game is None or not self._game.steps:
             self._idle_calls += 1
             if self._idle_calls == 100:
-                warnings.warn(
+                warn(
                     "The penalty is still 0 after 100 calls with gradients, because the regularizer does not learn "
-                    "in eval mode. If this is training, call model.train() first.",
-                    stacklevel=2,
+                    "in eval mode. If this is training, call model.train() first."
                 )
         return False
 

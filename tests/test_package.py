@@ -47,6 +47,7 @@ SIGNATURES = {
 }
 
 LAYERS = [
+    {"_runtime"},
     {"inputs", "state", "ranks", "modes", "datasets", "_version"},
     {"network", "gaps"},
     {"options"},
@@ -64,7 +65,8 @@ def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
     assert (
         set(cfreg.__all__)
-        == {"Audit", "ConditionalFairnessRegularizer", "__version__", "audit", "compare", "probe"} | modules
+        == {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "__version__", "audit", "compare", "probe"}
+        | modules
     )
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}

@@ -2,7 +2,6 @@
 
 import base64
 import math
-import warnings
 from collections.abc import Mapping
 from html import escape
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
+from .._runtime.alerts import warn
 from . import report
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _scope(audit: "Audit") -> str:
 
 def _plots(audits: Mapping[str, "Audit"]) -> list[str]:
     if find_spec("matplotlib") is None:
-        warnings.warn(_HINT, stacklevel=4)
+        warn(_HINT)
         return [_tag("p", _HINT, "note")]
     from . import plots
 

@@ -1,6 +1,5 @@
 """What each column of F and S means, fixed at first use, and the labels seen so far."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._runtime.alerts import warn
 from .batch import Batch
 from .categories import Categories
 from .columns import Column, Rows
@@ -280,14 +280,12 @@ def _warn_about_labels(fields: Iterable[Field], before: Categories, after: Categ
             for at in np.flatnonzero(counts[inverse] > 1):
                 twins[plain[at]].append(new[at].item())
             if fresh := [labels for labels in twins.values() if not len(old) or not np.isin(labels, old).all()]:
-                warnings.warn(
+                warn(
                     f"{field.title} has labels that differ only by case or surrounding spaces, and that count as "
-                    f"different: {'; '.join(map(str, fresh[:5]))}. Clean them if they mean the same.",
-                    stacklevel=2,
+                    f"different: {'; '.join(map(str, fresh[:5]))}. Clean them if they mean the same."
                 )
         elif field.kind == "inferred" and len(old) <= MANY_LEVELS < len(new):
-            warnings.warn(
+            warn(
                 f"{field.title} holds integers with more than {MANY_LEVELS} levels, each taken as a category. If it is "
-                "a quantity, name it in continuous=; if these are categories, name it in categorical=.",
-                stacklevel=2,
+                "a quantity, name it in continuous=; if these are categories, name it in categorical=."
             )
