@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cfreg.network import OptimizerFactory
-from cfreg.options import AdversaryFactory
+from cfreg._runtime.network import OptimizerFactory
+from cfreg.inputs.options import AdversaryFactory
 
 
 def squared_error(logits: Tensor, s: Tensor) -> Tensor:

@@ -13,23 +13,25 @@ class Source(NamedTuple):
     sha256: str
 
 
-_LE_QUY = "https://raw.githubusercontent.com/tailequy/fairness_dataset/refs/heads/main"
+_GITHUB = "https://raw.githubusercontent.com"
+_LE_QUY = f"{_GITHUB}/tailequy/fairness_dataset"
+# No commit is known to hold the law school and AER files as hashed here, so those follow a branch.
 _AER = "https://vincentarelbundock.github.io/Rdatasets/csv/AER"
 
 SOURCES = {
     "compas": Source(
         "compas/compas-scores-two-years.csv",
-        "https://raw.githubusercontent.com/propublica/compas-analysis/master/compas-scores-two-years.csv",
+        f"{_GITHUB}/propublica/compas-analysis/bafff5da3f2e45eca6c2d5055faad269defd135a/compas-scores-two-years.csv",
         "c451db85908b2f7fef1d83203bedf6b71ecda0d5af468d82ae62178f91d0cc7d",
     ),
     "dutch": Source(
         "dutch/dutch_census_2001.arff",
-        f"{_LE_QUY}/Dutch_census/dutch_census_2001.arff",
+        f"{_LE_QUY}/43157fba374c1722daf209f493438a44620fa496/Dutch_census/dutch_census_2001.arff",
         "0e7e3f32668919c239db820f625815e1ea834c71402cdea595e03ef08c8616ef",
     ),
     "law_school": Source(
         "law_school/law_dataset.arff",
-        f"{_LE_QUY}/Law_school/law_dataset.arff",
+        f"{_LE_QUY}/refs/heads/main/Law_school/law_dataset.arff",
         "930c60e0479b742f64cbb64453da0048f7c3a390add3dd79cfacd94889d296bf",
     ),
     "hmda": Source(
@@ -42,14 +44,14 @@ SOURCES = {
 
 
 class Unavailable(OSError):
-    """A data file is neither on this machine nor reachable."""
+    """A data file is neither on this machine nor reachable, or is not the published one."""
 
 
 def fetch(source: Source, cache: Path | None = None) -> Path:
     folder = os.environ.get("CFREG_DATA")
     if folder and (local := Path(folder, source.path)).exists():
         if pooch.file_hash(str(local)) != source.sha256:
-            raise ValueError(f"{local} is not the published file: its SHA-256 differs. Replace it from {source.url}.")
+            raise Unavailable(f"{local} is not the published file: its SHA-256 differs. Replace it from {source.url}.")
         return local
     target = Path(cache or pooch.os_cache("cfreg"), source.path)
     try:
@@ -58,4 +60,9 @@ def fetch(source: Source, cache: Path | None = None) -> Path:
         raise Unavailable(
             f"Cannot download {source.url} ({type(error).__name__}). If this machine is offline, fetch the file "
             f"elsewhere, save it as FOLDER/{source.path}, and set CFREG_DATA=FOLDER."
+        ) from error
+    except ValueError as error:  # how pooch reports a wrong hash
+        raise Unavailable(
+            f"{source.url} no longer serves the published file: its SHA-256 differs from {source.sha256}. Find a copy "
+            f"with that hash, save it as FOLDER/{source.path}, and set CFREG_DATA=FOLDER."
         ) from error

@@ -2,6 +2,7 @@
 
 from . import datasets, functional, metrics, training
 from ._runtime.alerts import FairnessWarning
+from ._runtime.hooks import strip
 from ._version import __version__
 from .auditing import Audit, audit, compare, probe
 from .regularizer import ConditionalFairnessRegularizer
@@ -17,5 +18,6 @@ __all__ = [
     "functional",
     "metrics",
     "probe",
+    "strip",
     "training",
 ]

@@ -3,9 +3,11 @@
 Throughout, `h` is the adversary's output in [0, 1], `s` holds 0 or 1, and `propensity` is π = P(S=1 | F).
 All have shape (n,). `sample_weight` turns the means into weighted ones, so a small distribution can be
 enumerated as one row per outcome with its probability.
+
+The last three functions are the same formulas without checks or means. Training calls those, for any number of groups.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,23 +17,26 @@ from .inputs import Declared, encode_strata, read
 
 __all__ = ["empirical_propensity", "q", "q_surrogate", "weights"]
 
+Array = TypeVar("Array", Tensor, np.ndarray)
+
 
 def weights(s: Tensor, propensity: Tensor) -> Tensor:
     """Equation 23: each row's weight is the probability of the other group given its F, |S − π|."""
-    return _residual(s, propensity).abs()
+    return contrast(_checked(s, propensity), propensity)
 
 
 def q(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
     """Equations 17 and 21: Q(h) = E[(S − π) h]. It is 0 for every h exactly when Z ⟂ S given F."""
     _same_rows(h=h, s=s, sample_weight=sample_weight)
-    return _mean(_residual(s, propensity) * h, sample_weight)
+    return _mean((_checked(s, propensity) - propensity) * h, sample_weight)
 
 
 def q_surrogate(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
     """Equation 27: Q′(h) = C − E[|S − π| (h − S)²] with C = E[S (1 − π)] (22), an upper bound on Q(h)."""
     _same_rows(h=h, s=s, sample_weight=sample_weight)
     s = s.to(h.dtype)
-    return _mean(weights(s, propensity) * (s - (h - s) ** 2), sample_weight)
+    weight = weights(s, propensity)
+    return _mean(weight * s - squared_error(h, s, weight), sample_weight)
 
 
 def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
@@ -50,7 +55,24 @@ def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor
     return torch.as_tensor(result, dtype=torch.get_default_dtype(), device=s.device if torch.is_tensor(s) else "cpu")
 
 
-def _residual(s: Tensor, propensity: Tensor) -> Tensor:
+def contrast(s: Array, propensity: Array) -> Array:
+    """Equation 23's weights."""
+    return abs(s - propensity)
+
+
+def squared_error(h: Tensor, s: Tensor, weight: Tensor) -> Tensor:
+    """Each row's term of the adversary's loss in equation 27."""
+    error = h - s
+    return weight * error * error
+
+
+def squared_error_slope(h: Tensor, s: Tensor, weight: Tensor) -> Tensor:
+    """The derivative of `squared_error` by the logit of h."""
+    half = (h - s).mul_(weight).mul_(torch.addcmul(h, h, h, value=-1))
+    return half.add_(half)
+
+
+def _checked(s: Tensor, propensity: Tensor) -> Tensor:
     _same_rows(s=s, propensity=propensity)
     if ((s != 0) & (s != 1)).any():
         raise ValueError(
@@ -58,7 +80,7 @@ def _residual(s: Tensor, propensity: Tensor) -> Tensor:
         )
     if ((propensity < 0) | (propensity > 1)).any():
         raise ValueError("propensity must hold probabilities, but has values outside 0 to 1.")
-    return s.to(propensity.dtype) - propensity
+    return s.to(propensity.dtype)
 
 
 def _same_rows(**tensors: Tensor | None) -> None:

@@ -60,6 +60,7 @@ class FairTrainer(Trainer):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.regularizer = regularizer
+        self._check_model()
         self._roles = {"f": _names(f), "s": _names(s), "sample_weight": _names(sample_weight)}
         names = [name for role in self._roles.values() for name in role]
         self._set_signature_columns_if_needed()
@@ -73,6 +74,23 @@ class FairTrainer(Trainer):
         self._loss_is_scaled = self.compute_loss_func is not None if scaled is None else scaled
         if not self._loss_is_scaled:
             self.model_accepts_loss_kwargs = False
+
+    def _check_model(self) -> None:
+        if self.model_init is not None:
+            raise ValueError(
+                "model_init builds a new model for each run, which the regularizer does not hook. Pass model=, and "
+                "make a new regularizer and FairTrainer for each run."
+            )
+        if self.args.n_gpu > 1:
+            raise ValueError(
+                f"The Trainer sees {self.args.n_gpu} GPUs in one process and would wrap the model in nn.DataParallel, "
+                "under which a hook cannot work. Launch with torchrun or accelerate, or set CUDA_VISIBLE_DEVICES=0."
+            )
+        capture = self.regularizer._loop.capture
+        if capture is None or not any(module is capture.layer for module in self.model.modules()):
+            raise ValueError(
+                "The regularizer does not hook this model. Create it from the model that the Trainer gets."
+            )
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

@@ -8,7 +8,7 @@ upward when strata are small; `cfreg.audit` corrects for that.
 import math
 from typing import Any, Literal
 
-from .gaps import Table, check_cells
+from .core import Table, check_cells
 from .inputs import ColumnChoice, Declared, Rows, encode_strata, read, read_outcome
 
 __all__ = ["delta_cf", "delta_dp", "delta_eo"]
@@ -46,7 +46,8 @@ def _gap(rows: Rows, given: str, target: str, declared: Declared) -> float:
     outcome = read_outcome(rows.columns["y_pred"], target)
     schema, batch = encode_strata(rows, given, declared)
     check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
-    gap = Table.of(batch, outcome.values, batch.weight, schema.groups.size, schema.strata.size).gap(outcome.classes)
+    table = Table.of(batch.cells(schema.groups.size, schema.strata.size), outcome.values, batch.weight)
+    gap = float(table.gaps("classes" if outcome.classes else "mean").max())
     if math.isnan(gap):
         cause = "s holds a single group" if schema.groups.size < 2 else f"no stratum of {given} holds two groups of s"
         raise ValueError(f"Nothing to compare: {cause}.")

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import trange
 
+from ._runtime.network import OptimizerFactory
 from .inputs import read, row_taker
-from .network import OptimizerFactory
 
 __all__ = ["Adversarial", "History", "fine_tune_head", "train"]
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
-from tests.support import VARIANTS, assert_near, assert_same, network
+from tests.support import VARIANTS, assert_near, assert_same, network, response, total_loss
 
 
 def split(variant, step):
@@ -44,6 +44,40 @@ def run(variant, wrap, group=None, fit=False, **options):
         (loss * parts / 64 + reg(f=batch.f, s=batch.s, sample_weight=weight)).backward()
         optimizer.step()
     return model, reg
+
+
+def long_run(variant, parts, group):
+    """Past every lazy schedule. Nothing is fed back through a model, which would let rounding grow."""
+    reg = variant.regularizer(process_group=group, **{"adversary_steps": 1} if "repr" in variant.target else {})
+    batches = [variant.batch(seed, 192) for seed in range(5)]
+    for step in range(420):
+        batch = batches[step % 5]
+        if step > 20 and "income" in batch.f:  # a drift, which needs new knots, and a missing-value code
+            batch = batch._replace(f=batch.f | {"income": np.r_[99_999_999, batch.f["income"][1:] + 30_000]})
+        batch = batch.take((batch.s == "m") == dist.get_rank()) if parts == 2 else batch
+        reg(variant.z(batch), f=batch.f, s=batch.s)
+    return reg
+
+
+def many_steps(variant):
+    reg, expected, batch = long_run(variant, 2, None), long_run(variant, 1, ALONE), variant.batch(9)
+    dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
+    assert_same(*states)
+    ours, theirs = (response(each, variant.z(batch), batch.f, batch.s)[1] for each in (reg, expected))
+    assert (ours - theirs).norm() < (0.1 if variant.target == "representation" else 0.01) * theirs.norm()
+    assert reg.stats() == pytest.approx(expected.stats(), abs=0.01)
+    if variant.target != "representation":
+        with torch.profiler.profile() as profile:
+            for _ in range(23):
+                reg(variant.z(batch), f=batch.f, s=batch.s)
+        assert sum(event.name == "gloo:all_reduce" for event in profile.events()) == 2 * 23
+
+
+def uneven_inputs_are_refused(variant):
+    wrapped, batch = nn.parallel.DistributedDataParallel(model := network()), variant.batch(0)
+    reg = variant.regularizer(model)
+    with pytest.raises(RuntimeError, match="uneven inputs"), wrapped.join():
+        total_loss(wrapped, reg, batch)
 
 
 def sharded(model):
@@ -108,10 +142,19 @@ def traffic_is_flat(variant):
     assert small == traffic(3_200) and {name for name, _ in small} == {"gloo:all_reduce"}
 
 
-CHECKS = (ddp, fsdp, fitted_on_shards, bad_input_raises_everywhere, one_rank_validates_alone, traffic_is_flat)
+CHECKS = (
+    ddp,
+    fsdp,
+    many_steps,
+    fitted_on_shards,
+    bad_input_raises_everywhere,
+    one_rank_validates_alone,
+    traffic_is_flat,
+    uneven_inputs_are_refused,
+)
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo", timeout=timedelta(seconds=30))
+    dist.init_process_group("gloo" if torch.cuda.is_available() else None, timeout=timedelta(seconds=60))
     ALONE, outcomes = dist.new_subgroups(1)[0], {}
     for check in CHECKS:
         for variant in VARIANTS:

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import warnings
 from collections import OrderedDict
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -116,6 +118,16 @@ def assert_near(first, second, tolerance=1e-5):
     )
 
 
+@contextmanager
+def recorded():
+    """Yields a list that holds the messages of cfreg's warnings once the block has ended."""
+    messages = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield messages
+    messages += [str(warning.message) for warning in caught if warning.category is cfreg.FairnessWarning]
+
+
 def is_finite(reg):
     layout = bytes(reg.state_dict()["layout"].tolist())
     return (
@@ -129,7 +141,7 @@ def python(*arguments, cwd=ROOT, timeout=600):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, encoding="utf-8", timeout=timeout
     )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
+    assert done.returncode == 0 and "FairnessWarning" not in done.stderr, done.stdout[-2000:] + done.stderr[-6000:]
     return done.stdout
 
 

@@ -113,7 +113,7 @@ def test_downloads_are_checked_cached_and_second_to_cfreg_data(tmp_path, monkeyp
             "set/rows.csv", f"http://127.0.0.1:{server.server_port}/set/rows.csv", hashlib.sha256(b"a,b\n").hexdigest()
         )
         assert fetch(source, tmp_path / "cache").read_bytes() == b"a,b\n"
-        with pytest.raises(ValueError, match="does not match"):
+        with pytest.raises(Unavailable, match="no longer serves the published file"):
             fetch(source._replace(sha256="0" * 64), tmp_path / "other")
         server.shutdown()
     assert fetch(source, tmp_path / "cache").exists()
@@ -121,7 +121,7 @@ def test_downloads_are_checked_cached_and_second_to_cfreg_data(tmp_path, monkeyp
         fetch(source, tmp_path / "other")
     monkeypatch.setenv("CFREG_DATA", str(tmp_path))
     assert fetch(source, tmp_path / "other") == tmp_path / "set" / "rows.csv"
-    with pytest.raises(ValueError, match="not the published file"):
+    with pytest.raises(Unavailable, match="not the published file"):
         fetch(source._replace(sha256="0" * 64))
 
 
@@ -160,6 +160,7 @@ def test_the_committed_page_is_made_from_every_run_of_the_protocol(tmp_path):
         assert sorted(map(str, ran)) == sorted(map(str, suite.jobs("standard")))
 
 
+@pytest.mark.slow
 def test_quick_runs_every_suite_on_bundled_data(tmp_path, monkeypatch):
     monkeypatch.delenv("CFREG_DATA", raising=False)
     python("-m", "benchmarks", "--quick", "--jobs", 2, "--out", tmp_path)

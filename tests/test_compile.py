@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 import torch
 
-from tests.support import Variant, assert_near, network, total_loss
+from tests.support import Variant, assert_near, assert_same, network, total_loss
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +27,7 @@ def test_a_compiled_step_with_the_regularizer_inside(variant):
     assert_near(variant.trained(loss=torch.compile(total_loss, backend="aot_eager"))[0], variant.trained()[0])
 
 
+@pytest.mark.slow
 def test_inductor():
     variant = Variant("representation", "mixed")
     assert_near(variant.trained(prepare=torch.compile)[0], variant.trained()[0])
@@ -38,3 +39,26 @@ def test_a_hook_added_too_late_is_named():
     compiled(batch.x)
     with pytest.raises(RuntimeError, match="before the first compiled call"):
         total_loss(compiled, variant.regularizer(model), batch)
+
+
+def test_a_whole_step_as_one_graph_is_refused_with_the_way_round():
+    variant = Variant("decision", "categorical")
+    with pytest.raises(Exception, match="compile the model alone"):
+        variant.trained(loss=torch.compile(total_loss, backend="eager", fullgraph=True))
+
+
+def test_a_queued_z_outlives_its_memory(variant):
+    """Under mode="reduce-overhead", each pass of the graph writes over what the hook kept from the last."""
+
+    def run(overwrite):
+        reg = variant.regularizer(model := network())
+        for batch in map(variant.batch, range(3)):
+            model(batch.x)
+            kept = reg._loop.capture.newest.z
+            reg.penalty(None, batch.f, batch.s).backward()
+            if overwrite:
+                kept.detach().zero_()
+        reg.adversary_step()
+        return reg
+
+    assert_same(run(True), run(False))

@@ -1,12 +1,10 @@
 """The decision and mean targets: shapes, thresholds, and the warnings."""
 
-import warnings
-
 import pytest
 import torch
 
 import cfreg
-from tests.support import Regularizer, Variant, response
+from tests.support import Regularizer, Variant, recorded, response
 
 VARIANT = Variant("decision", "categorical")
 BATCH = VARIANT.batch(0, 256)
@@ -84,11 +82,10 @@ def test_refusals(shape, options, cause):
 
 def warnings_from(z, options=None, **changes):
     reg = Regularizer(target="decision", **options or {})
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for _ in range(500):
+    with recorded() as messages:
+        for _ in range(600):
             reg(z, **{"f": BATCH.f, "s": BATCH.s} | changes)
-    return [str(warning.message) for warning in caught]
+    return messages
 
 
 @pytest.mark.parametrize(

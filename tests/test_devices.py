@@ -51,3 +51,18 @@ def test_an_own_adversary_and_labels_on_the_gpu():
     reg = Variant("representation", "categorical").regularizer(adversary=torch.nn.Linear).fit(f=None, s=s)
     penalties = [reg(z, f=None, s=s).item() for _ in range(30)]
     assert penalties[-1] > penalties[0]
+
+
+def test_an_own_adversary_under_another_default_device():
+    variant = Variant("representation", "mixed")
+    batches = [(variant.z(batch), batch.f, batch.s) for batch in map(variant.batch, range(3))]
+
+    def run():
+        reg = variant.regularizer(adversary=torch.nn.Linear).fit(f=batches[0][1], s=batches[0][2])
+        for z, f, s in batches:
+            reg(z, f=f, s=s)
+        return reg.state_dict()
+
+    with torch.device("meta"):
+        state = run()
+    assert_same(state, run())

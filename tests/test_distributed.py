@@ -1,7 +1,9 @@
 import json
 
 import pytest
+import torch
 
+from cfreg._runtime.ranks import Ranks
 from tests.distributed_worker import CHECKS
 from tests.support import torchrun
 
@@ -13,7 +15,24 @@ def outcomes(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
 
+@pytest.mark.xdist_group("ranks")
 @pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
 def test_two_gloo_ranks(outcomes, check, variant):
     for rank in outcomes:
         assert rank[f"{check} {variant}"] == "passed", rank[f"{check} {variant}"]
+
+
+@pytest.mark.parametrize(
+    ("config", "model", "carrier"),
+    [
+        ("cpu:gloo,cuda:gloo", "cuda:1", "cpu"),
+        ("cpu:gloo,cuda:nccl", "cuda:1", "cpu"),
+        ("cuda:nccl", "cuda:1", "cuda:1"),  # also what a bare init_process_group() gives on a GPU machine
+        ("cuda:nccl", "cpu", "cuda"),
+    ],
+)
+def test_the_hosts_numbers_travel_on_a_device_that_the_backend_takes(monkeypatch, config, model, carrier):
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda group: config)
+    ranks = Ranks()
+    ranks.device = torch.device(model)
+    assert ranks.carrier() == torch.device(carrier)

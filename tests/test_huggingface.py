@@ -1,3 +1,4 @@
+import peft
 import pytest
 import torch
 import transformers
@@ -89,3 +90,26 @@ def test_a_missing_column_or_state_is_named(tmp_path):
     (tmp_path / "checkpoint-3" / STATE_FILE).unlink()
     with pytest.raises(FileNotFoundError, match="cannot resume exactly"):
         make(VARIANT, tmp_path).train(str(tmp_path / "checkpoint-3"))
+
+
+def test_set_ups_that_cannot_work_are_refused_with_their_cause(tmp_path, monkeypatch):
+    settings = transformers.TrainingArguments(tmp_path, use_cpu=True)
+    ours = {"regularizer": Regularizer(model := tiny(VARIANT), target="decision"), "f": None, "s": "sex"}
+    with pytest.raises(ValueError, match="model_init"):
+        FairTrainer(args=settings, model_init=lambda: tiny(VARIANT), **ours)
+    with pytest.raises(ValueError, match="does not hook this model"):
+        FairTrainer(tiny(VARIANT), settings, **ours)
+    monkeypatch.setattr(transformers.TrainingArguments, "n_gpu", 2)
+    with pytest.raises(ValueError, match=r"2 GPUs.*DataParallel.*torchrun"):
+        FairTrainer(model, settings, **ours)
+
+
+def test_peft_works_once_it_has_wrapped_the_model_and_is_named_before():
+    batch, config = VARIANT.batch(0), peft.LoraConfig(task_type="SEQ_CLS", target_modules=["query"])
+    early = Regularizer(model := tiny(VARIANT), "classifier", target="decision")
+    model = peft.get_peft_model(model, config)
+    late = Regularizer(model, target="decision")
+    model(input_ids=(batch.x + 8).long())
+    with pytest.raises(RuntimeError, match="after get_peft_model"):
+        early(f=batch.f, s=batch.s)
+    assert late(f=batch.f, s=batch.s).requires_grad

@@ -25,6 +25,7 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer.fit": "self, *, f, s, sample_weight=None",
     "ConditionalFairnessRegularizer.stats": "self",
     "ConditionalFairnessRegularizer.remove": "self",
+    "strip": "model",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
     "seed=0",
     "Audit.to_dict": "self",
@@ -47,13 +48,13 @@ SIGNATURES = {
 }
 
 LAYERS = [
-    {"_runtime"},
-    {"inputs", "state", "ranks", "modes", "datasets", "_version"},
-    {"network", "gaps"},
-    {"options"},
+    {"_runtime", "datasets", "_version"},
+    {"core"},
+    {"inputs"},
+    {"gaps"},
     {"propensity", "metrics", "functional"},
-    {"targets", "auditing"},
-    {"game", "intake", "capture"},
+    {"targets", "auditing", "_release1"},
+    {"learning"},
     {"regularizer"},
     {"huggingface", "training"},
     {"__init__"},
@@ -63,11 +64,8 @@ LAYERS = [
 
 def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
-    assert (
-        set(cfreg.__all__)
-        == {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "__version__", "audit", "compare", "probe"}
-        | modules
-    )
+    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning"}
+    assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip"}
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}
     assert huggingface.__all__ == ["FairTrainer"]

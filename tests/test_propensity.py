@@ -5,9 +5,8 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks import synthetic
 from cfreg import propensity
-from cfreg.inputs import Declared, encode_all, read
-from cfreg.options import Options
-from cfreg.ranks import Ranks
+from cfreg._runtime.ranks import Ranks
+from cfreg.inputs import Declared, Options, encode_all, read
 from tests.support import Regularizer, assert_same, response
 
 ROWS = synthetic.continuous_rows(10_000, torch.Generator().manual_seed(0))
@@ -18,11 +17,13 @@ def estimate(model, f, s, streaming, weight=None):
     schema, batch = encode_all(read({"f": f, "s": s}, weight), Declared())
     found = propensity.build(schema, Options(propensity=model))
     if streaming:
-        for rows in np.array_split(np.arange(len(batch)), 20) * 25:
-            found.update(batch.take(rows), Ranks())
+        first, *parts = map(batch.take, np.array_split(np.arange(len(batch)), 20) * 22)
+        found.start(first, Ranks())
+        for part in parts:
+            found.learn(part, found.measure(part, None), Ranks())
     else:
         found.fit(batch)
-    return found(batch.take(np.arange(len(batch))))[1]
+    return found.at_points(batch).odds.probability[1]
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -7,6 +7,7 @@ import pytest
 from tests.support import ROOT, python, torchrun
 
 RECIPES = ROOT / "integrations"
+slow = pytest.mark.slow
 
 
 def figures(name, output):
@@ -17,11 +18,11 @@ def figures(name, output):
     ("recipe", "largest_gap"),
     [
         ("plain_loop.py", 0.03),
-        ("continuous_dataframe.py", 0.07),
-        ("with_lightning.py", 0.04),
-        ("with_lightning.py 2", 0.04),
-        ("with_accelerate.py", 0.04),
-        ("with_trainer.py", 0.07),
+        pytest.param("continuous_dataframe.py", 0.07, marks=slow),
+        pytest.param("with_lightning.py", 0.04, marks=slow),
+        pytest.param("with_lightning.py 2", 0.04, marks=slow),
+        pytest.param("with_accelerate.py", 0.04, marks=slow),
+        pytest.param("with_trainer.py", 0.07, marks=slow),
     ],
 )
 def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
@@ -30,11 +31,13 @@ def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
     assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > 0.78
 
 
+@slow
 def test_women_on_one_rank_and_men_on_the_other():
     output = torchrun(RECIPES / "with_torchrun.py")
     assert figures("Uncorrected gap", output)[0] <= 0.04 and figures("Accuracy", output)[0] >= 0.815
 
 
+@slow
 def test_the_resnets_gap_on_new_images_falls_threefold():
     output = python(RECIPES / "resnet_digits.py")
     (plain, fair), accuracy = figures("Uncorrected gap", output), figures("Accuracy", output)[1]

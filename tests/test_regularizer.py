@@ -77,7 +77,9 @@ def test_awkward_batches_stay_finite(variant):
         penalty = reg(z, f=part.f, s=part.s)
         penalty.backward()
         assert penalty.shape == () and penalty.isfinite() and z.grad.isfinite().all()
-    assert is_finite(reg) and response(reg, variant.z(late), late.f, late.s)[1][late.s == "x"].isfinite().all()
+    gradient = response(reg, variant.z(late), late.f, late.s)[1]
+    assert is_finite(reg) and gradient.isfinite().all() and gradient[late.s != "x"].any()
+    assert gradient[late.s == "x"].any() != (variant.kind == "categorical")  # there it has a stratum to itself
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from cfreg import functional
-from cfreg.network import Network
+from cfreg._runtime.network import Network
 from tests.support import Regularizer, Variant, assert_same, response
 
 VARIANT = Variant("representation", "mixed")
@@ -29,9 +29,9 @@ def test_the_network_matches_autograd_and_adam(levels, linear):
     expected = weights[-2:] @ (hidden if linear else hidden.relu()).T
     expected.backward(slope)
 
-    inputs = network.inputs([x.detach()], codes)
+    inputs = network.inputs(x.detach(), np.zeros((0, 20)), codes)
     logits, hidden = network.forward(inputs)
-    network.backward(inputs, hidden, slope)
+    network.backward(inputs, hidden.clone(), slope)
     torch.testing.assert_close(
         (logits, network.gradient, network.to_features(hidden, slope, 3)), (expected, flat.grad, x.grad)
     )
@@ -147,3 +147,18 @@ def test_an_own_optimizer_keeps_its_state_when_levels_grow():
     reg, batch = VARIANT.warmed(2, optimizer=optimizer), VARIANT.batch(0)
     reg(VARIANT.z(batch), f=batch.f | {"dept": ["new"] * 64}, s=batch.s)
     assert [state["step"] for state in made[-1].state.values()] == [15]
+
+
+def test_adams_public_twin_takes_over_without_the_private_kernel(monkeypatch):
+    expected = VARIANT.warmed().state_dict()
+    monkeypatch.delattr(torch, "_fused_adam_")
+    found = VARIANT.warmed().state_dict()
+    weights = [key for key in expected if key.endswith("network.flat")]
+    assert len(weights) == 2
+    torch.testing.assert_close([found[key] for key in weights], [expected[key] for key in weights], rtol=0, atol=1e-4)
+
+
+def test_the_hand_derived_slope_is_that_of_the_plain_formula():
+    logits, s, weight = torch.linspace(-6, 6, 40, requires_grad=True), torch.arange(40.0) % 2, torch.rand(40)
+    (expected,) = torch.autograd.grad(functional.squared_error(logits.sigmoid(), s, weight).sum(), logits)
+    torch.testing.assert_close(functional.squared_error_slope(logits.detach().sigmoid(), s, weight), expected)

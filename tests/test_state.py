@@ -1,5 +1,6 @@
 import copy
 import io
+import itertools
 import pickle
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from safetensors.torch import load, load_file, save
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
-from cfreg.state import FORMAT_VERSION
-from tests.support import Regularizer, Variant, assert_same, network, response, train
+from cfreg import FairnessWarning
+from cfreg._runtime.state import FORMAT_VERSION
+from tests.support import Regularizer, Variant, assert_same, network, response, total_loss, train
 
 
 def through_torch(state):
@@ -26,13 +28,45 @@ def options(variant):
 def test_ten_steps_a_reload_and_ten_more_equal_twenty(variant, store):
     first, first_reg = variant.trained(10, weight=2, seed=3, **options(variant))
     model = network()
-    reg = variant.regularizer(model, **options(variant))
+    reg = variant.regularizer(model)
     model.load_state_dict(first.state_dict())
     reg.load_state_dict(saved := store(first_reg.state_dict()))
     train(variant, model, reg, range(10, 20))
     for resumed, straight in zip((model, reg), variant.trained(20, weight=2, seed=3, **options(variant)), strict=True):
         assert_same(resumed, straight)
     assert_same(saved, first_reg)  # loading shared no memory
+
+
+@pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
+def test_resuming_is_exact_among_the_lazy_updates(variant):
+    def loss(model, reg, batch):
+        return total_loss(model, reg, batches[next(steps) % 7])
+
+    batches, steps = [variant.batch(seed, 256) for seed in range(7)], itertools.count()
+    quick = {"adversary_steps": 1} if variant.target == "representation" else options(variant)
+    model, reg = variant.trained(401, loss=loss, **quick)
+    resumed = variant.regularizer(other := network(), **quick)
+    other.load_state_dict(model.state_dict())
+    resumed.load_state_dict(load(save(reg.state_dict())))
+    for pair in ((model, reg), (other, resumed)):
+        steps = itertools.count()
+        train(variant, *pair, range(105), loss)  # every schedule comes round in that time
+    assert_same(other, model)
+    assert_same(resumed, reg)
+
+
+def test_a_pickle_names_no_internal_class_but_the_hook(variant):
+    class Reader(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    named = set()
+    Reader(io.BytesIO(pickle.dumps(variant.trained(3)))).load()
+    assert {name for name in named if "cfreg" in name} == {
+        "cfreg.regularizer.ConditionalFairnessRegularizer",
+        "cfreg._runtime.hooks.Hook",
+    }
 
 
 @pytest.mark.parametrize("fitted", [False, True])
@@ -64,12 +98,14 @@ class TestCopies:
                 reg(f=batch.f, s=batch.s)
 
 
-def test_a_queued_batch_is_never_stored(variant):
+def test_a_queued_batch_is_never_stored_and_the_user_is_told(variant):
     reg, batch = variant.warmed(), variant.batch(9, 5_000)
     before, size = reg.state_dict(), len(pickle.dumps(reg))
     reg.penalty(variant.z(batch), batch.f, batch.s)
-    assert_same(reg, before)
-    assert len(pickle.dumps(reg)) < size + 1_000
+    with pytest.warns(FairnessWarning, match="leaves out the 1 batch"):
+        assert_same(reg, before)
+    with pytest.warns(FairnessWarning, match="adversary_step"):
+        assert len(pickle.dumps(reg)) < size + 1_000
 
 
 def largest(state):
@@ -85,7 +121,7 @@ def largest(state):
         (lambda state: state | {"layout": state["layout"][:-3]}, "damaged"),
         (lambda state: {key: value for key, value in state.items() if key != largest(state)}, "damaged"),
         (lambda state: network().state_dict(), "not a regularizer's"),
-        (lambda state: Regularizer(target="decision", threshold=0.8).state_dict(), "the state has (target|threshold)"),
+        (lambda state: Regularizer(target="decision", from_logits=False).state_dict(), "the state has (target|from_l)"),
     ],
 )
 def test_a_bad_state_is_refused_and_changes_nothing(variant, damage, cause):

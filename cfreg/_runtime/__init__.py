@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of fairness: hooks, ranks, modes, warnings, a small network and the saved format."""
+"""What torch's ways of running need from us: hooks, ranks, modes, warnings, the saved format, a lean network."""

@@ -6,6 +6,7 @@ each column means and encodes rows as a `Batch`.
 
 from .batch import Batch
 from .columns import Column, Rows, read, row_taker
+from .options import Options
 from .outcomes import Outcome, hard_labels, read_outcome
 from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
@@ -14,6 +15,7 @@ __all__ = [
     "Column",
     "ColumnChoice",
     "Declared",
+    "Options",
     "Outcome",
     "Rows",
     "Schema",

@@ -1,9 +1,10 @@
 """Rows of F and S in the form that the estimates and adversaries work on."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+
+from ..core import Cells
 
 
 @dataclass(slots=True)
@@ -17,8 +18,6 @@ class Batch:
     keep: np.ndarray | None = None  # where these rows stood in the call; None for all
     total_rows: float = 0.0
     total_weight: float = 0.0
-    # What the penalty computed and the step needs again. No estimate changes between the two.
-    cache: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.group)
@@ -30,11 +29,21 @@ class Batch:
         """Each row's part of the batch: a weighted mean is the sum of `share() * values` over all ranks."""
         return (1.0 if self.weight is None else self.weight) / self.total_weight
 
-    def cells(self, strata: int) -> np.ndarray:
-        """Each row's place in a flattened table of (groups, strata)."""
-        if self.cache.get("strata") != strata:
-            self.cache["strata"], self.cache["cells"] = strata, self.group * strata + self.stratum
-        return self.cache["cells"]
+    def cells(self, groups: int, strata: int) -> Cells:
+        return Cells(self.group * strata + self.stratum, (groups, strata))
+
+    def membership(self, groups: int) -> np.ndarray:
+        """S as one indicator per group, (groups, n)."""
+        return (self.group == np.arange(groups)[:, None]).astype(np.float32)
+
+    def totals(self, groups: int) -> np.ndarray:
+        """The weight of each group."""
+        return np.bincount(self.group, self.weight, groups).astype(np.float64, copy=False)
+
+    def dealt(self, count: int) -> "list[Batch]":
+        """The rows in so many alike parts, whatever their order."""
+        order = np.lexsort([self.group, self.stratum, *self.continuous])
+        return [self.take(order[start::count]) for start in range(count)]
 
     def counted(self) -> "Batch":
         """Set the totals to those of the rows at hand."""

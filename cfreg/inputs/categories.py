@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 _TABLE_SPAN = 1 << 16  # integer labels within this span are looked up directly
@@ -70,8 +69,8 @@ class Categories:
         """`find` for a single int64 tensor that needs no check beyond its length; None for anything else."""
         if not self._indexes:
             return np.zeros(rows, np.int64) if codes is None else None
-        if type(codes) is Tensor and codes.dtype is torch.int64 and codes.shape == (rows,) and self._whole_numbers:
-            return self._indexes[0].find(codes.numpy(force=True))
+        if self._whole_numbers and (values := on_host(codes)) is not None:
+            return self._indexes[0].find(values) if values.dtype == np.int64 and values.shape == (rows,) else None
         return None
 
     def find(self, columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -109,6 +108,14 @@ class Categories:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Categories":
         return cls([_Index(np.array(c["labels"]), c["levels"]) for c in state["columns"]], state["members"])
+
+
+def on_host(data: Any) -> np.ndarray | None:
+    """The values of a plain tensor that NumPy can share."""
+    try:
+        return data.numpy() if type(data) is Tensor else None
+    except (TypeError, RuntimeError):  # it is on a device, sparse, of a dtype that NumPy lacks, or needs grad
+        return None
 
 
 def _levels(indexes: Sequence[_Index], columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -20,6 +20,7 @@ class Column(NamedTuple):
     position: int | None  # None when the argument has no other column
     values: np.ndarray
     typed_category: bool = False  # the container itself says that these are categories
+    bfloat16: bool = False  # they were, before they were widened
 
     @property
     def title(self) -> str:
@@ -61,6 +62,10 @@ def read(arguments: dict[str, Any], sample_weight: Any = None, size: int | None 
             _column(argument, name, position if len(part) > 1 else None, data, keep)
             for position, (name, data) in enumerate(part)
         ]
+        for position, (name, _) in enumerate(part):
+            given = arguments[argument]
+            if getattr(given[name] if isinstance(given, Mapping) else given, "dtype", None) is torch.bfloat16:
+                columns[argument][position] = columns[argument][position]._replace(bfloat16=True)
     return Rows(columns, size, keep, weight)
 
 
@@ -76,7 +81,14 @@ def row_taker(argument: str, data: Any) -> Callable[[torch.Tensor], Any]:
 
 
 def _take(data: Any, rows: np.ndarray) -> Any:
+    if _type_name(data).startswith(("string_view", "binary_view")):
+        return np.array(data.tolist() if hasattr(data, "iloc") else data, object)[rows]  # Arrow cannot take from these
     return data.take(rows) if hasattr(data, "take") else data[rows]
+
+
+def _type_name(data: Any) -> str:
+    """Of a pandas, Polars or Arrow column."""
+    return "" if isinstance(data, np.ndarray) else str(data.dtype if hasattr(data, "dtype") else data.type)
 
 
 def _title(argument: str, name: Any, position: int | None) -> str:
@@ -88,7 +100,11 @@ def _title(argument: str, name: Any, position: int | None) -> str:
 def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
     """(name, array or Series) for each column. Series stay whole until the rows of weight 0 are gone."""
     if isinstance(data, torch.Tensor):
-        data = (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+        data = _from_tensor(argument, data)
+    elif hasattr(data, "toarray"):
+        raise TypeError(f"{argument} is a sparse {type(data).__name__}. Pass a column of labels, or call .toarray().")
+    elif type(data).__module__.startswith("polars") and not hasattr(data, "shape"):
+        raise TypeError(f"{argument} is a Polars {type(data).__name__}, which holds no rows yet. Collect them first.")
     elif getattr(data, "nlevels", 1) > 1:  # a pandas MultiIndex
         return _split(argument, data.to_frame(index=False))
     elif hasattr(data, "isna") or hasattr(data, "is_null"):
@@ -118,6 +134,17 @@ def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
         return [(None, column) for column in (data.A if isinstance(data, np.matrix) else data).T]
     received = f"shape {data.shape}" if data.ndim else f"the single value {data.item()!r}"
     raise ValueError(f"{argument} must have shape (rows,) or (rows, columns), but received {received}.")
+
+
+def _from_tensor(argument: str, tensor: torch.Tensor) -> np.ndarray:
+    if tensor.layout is not torch.strided:
+        raise TypeError(
+            f"{argument} is a sparse tensor ({tensor.layout}). Pass a column of labels, or call .to_dense()."
+        )
+    if tensor.is_meta:
+        raise ValueError(f"{argument} is a tensor on the meta device, which holds no values. Keep it on the CPU.")
+    unknown_to_numpy = tensor.is_floating_point() and tensor.element_size() < 4 and tensor.dtype != torch.float16
+    return (tensor.float() if unknown_to_numpy else tensor).numpy(force=True)
 
 
 def _column_names(data: Any) -> Any:
@@ -182,12 +209,12 @@ def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.
         return Column(argument, name, position, data)
 
     title = _title(argument, name, position)
-    typed = getattr(getattr(data, "dtype", None), "name", None) == "category"
+    typed = _type_name(data).startswith(("category", "dictionary"))  # in pandas, and in Arrow
     if isinstance(data, np.ma.MaskedArray):
         _refuse_missing(title, np.ma.getmaskarray(data), keep)
     elif not isinstance(data, np.ndarray):
         _refuse_missing(title, np.asarray(data.isna() if hasattr(data, "isna") else data.is_null()), keep)
-    values = np.asarray(data)
+    values = np.array(data.to_list(), object) if _type_name(data).endswith("Int128") else np.asarray(data)
     if values.dtype.kind in "OT":
         values = _from_objects(title, values.astype(object), typed, keep)
 
@@ -195,7 +222,12 @@ def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.
     if kind == "f":
         _refuse_missing(title, ~np.isfinite(values), keep)
     elif kind == "S":
-        values = np.char.decode(values)
+        try:
+            values = np.char.decode(values)
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"{title} holds bytes that are not UTF-8, such as {error.object!r}. Decode them."
+            ) from None
     elif kind not in "iubU":
         raise ValueError(f"{title} has dtype {values.dtype}. Convert it to numbers, or to strings for categories.")
     return Column(argument, name, position, values, typed)
@@ -213,7 +245,13 @@ def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np
         (bytes, bytes),
     ):
         if all(issubclass(found, accepted) for found in types):
-            return values.astype(dtype)
+            try:
+                return values.astype(dtype)
+            except OverflowError:
+                raise ValueError(
+                    f"{title} holds an integer beyond 64 bits, {Decimal(max(values, key=abs)):.3e}. "
+                    "Pass labels as strings, and quantities as floats."
+                ) from None
     missing = [value is None or type(value).__name__ in ("NAType", "NaTType") or value != value for value in values]
     _refuse_missing(title, np.array(missing), keep)
     if typed_category and len(types) == 1:  # the intervals of pandas.cut, say

@@ -1,16 +1,16 @@
 """What each column of F and S means, fixed at first use, and the labels seen so far."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._runtime.alerts import warn
+from . import suspicions
 from .batch import Batch
-from .categories import Categories
+from .categories import Categories, on_host
 from .columns import Column, Rows
 
 ColumnChoice = bool | str | int | Iterable[str | int] | None
@@ -19,7 +19,6 @@ Kind = Literal["continuous", "declared", "inferred"]  # the last two are categor
 MAX_STRATA = 100_000
 MAX_GROUPS = 256
 MAX_CONTINUOUS = 1_024
-MANY_LEVELS = 50
 # Among this many rows, even MAX_STRATA equally likely levels repeat about 20 times. An ID never does.
 ID_ROWS = 2_000
 
@@ -130,13 +129,15 @@ class Schema:
         categorical = sum(field.kind != "continuous" for field in f)
         if len(f) - categorical > MAX_CONTINUOUS:
             raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")
+        for column in rows.columns["f"] + rows.columns["s"]:
+            suspicions.about_precision(column)
         return cls(f, s, Categories.empty(categorical), Categories.empty(len(s)))
 
-    @property
+    @cached_property
     def categorical(self) -> list[Field]:
         return [field for field in self.f if field.kind != "continuous"]
 
-    @property
+    @cached_property
     def continuous(self) -> list[Field]:
         return [field for field in self.f if field.kind == "continuous"]
 
@@ -162,14 +163,26 @@ class Schema:
         group, stratum = self.groups.find(values.s, rows.size), self.strata.find(values.f, rows.size)
         return Batch(group, stratum, values.continuous, rows.weight, rows.keep).counted()
 
+    def design_matrix(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+        """F for the user's own models: the continuous columns' scores, then one column per level."""
+        one_hot = np.zeros((len(stratum), self.strata.levels), np.float32)
+        np.put_along_axis(one_hot, self.strata.members[stratum], 1, axis=1)
+        return np.concatenate([scores.T, one_hot], axis=1)
+
     def look_up(self, f: Any, s: Any, rows: int) -> Batch | None:
-        """The short way for the commonest batch, tensors of known integer labels. None sends it the long way."""
-        if not rows or len(self.f) != self.strata.members.shape[1]:
+        """The short way for tensors of known labels or of finite floats. None sends a batch the long way."""
+        if not self.continuous:
+            stratum, continuous = self.strata.look_up(f, rows), np.empty((0, rows))
+        elif self.categorical or (values := on_host(f)) is None or values.dtype.kind != "f":
             return None
-        stratum, group = self.strata.look_up(f, rows), self.groups.look_up(s, rows)
-        if stratum is None or group is None or np.bitwise_or.reduce(stratum | group) < 0:
+        else:
+            stratum, continuous = np.zeros(rows, np.int64), np.array(values.T, np.float64, order="C", ndmin=2)
+            if continuous.shape != (len(self.f), rows) or not values.ndim or not np.isfinite(continuous).all():
+                return None
+        group = self.groups.look_up(s, rows)
+        if not rows or stratum is None or group is None or np.bitwise_or.reduce(stratum | group) < 0:
             return None
-        return Batch(group, stratum, np.empty((0, rows)), total_rows=rows, total_weight=rows)
+        return Batch(group, stratum, continuous, None, None, rows, rows)
 
     def extended(self, f: list[np.ndarray], s: list[np.ndarray], rows_seen: float) -> "Schema":
         """The schema with these labels added. `rows_seen` counts all rows so far, these included."""
@@ -193,8 +206,12 @@ class Schema:
                 f"f has {strata.size:,} strata; the limit is {MAX_STRATA:,}. "
                 "Drop any ID column, merge rare levels, or name quantities in continuous=."
             )
-        _warn_about_labels(self.categorical, self.strata, strata)
-        _warn_about_labels(self.s, self.groups, groups)
+        for column, field in enumerate(self.categorical):
+            suspicions.about_strata(
+                field.title, self.strata.values(column), strata.values(column), field.kind == "inferred"
+            )
+        for column, field in enumerate(self.s):
+            suspicions.about_groups(field.title, self.groups.values(column), groups.values(column))
         return replace(self, strata=strata, groups=groups)
 
     def state(self) -> dict[str, Any]:
@@ -266,26 +283,3 @@ def _labels(field: Field, column: Column) -> np.ndarray:
         )
     distinct, inverse = np.unique(values, return_inverse=True)
     return distinct.astype(str).astype(np.float64)[inverse]  # by its digits, so that float32 0.1 is float64 0.1
-
-
-def _warn_about_labels(fields: Iterable[Field], before: Categories, after: Categories) -> None:
-    for column, field in enumerate(fields):
-        old, new = before.values(column), after.values(column)
-        if len(old) == len(new):
-            continue
-        if field.text:
-            plain = np.char.lower(np.char.strip(new))
-            _, inverse, counts = np.unique(plain, return_inverse=True, return_counts=True)
-            twins = defaultdict(list)
-            for at in np.flatnonzero(counts[inverse] > 1):
-                twins[plain[at]].append(new[at].item())
-            if fresh := [labels for labels in twins.values() if not len(old) or not np.isin(labels, old).all()]:
-                warn(
-                    f"{field.title} has labels that differ only by case or surrounding spaces, and that count as "
-                    f"different: {'; '.join(map(str, fresh[:5]))}. Clean them if they mean the same."
-                )
-        elif field.kind == "inferred" and len(old) <= MANY_LEVELS < len(new):
-            warn(
-                f"{field.title} holds integers with more than {MANY_LEVELS} levels, each taken as a category. If it is "
-                "a quantity, name it in continuous=; if these are categories, name it in categorical=."
-            )

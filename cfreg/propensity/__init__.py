@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ..inputs import Schema
-from ..options import Options
+from ..inputs import Options, Schema
 from .base import Propensity
 from .counts import Counts
 from .learnt import MLP, Logistic

@@ -1,146 +1,147 @@
-"""What every estimate of P(S | F) provides, and the running summaries of F and S that the adversaries share."""
+"""What every estimate of P(S | F) provides. It turns an encoded batch into the rows that the adversaries play on."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs import Batch, Schema
-from ..options import Options
-from ..ranks import Ranks
-from ..state import Stateful, padded
-
-# A group has company at F if its π (1 − π) there is at least this part of what it is overall.
-OVERLAP = 0.02
-_SUMMARY_ROWS = 10_000
-# P(S | F) does not move as the model trains, so once it has had this much, one batch in a few keeps it up.
-_EAGER_STEPS, _EAGER_ROWS, _LAZY_EVERY = 300, 50_000, 5
+from .._runtime.ranks import Ranks
+from .._runtime.state import Stateful, padded
+from ..core import Odds, PointRows, StratumRows
+from ..inputs import Batch, Options, Schema
+from . import constants as c
+from .scale import Scale
 
 
-class Scaler(Stateful):
-    """Standardises the continuous columns by their running weighted moments."""
-
-    saved = ("weight", "mean", "variance")
-
-    def __init__(self, columns: int) -> None:
-        self.weight, self.mean, self.variance = 0.0, np.zeros((columns, 1)), np.zeros((columns, 1))
-
-    def __call__(self, columns: np.ndarray) -> np.ndarray:
-        """(columns, n) in the user's units to (n, columns) float32, with wild values cut off."""
-        deviation = np.sqrt(self.variance)
-        constant = deviation <= 1e-12 * np.abs(self.mean)
-        standard = (columns - self.mean) / np.where(constant, np.inf, deviation)
-        return np.minimum(np.maximum(standard, -10), 10).T.astype(np.float32, order="C")
-
-    def update(self, batch: Batch, ranks: Ranks) -> None:
-        share = batch.share()
-        if not self.weight:  # centre first, or a timestamp's variance is lost to rounding
-            (self.mean,) = ranks.sum((batch.continuous * share).sum(1, keepdims=True))
-        centred = batch.continuous - self.mean
-        weighted = centred * share
-        shift, square = ranks.sum(weighted.sum(1, keepdims=True), (weighted * centred).sum(1, keepdims=True))
-        self.weight += batch.total_weight
-        rate = batch.total_weight / self.weight
-        self.mean = self.mean + rate * shift
-        self.variance = np.maximum(self.variance + rate * (square - self.variance) - (rate * shift) ** 2, 0)
+class Sums(NamedTuple):
+    totals: np.ndarray  # (groups,) weight
+    scale: tuple[np.ndarray, ...] | None
+    distance: np.ndarray
+    coverage: np.ndarray
+    model: Any
 
 
 class Propensity(Stateful):
-    """A subclass gives `_predict`, and `_learn` or `_fit` or both. Probabilities are laid out as (groups, n)."""
+    """A subclass gives `_predict` and `_fit`, and to learn from batches `_measure` and `_learn`.
 
-    saved: tuple[str, ...] = ("scaler", "steps", "rows", "_totals", "_distance", "_coverage")
+    Probabilities are laid out as (groups, n).
+    """
+
+    saved: tuple[str, ...] = ("scale", "steps", "rows", "totals", "distance", "coverage", "by_stratum")
+    LOWEST_OVERLAP = c.OVERLAP
+    portable = True  # it can predict from its saved state alone
 
     def __init__(self, schema: Schema, options: Options) -> None:
-        self.schema = schema
-        self.scaler = Scaler(len(schema.continuous))
-        self.steps, self.rows = 0, 0.0
-        self._totals, self._distance, self._coverage = np.zeros(0), np.zeros(0), 0.0
+        self.schema, self.scale = schema, Scale(len(schema.continuous))
+        self.steps, self.rows, self.totals = 0, 0.0, np.zeros(0)
+        self.distance = np.zeros(0)  # E|S − π| of each group against the rest: the mean of equation 23's weights
+        self.coverage = 0.0  # the share of rows whose F is also found in another group
+        self.by_stratum = Odds(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))  # for a categorical F
 
-    def _predict(self, batch: Batch) -> np.ndarray:
-        raise NotImplementedError
-
-    def _learn(self, batch: Batch, ranks: Ranks) -> None:
+    def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _fit(self, batch: Batch) -> None:
         raise NotImplementedError
 
+    def _measure(self, rows: PointRows) -> Any:
+        """Sums over the rows for `_learn`."""
+
+    def _learn(self, sums: Any, count: float) -> None:
+        raise NotImplementedError
+
     def resize(self, schema: Schema) -> None:
-        self.schema = schema
-        self._totals, self._distance = (padded(a, schema.groups.size) for a in (self._totals, self._distance))
+        self.schema, groups = schema, schema.groups.size
+        self.totals, self.distance = padded(self.totals, groups), padded(self.distance, groups)
+        strata = 0 if schema.continuous else schema.strata.size
+        *tables, marginal = self.by_stratum
+        self.by_stratum = Odds._make([*(padded(table, groups, strata) for table in tables), padded(marginal, groups)])
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        if "propensity" not in batch.cache:
-            batch.cache["propensity"] = self._predict(batch)
-        return batch.cache["propensity"]
-
-    def by_stratum(self) -> np.ndarray:
-        """For a categorical F: (groups, strata)."""
-        strata = np.arange(self.schema.strata.size)
-        return self._predict(Batch(strata * 0, strata, np.empty((0, len(strata)))))
-
-    def standardised(self, batch: Batch) -> np.ndarray:
-        """The continuous columns, (n, columns)."""
-        if "standardised" not in batch.cache:
-            batch.cache["standardised"] = self.scaler(batch.continuous)
-        return batch.cache["standardised"]
-
-    def levels(self, batch: Batch) -> np.ndarray:
-        """The categorical columns as level numbers, (n, columns)."""
-        return self.schema.strata.members[batch.stratum]
-
-    def design_matrix(self, batch: Batch) -> np.ndarray:
-        """F for the user's own models: the standardised continuous columns, then one column per level."""
-        one_hot = np.zeros((len(batch), self.schema.strata.levels), np.float32)
-        np.put_along_axis(one_hot, self.levels(batch), 1, axis=1)
-        return np.concatenate([self.standardised(batch), one_hot], axis=1)
-
-    def membership(self, batch: Batch) -> np.ndarray:
-        """S as one indicator per group, (groups, n)."""
-        if "membership" not in batch.cache:
-            batch.cache["membership"] = (batch.group == np.arange(self.schema.groups.size)[:, None]).astype(np.float32)
-        return batch.cache["membership"]
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if self.rows and not self.by_stratum.probability.size and self.portable:  # release 1 saved no table
+            self._tabulate()
 
     def marginal(self) -> np.ndarray:
-        """P(S), (groups,)."""
-        return self._totals / (self._totals.sum() or 1)
+        return self.totals / (self.totals.sum() or 1)
 
-    def distance(self) -> np.ndarray:
-        """E|S − π| of each group against the rest: the mean of equation 23's weights."""
-        return self._distance
+    def in_strata(self, batch: Batch) -> StratumRows:
+        odds = self.by_stratum
+        cells = batch.cells(*odds.probability.shape)
+        return StratumRows(batch.weight, batch.total_rows, batch.total_weight, odds, cells)
 
-    def coverage(self) -> float:
-        """The share of rows whose F is also found in another group."""
-        return self._coverage
+    def at_points(self, batch: Batch) -> PointRows:
+        scores = self.scale(batch.continuous)
+        if len(scores):
+            odds = self._odds(self._predict(scores, batch.stratum))
+        else:
+            probability, inverse, marginal = self.by_stratum
+            odds = Odds(probability.take(batch.stratum, axis=1), inverse.take(batch.stratum, axis=1), marginal)
+        member = batch.membership(len(self.totals))
+        return PointRows(batch.weight, batch.total_rows, batch.total_weight, odds, member, batch.stratum, scores)
 
-    def overlap(self, probability: np.ndarray) -> np.ndarray:
-        """Where each group can be compared with the rest, (groups, n)."""
-        marginal = self.marginal()[:, None]
-        return probability * (1 - probability) > OVERLAP * marginal * (1 - marginal)
+    def _odds(self, probability: np.ndarray) -> Odds:
+        """Only the denominator is clipped: a clipped S − π would invent a gap where F holds a single group."""
+        marginal = self.marginal().astype(probability.dtype)
+        overall, variance = (marginal * (1 - marginal))[:, None], probability * (1 - probability)
+        overlap = variance > self.LOWEST_OVERLAP * overall
+        return Odds(probability, overlap / np.maximum(variance, c.CLIP * overall + 1e-12), marginal)
 
-    def update(self, batch: Batch, ranks: Ranks) -> None:
-        self.steps += 1
-        if self.steps > _EAGER_STEPS and self.rows > _EAGER_ROWS and self.steps % _LAZY_EVERY:
-            return
-        self._observe(batch, ranks)
-        self._learn(batch, ranks)
-        self._summarise(batch, ranks)
+    def _tabulate(self) -> None:
+        if not self.schema.continuous:
+            strata = np.arange(self.schema.strata.size)
+            probability = self._predict(np.zeros((0, len(strata)), np.float32), strata)
+            self.by_stratum = self._odds(probability.astype(np.float64, order="C"))
+
+    def start(self, batch: Batch, ranks: Ranks) -> None:
+        """Take in the very first batch. There is no estimate yet to measure it with, so this takes a few rounds."""
+        whole = Batch.join(ranks.gather(batch)).counted()
+        self._observe(whole)
+        rows = self.at_points(whole)
+        self._learn(self._measure(rows), whole.total_rows)
+        self._conclude(whole)
+        self.steps = 1
 
     def fit(self, batch: Batch) -> None:
-        self._observe(batch, Ranks.local())
+        self._observe(batch)
         self._fit(batch)
-        self._summarise(batch, Ranks.local())
+        self._conclude(batch)
 
-    def _observe(self, batch: Batch, ranks: Ranks) -> None:
-        (totals,) = ranks.sum(np.bincount(batch.group, batch.weight, len(self._totals)))
-        self._totals = self._totals + totals
-        self.rows += batch.total_rows
-        if len(batch.continuous):
-            self.scaler.update(batch, ranks)
+    def _observe(self, batch: Batch) -> None:
+        self.rows, self.totals = batch.total_rows, batch.totals(len(self.totals))
+        if len(batch.continuous) and not self.scale.linear:
+            self.scale.add(self.scale.count(batch.continuous, batch.weights()))
+            self.scale.refine(batch.continuous, batch.weights())
 
-    def _summarise(self, batch: Batch, ranks: Ranks) -> None:
-        probability, share = self(batch), batch.share()
-        distance, coverage = ranks.sum(
-            (np.abs(self.membership(batch) - probability) * share).sum(1, dtype=np.float64),
-            (self.overlap(probability).any(0) * share).sum(keepdims=True),
-        )
-        rate = min(1.0, batch.total_rows / min(self.rows, _SUMMARY_ROWS))
-        self._distance = self._distance + rate * (distance - self._distance)
-        self._coverage += rate * (float(coverage[0]) - self._coverage)
+    def _conclude(self, batch: Batch) -> None:
+        self._tabulate()
+        self.distance, coverage = _summaries(self.at_points(batch))
+        self.coverage = float(coverage[0])
+
+    def measure(self, batch: Batch, rows: Any) -> Any:
+        """Sums over this batch for `learn`, or None to skip it. `rows` is what the target made of the batch."""
+        if self.steps >= c.EAGER_STEPS and self.rows > c.EAGER_ROWS and self.steps % c.LAZY_EVERY:
+            return None
+        rows = rows if isinstance(rows, PointRows) else self.at_points(batch)
+        counts = self.scale.count(batch.continuous, batch.weights())
+        return Sums(batch.totals(len(self.totals)), counts, *_summaries(rows), self._measure(rows))
+
+    def learn(self, batch: Batch, sums: Any, ranks: Ranks) -> None:
+        self.steps += 1
+        if sums is None:
+            return
+        self.rows, self.totals = self.rows + batch.total_rows, self.totals + sums.totals
+        rate = min(1.0, batch.total_rows / min(self.rows, c.SUMMARY_ROWS))
+        self.distance = self.distance + rate * (sums.distance - self.distance)
+        self.coverage += rate * (float(sums.coverage[0]) - self.coverage)
+        self.scale.add(sums.scale)
+        if self.steps > c.FIRST_KNOTS and self.scale.coarse():
+            whole = Batch.join(ranks.gather(batch))
+            self.scale.refine(whole.continuous, whole.weights())
+        self._learn(sums.model, batch.total_rows)
+        self._tabulate()
+
+
+def _summaries(rows: PointRows) -> tuple[np.ndarray, np.ndarray]:
+    share = rows.share()
+    distance = (np.abs(rows.member - rows.odds.probability) * share).sum(1, dtype=np.float64)
+    return distance, (rows.odds.inverse.any(0) * share).sum(keepdims=True)

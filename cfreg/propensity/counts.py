@@ -1,18 +1,21 @@
 """P(S | F) by counting, for a categorical F (equation 23)."""
 
+from typing import Any
+
 import numpy as np
 
-from ..inputs import Batch, Schema
-from ..options import Options
-from ..ranks import Ranks
-from ..state import padded
+from .._runtime.ranks import Ranks
+from .._runtime.state import padded
+from ..inputs import Batch, Options, Schema
+from . import constants as c
 from .base import Propensity
 
 
 class Counts(Propensity):
     """Every summary follows exactly from the table, so none is kept as a running mean."""
 
-    saved = ("rows", "table")
+    saved = (*Propensity.saved, "table", "stale")
+    LOWEST_OVERLAP = 0.0  # one row of each group is an overlap
 
     def __init__(self, schema: Schema, options: Options) -> None:
         if schema.continuous:
@@ -22,36 +25,37 @@ class Counts(Propensity):
             )
         super().__init__(schema, options)
         self.table = np.zeros((0, 0))  # (groups, strata)
+        self.stale = False
 
     def resize(self, schema: Schema) -> None:
-        self.schema = schema
-        self.table = padded(self.table, schema.groups.size, schema.strata.size)
+        super().resize(schema)
+        shape = schema.groups.size, schema.strata.size
+        self.stale, self.table = self.stale or self.table.shape != shape, padded(self.table, *shape)
 
-    def update(self, batch: Batch, ranks: Ranks) -> None:
-        counts = np.bincount(batch.cells(self.table.shape[1]), batch.weight, self.table.size)
-        (counts,) = ranks.sum(counts)
-        self.table += counts.reshape(self.table.shape)
-        self.rows += batch.total_rows
+    def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+        """All 0 for a stratum that has not been counted yet."""
+        return (self.table / np.maximum(self.table.sum(0), 1e-300)).take(stratum, axis=1)
+
+    def start(self, batch: Batch, ranks: Ranks) -> None:
+        ranks.add_up(counts := self.measure(batch, None))
+        self.learn(batch, counts, ranks)
 
     def fit(self, batch: Batch) -> None:
-        self.update(batch, Ranks.local())
+        self.start(batch, Ranks.local())
 
-    def by_stratum(self) -> np.ndarray:
-        """All 0 for a stratum that has not been counted yet."""
-        return self.table / np.maximum(self.table.sum(0), 1e-300)
+    def measure(self, batch: Batch, rows: Any) -> np.ndarray | None:
+        settled = self.steps >= c.EAGER_STEPS and self.rows > max(c.EAGER_ROWS, c.ROWS_PER_CELL * self.table.size)
+        if settled and not self.stale and self.steps % c.LAZY_EVERY:
+            return None
+        return batch.cells(*self.table.shape).add_up(batch.weight)
 
-    def _predict(self, batch: Batch) -> np.ndarray:
-        return self.by_stratum().take(batch.stratum, axis=1)
-
-    def overlap(self, probability: np.ndarray) -> np.ndarray:
-        return probability * (1 - probability) > 0
-
-    def marginal(self) -> np.ndarray:
-        totals = self.table.sum(1)
-        return totals / (totals.sum() or 1)
-
-    def distance(self) -> np.ndarray:
-        return 2 * (self.table * (1 - self.by_stratum())).sum(1) / (self.table.sum() or 1)
-
-    def coverage(self) -> float:
-        return float(self.table[:, (self.table > 0).sum(0) > 1].sum() / (self.table.sum() or 1))
+    def learn(self, batch: Batch, sums: np.ndarray | None, ranks: Ranks) -> None:
+        self.steps += 1
+        if sums is not None:
+            self.table, self.rows = self.table + sums, self.rows + batch.total_rows
+        if self.stale or self.steps <= c.TABLE_EVERY or self.steps % c.TABLE_EVERY == 0:
+            self.totals, self.stale = self.table.sum(1), False
+            self._tabulate()
+            odds, whole = self.by_stratum, self.totals.sum()
+            self.distance = 2 * (self.table * (1 - odds.probability)).sum(1) / whole
+            self.coverage = float(self.table.sum(0) @ odds.inverse.any(0) / whole)

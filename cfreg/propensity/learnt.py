@@ -5,16 +5,11 @@ import math
 import numpy as np
 import torch
 
-from ..inputs import Batch, Schema
-from ..network import Inputs, Network
-from ..options import Options
-from ..ranks import Ranks
+from .._runtime.network import Inputs, Network
+from ..core import PointRows
+from ..inputs import Batch, Options, Schema
+from . import constants as c
 from .base import Propensity
-
-HIDDEN = 32
-RATE = 0.02
-DECAY = 1e-4
-_FIT_STEPS, _FIT_ROWS = 400, 32_768
 
 
 class MLP(Propensity):
@@ -25,42 +20,50 @@ class MLP(Propensity):
 
     def __init__(self, schema: Schema, options: Options) -> None:
         super().__init__(schema, options)
-        self.network = Network(len(schema.continuous), HIDDEN, options.seed, rate=RATE, decay=DECAY, linear=self.linear)
+        columns = len(schema.continuous)
+        self.network = Network(columns, c.HIDDEN, options.seed, rate=c.RATE, decay=c.DECAY, linear=self.linear)
 
     def resize(self, schema: Schema) -> None:
         super().resize(schema)
         self.network.resize(schema.strata.levels, schema.groups.size)
 
-    def _inputs(self, batch: Batch) -> Inputs:
-        return self.network.inputs([torch.from_numpy(self.standardised(batch))], self.levels(batch))
+    def _inputs(self, scores: np.ndarray, stratum: np.ndarray) -> Inputs:
+        return self.network.inputs(None, scores, self.schema.strata.members.take(stratum, axis=0))
 
-    def _predict(self, batch: Batch) -> np.ndarray:
-        inputs = self._inputs(batch)
-        logits, hidden = self.network.forward(inputs)
-        batch.cache["activations"] = inputs, hidden
+    def _probability(self, logits: torch.Tensor) -> np.ndarray:
         odds = logits.numpy()
-        odds = np.exp(odds - odds.max(0)) * self.marginal().astype(np.float32)[:, None]
-        return odds / np.maximum(odds.sum(0), np.float32(1e-30))
+        odds = np.exp(odds - np.maximum.reduce(odds)) * self.marginal().astype(np.float32)[:, None]
+        return odds / np.maximum(np.add.reduce(odds), np.float32(1e-30))
 
-    def _learn(self, batch: Batch, ranks: Ranks, rate: float | None = None) -> None:
-        slope = (self(batch) - self.membership(batch)) * batch.share()  # of the cross-entropy
-        inputs, hidden = batch.cache["activations"]
+    def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+        return self._probability(self.network.forward(self._inputs(scores, stratum))[0])
+
+    def _gradient(self, inputs: Inputs, member: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+        """Of the cross-entropy. It is the network's own memory, so a sum over the ranks lands there."""
+        logits, hidden = self.network.forward(inputs)
+        slope = (self._probability(logits) - member) * share
         self.network.backward(inputs, hidden, torch.from_numpy(slope.astype(np.float32, copy=False)))
-        ranks.sum_(self.network.gradient)
-        # Adam's noise goes with rate / √batch. Let it fall as the rows add up, but never to nothing.
-        settled = max(0.2, min(1.0, math.sqrt(50_000 / self.rows)))
-        self.network.optimizer.rate = rate or RATE * min(1.0, math.sqrt(batch.total_rows / 512)) * settled
+        return self.network.gradient.numpy()
+
+    def _measure(self, rows: PointRows) -> np.ndarray:
+        return self._gradient(self._inputs(rows.scores, rows.stratum), rows.member, rows.share())
+
+    def _learn(self, sums: np.ndarray, count: float) -> None:
+        settled = max(c.SLOWEST, min(1.0, math.sqrt(c.EAGER_ROWS / self.rows)))
+        self.network.optimizer.rate = c.RATE * min(1.0, math.sqrt(count / c.RATE_ROWS)) * settled
         self.network.step()
 
     def _fit(self, batch: Batch) -> None:
-        count = math.ceil(len(batch) / _FIT_ROWS)
-        order = np.lexsort([batch.group, batch.stratum, *batch.continuous])  # so that row order cannot matter
-        parts = [batch.take(order[start::count]) for start in range(count)]
-        self.network.optimizer.decay = max(DECAY, 1 / len(batch))  # a unit Gaussian prior, which small sets need
-        for step in range(_FIT_STEPS):
-            part = parts[step % count]
-            self._learn(part, Ranks.local(), 2 * RATE * (1 - step / _FIT_STEPS))
-            del part.cache["propensity"], part.cache["activations"]
+        count = math.ceil(len(batch) / c.FIT_ROWS)
+        parts = [
+            (self._inputs(self.scale(part.continuous), part.stratum), part.membership(len(self.totals)), part.share())
+            for part in batch.dealt(count)
+        ]
+        self.network.optimizer.decay = max(c.DECAY, 1 / len(batch))  # a unit Gaussian prior, which small sets need
+        for step in range(c.FIT_STEPS):
+            self._gradient(*parts[step % count])
+            self.network.optimizer.rate = 2 * c.RATE * (1 - step / c.FIT_STEPS)
+            self.network.step()
 
 
 class Logistic(MLP):

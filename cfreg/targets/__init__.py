@@ -1,10 +1,12 @@
-"""One adversary per target. To add one, subclass `Target` and list it in `TARGETS`."""
+"""How a tensor z becomes something to make fair. To add a target, subclass `Target` and list it in `TARGETS`."""
 
-from ..options import Options
-from .base import Target
+from ..inputs import Options
+from .base import Concern, Target
 from .decision import Decision
 from .mean import Mean
 from .representation import Representation
+
+__all__ = ["TARGETS", "Concern", "Decision", "Mean", "Representation", "Target", "choose"]
 
 TARGETS: dict[str, type[Target]] = {"representation": Representation, "decision": Decision, "mean": Mean}
 

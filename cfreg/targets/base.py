@@ -1,26 +1,35 @@
 """What the regularizer asks of a target."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..inputs import Batch, Schema
-from ..options import Options
+from .._runtime.ranks import Ranks
+from .._runtime.state import Stateful
+from ..inputs import Batch, Options, Schema
 from ..propensity import Propensity
-from ..ranks import Ranks
-from ..state import Stateful
 
-Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
+
+class Concern(NamedTuple):
+    """Something that seems to have gone wrong without the user seeing it."""
+
+    name: str
+    message: str
+    patience: int = 0  # steps for which it must last before they are told
 
 
 class Target(Stateful):
-    """An adversary for one kind of z. Here z is always (n, width), in float32 or wider, with autocast off."""
+    """An adversary for one kind of z. Here z is always (n, width), in float32 or wider, with autocast off.
+
+    A training step is `penalty`, `measure`, `learn`. The first gives a *view* of the batch, which holds what the
+    others need again, and has the core's `rows`.
+    """
 
     uses: tuple[str, ...] = ()  # the options that only some targets take
     statistic: str  # the name under which `stats` reports `progress`
-    strength = 1.0  # the weight in force, as a multiple of the user's
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         self.width, self.propensity, self.options, self.ranks = width, propensity, options, ranks
@@ -32,9 +41,11 @@ class Target(Stateful):
             raise TypeError(
                 f"z must be a tensor, not a {type(z).__name__}. Pick one from a hooked output with select=."
             )
-        shape = z.shape
+        if z.layout is not torch.strided:
+            raise TypeError(f"z must be a dense tensor, but has the layout {z.layout}. Pass z.to_dense().")
+        shape, dtype = z.shape, z.dtype
         width = math.prod(shape[1:])
-        if not (shape and width and z.is_floating_point()):
+        if not (shape and width and dtype.is_floating_point):
             raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {tuple(shape)}.")
         cls.check_z(z, width, options)
         if shape[0] and known_width not in (None, width):
@@ -45,7 +56,7 @@ class Target(Stateful):
                 "no_grad, or freeze every layer before it; with activation checkpointing, pass use_reentrant=False. "
                 "To train only the adversary, call adversary_step(z, f, s)."
             )
-        if z.dtype not in (torch.float32, torch.float64):
+        if dtype is not torch.float32 and dtype is not torch.float64:
             z = z.float()
         matrix = (shape[0], known_width or width)
         return z if shape == matrix else z.reshape(matrix)
@@ -66,17 +77,30 @@ class Target(Stateful):
         """Make room for new levels and groups."""
         raise NotImplementedError
 
-    def penalty(self, z: Tensor, batch: Batch, factor: float) -> Tensor:
-        """This rank's part of the penalty, times `factor`. Changes no state, and stays differentiable after `step`."""
+    def retune(self, options: Options) -> None:
+        """The user has assigned an option. Refuse it, or take it up."""
+        self.options = options
+
+    def penalty(self, z: Tensor, batch: Batch, factor: float) -> tuple[Tensor, Any]:
+        """This rank's part of the penalty times `factor`, and the view. Changes no state."""
         raise NotImplementedError
 
-    def step(self, z: Tensor, batch: Batch, penalised: bool) -> None:
-        """Train the adversary on a detached z, which may hold non-finite rows. `penalised`: the weight is not 0."""
+    def look(self, z: Tensor, batch: Batch) -> Any:
+        """The view alone."""
+        raise NotImplementedError
+
+    def measure(self, z: Tensor, view: Any) -> Any:
+        """Arrays of sums over the rows of z, which may hold non-finite ones. The ranks add theirs up."""
+
+    def learn(self, view: Any, sums: Any) -> None:
         raise NotImplementedError
 
     def progress(self) -> float:
         raise NotImplementedError
 
-    def concerns(self) -> dict[str, str]:
-        """A message, under a name of its own, for each thing that has gone wrong without the user seeing it."""
-        return {}
+    def strength(self) -> float:
+        """The weight in force, as a multiple of the user's."""
+        return 1.0
+
+    def concerns(self) -> Iterator[Concern]:
+        return iter(())

@@ -1,34 +1,43 @@
 """target="decision": z holds class scores, and the gap of the hard decisions is closed."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs import Batch
+from .._runtime.gradients import made_by
+from .._runtime.ranks import Ranks
+from ..core import Quote, Rows
+from ..inputs import Options
 from ..inputs.outcomes import MAX_CLASSES
-from ..options import Options
 from ..propensity import Propensity
-from ..ranks import Ranks
+from . import constants as c
+from .base import Concern
 from .outcome import OutcomeTarget
 
-_PATIENCE = 200  # steps; an untrained model is often constant, or within [0, 1], for a while
-_CONSTANT = 0.9995
-_WATCH_EVERY = 12
+
+class Tally(NamedTuple):
+    """Sums rather than extremes, so that one collective keeps the ranks alike."""
+
+    counts: np.ndarray  # of each decision
+    unpriced: np.ndarray  # of each binary decision, as it would be without the penalty
+    spread: np.ndarray  # values of z outside 0 to 1, near 0, and near 1; and passes that ended in a squash
 
 
 class Decision(OutcomeTarget):
     uses = ("max_gap", "threshold", "from_logits")
-    saved = (*OutcomeTarget.saved, "steps", "varied_at", "counts", "spread")
+    saved = (*OutcomeTarget.saved, "tally")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
-        super().__init__(width, propensity, options, ranks, outputs=width if width > 2 else 1, classes=width > 2)
-        self.cut = math.log(options.threshold / (1 - options.threshold))
-        self.steps = self.varied_at = 0
-        self.counts = np.zeros(max(width, 2))  # of each decision, lately
-        self.spread = np.zeros(3)  # values of z outside 0 to 1, near 0, and near 1
-        self.squashed = False
+        outputs = width if width > 2 else 1
+        super().__init__(
+            width, propensity, options, ranks, outputs=outputs, distance="classes" if width > 2 else "mean"
+        )
+        self.tally = Tally(np.zeros(max(width, 2)), np.zeros(2), np.zeros(4))
+        self.cut, self.squashed = _logit(options.threshold), False
 
     @staticmethod
     def check_options(options: Options) -> None:
@@ -44,14 +53,20 @@ class Decision(OutcomeTarget):
                 f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with classes ≤ {MAX_CLASSES:,}, '
                 f"but received {tuple(z.shape)}. Pick each row's class scores with select=."
             )
-        if width > 2 and options.threshold != 0.5:
-            raise ValueError(f"threshold applies to binary decisions, but z has {width} classes, decided by argmax.")
+        if width > 2:
+            _check_threshold(width, options)
         if not options.from_logits and ((z < 0) | (z > 1)).any():
             raise ValueError("from_logits=False promises probabilities, but z has values outside 0 to 1.")
 
+    def retune(self, options: Options) -> None:
+        _check_threshold(self.width, options)
+        if options.threshold != self.options.threshold:
+            self.cut, self.game.space.seen = _logit(options.threshold), 0.0
+        super().retune(options)
+
     def soft(self, z: Tensor) -> Tensor:
-        if self.steps < _WATCH_EVERY:
-            self.squashed = _ends_in_a_squash(z)
+        if self.game.steps < c.WATCH_EVERY:
+            self.squashed = made_by(z, "Sigmoid", "Softmax")
         if not self.options.from_logits:
             tiny = torch.finfo(z.dtype).eps
             z = z.logit(tiny) if self.width == 1 else z.clamp_min(tiny).log()
@@ -60,48 +75,67 @@ class Decision(OutcomeTarget):
         margin = z if self.width == 1 else z.diff()
         return (margin - self.cut if self.cut else margin).sigmoid()  # steepest where the decision flips
 
-    def hard(self, z: np.ndarray, weight: np.ndarray | None, batch: Batch) -> np.ndarray:
+    def hard(self, z: np.ndarray) -> np.ndarray:
         if self.width > 2:
-            decisions = z.argmax(0) == np.arange(self.width)[:, None]
-        elif self.options.from_logits:
-            decisions = (z if self.width == 1 else z[1:] - z[:1]) > self.cut
-        else:
-            decisions = z[-1:] > self.options.threshold
-        self.steps += 1
-        if self.steps <= _WATCH_EVERY or self.steps % _WATCH_EVERY == 0:
-            self._watch(z, decisions)
-        return decisions
+            return z.argmax(0) == np.arange(self.width)[:, None]
+        if self.options.from_logits:
+            return (z if self.width == 1 else z[1:] - z[:1]) > self.cut
+        return z[-1:] > self.options.threshold
 
-    def _watch(self, z: np.ndarray, decisions: np.ndarray) -> None:
-        counts = decisions.sum(1) if self.width > 2 else np.bincount(decisions[0], minlength=2)
-        # Sums rather than extremes, so that one collective keeps the ranks alike.
-        spread = np.array([((z < 0) | (z > 1)).sum(), (z < 0.1).sum(), (z > 0.9).sum()])
-        counts, spread = self.ranks.sum(counts, spread)
-        self.counts, self.spread = self.counts + counts, self.spread + spread
+    def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Tally | None:
+        if self.game.steps > c.WATCH_EVERY and self.game.steps % c.WATCH_EVERY:
+            return None
+        spread = np.array([((z < 0) | (z > 1)).sum(), (z < 0.1).sum(), (z > 0.9).sum(), self.squashed * z.size])
+        if self.width > 2:
+            return Tally(outcome.sum(1), np.zeros(2), spread)
+        counts, unpriced = (np.bincount(made, minlength=2) for made in (outcome[0], self._unpriced(z, view)))
+        return Tally(counts, unpriced, spread)
 
-    def concerns(self) -> dict[str, str]:
-        found = super().concerns()
-        outside, near_zero, near_one = self.spread
-        telling = self.squashed or min(near_zero, near_one) >= 3 or self.steps >= _PATIENCE
-        if self.options.from_logits and not outside and telling:
-            found["probabilities"] = (
+    def _unpriced(self, z: np.ndarray, view: Quote) -> np.ndarray:
+        """A cross-entropy settles where the model's probability falls short of the truth by price × slope."""
+        chance, threshold = z[-1], self.options.threshold
+        if self.options.from_logits:
+            chance = 0.5 + 0.5 * np.tanh((z[0] if self.width == 1 else z[1] - z[0]) / 2)
+        soft = chance * (1 - threshold) / (chance * (1 - threshold) + (1 - chance) * threshold)
+        price = self.game.quote(view.rows, self.options.weight).price[0] / view.rows.share()
+        return chance + price * soft * (1 - soft) > threshold
+
+    def absorb(self, sums: Tally, rows: Rows) -> None:
+        kept, (counts, unpriced, spread) = 1 - 2 * c.WATCH_EVERY / c.PATIENCE, self.tally
+        self.tally = Tally(kept * counts + sums.counts, kept * unpriced + sums.unpriced, spread + sums.spread)
+
+    def concerns(self) -> Iterator[Concern]:
+        yield from super().concerns()
+        counts, unpriced, (outside, near_zero, near_one, squashed) = self.tally
+        if self.options.from_logits and not outside:
+            yield Concern(
+                "probabilities",
                 "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
-                "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax."
+                "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax.",
+                0 if squashed or min(near_zero, near_one) >= 3 else c.PATIENCE,
             )
-        if not self.counts.any() or self.counts.max() < _CONSTANT * self.counts.sum():
-            self.varied_at = self.steps
-        elif self.steps - self.varied_at >= _PATIENCE:
-            found["constant"] = (
-                f"The decisions have collapsed: for {_PATIENCE} steps they were nearly constant, which is fair but "
-                "useless. Lower weight or set max_gap, and check the threshold and that a plain model learns."
+        rarer, rows = counts.argmin(), counts.sum()
+        if rows - counts.max() < c.CONSTANT * rows:
+            yield Concern(
+                "constant",
+                f"The decisions have collapsed: for {c.PATIENCE} steps they were nearly constant, which is fair but "
+                "useless. Lower weight or set max_gap, and check the threshold and that a plain model learns.",
+                c.PATIENCE,
             )
-        self.counts = self.counts * 0
-        return found
+        elif self.width <= 2 and counts[rarer] < min(c.RARE * rows, unpriced[rarer] / c.STARVED):
+            yield Concern(
+                "rare",
+                f"A rare decision is being made fair by {('refusing', 'accepting')[rarer]} almost nobody: "
+                f"{counts[rarer] / rows:.2%} of rows, where {unpriced[rarer] / rows:.2%} or more would be without the "
+                "penalty. Move threshold until the volume is right, or set max_gap.",
+                c.PATIENCE,
+            )
 
 
-def _ends_in_a_squash(z: Tensor) -> bool:
-    """Whether the last real operation behind z was a sigmoid or a softmax."""
-    node = z.grad_fn
-    while node is not None and node.name().startswith(("Clone", "View", "Reshape", "Squeeze", "Select", "ToCopy")):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith(("Sigmoid", "Softmax"))
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def _check_threshold(width: int, options: Options) -> None:
+    if width > 2 and options.threshold != 0.5:
+        raise ValueError(f"threshold applies to binary decisions, but z has {width} classes, decided by argmax.")

@@ -1,30 +1,47 @@
 """target="mean": z is a regression output, and the gap between the groups' means is closed."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs import Batch
-from ..options import Options
+from .._runtime.ranks import Ranks
+from ..core import Quote, Rows
+from ..core.space import limited
+from ..inputs import Batch, Options
 from ..propensity import Propensity
-from ..ranks import Ranks
+from . import constants as c
+from .base import Concern
 from .outcome import OutcomeTarget
 
 MAX_OUTPUTS = 1_000
-_MEMORY_ROWS = 2_048  # short, because the outputs' scale changes by orders of magnitude early in training
+OFF_SCALE = (
+    'target="mean" expects a squared error of z itself, averaged over the batch. If z is a log rate or a logit, or the '
+    "loss is another one, z is not on the loss's scale: pick the prediction with select=, and scale weight to the loss."
+)
+
+
+class Moments(NamedTuple):
+    """Weighted sums of z less the running mean."""
+
+    weight: np.ndarray  # (1,)
+    shift: np.ndarray  # (width,)
+    square: np.ndarray  # (1,) over all outputs
 
 
 class Mean(OutcomeTarget):
     """The adversary sees z standardised. The penalty is in z's units squared, like the squared-error loss beside it."""
 
     uses = ("max_gap",)
-    saved = (*OutcomeTarget.saved, "rows", "mean", "variance")
+    saved = (*OutcomeTarget.saved, "seen", "mean", "variance")
+    rates = False
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
-        super().__init__(width, propensity, options, ranks, outputs=width, classes=False)
-        self.rows, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
+        super().__init__(width, propensity, options, ranks, outputs=width, distance="mean")
+        self.seen, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
 
     @staticmethod
     def check_z(z: Tensor, width: int, options: Options) -> None:
@@ -37,16 +54,46 @@ class Mean(OutcomeTarget):
     def unit(self) -> float:
         return math.sqrt(self.variance)
 
-    def soft(self, z: Tensor) -> Tensor:
-        return (z - torch.from_numpy(self.mean.T).to(z.device, z.dtype)) * self.unit()
+    def penalty(self, z: Tensor, batch: Batch, factor: float) -> tuple[Tensor, Quote]:
+        return super().penalty(z, batch, factor * self.unit())
 
-    def hard(self, z: np.ndarray, weight: np.ndarray | None, batch: Batch) -> np.ndarray:
-        share = (np.ones(len(batch)) if weight is None else weight) / batch.total_weight
-        sums, finite = self.ranks.sum((z * share).sum(1, keepdims=True), share.sum(keepdims=True))
-        if finite[0]:
-            self.rows += batch.total_rows
-            rate = batch.total_rows / min(self.rows, batch.total_rows + _MEMORY_ROWS)
-            self.mean = self.mean + rate * (sums / finite - self.mean)
-            (square,) = self.ranks.sum((np.square(z - self.mean).mean(0) * share).sum(keepdims=True))
-            self.variance += rate * (float(square[0] / finite[0]) - self.variance)
-        return (z - self.mean) / (self.unit() or math.inf)
+    def soft(self, z: Tensor) -> Tensor:
+        return z - (float(self.mean[0, 0]) if self.width == 1 else torch.from_numpy(self.mean.T).to(z.device, z.dtype))
+
+    def hard(self, z: np.ndarray) -> np.ndarray:
+        return limited((z - self.mean) / (self.unit() or math.inf), c.WILDEST)
+
+    @property
+    def started(self) -> bool:  # type: ignore[override]
+        return self.variance > 0
+
+    def start(self, z: np.ndarray, weight: np.ndarray | None, rows: Rows) -> None:
+        """Twice, as the variance of a z far from 0 is lost to rounding until the mean is known."""
+        for _ in range(2):
+            self.ranks.add_up(moments := self._moments(z, weight))
+            self.seen = 0.0
+            self.absorb(moments, rows)
+
+    def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Moments:
+        return self._moments(z, weight)
+
+    def _moments(self, z: np.ndarray, weight: np.ndarray | None) -> Moments:
+        centred = z - self.mean
+        weighted, total = (centred, z.shape[1]) if weight is None else (centred * weight, weight.sum())
+        return Moments(np.array([float(total)]), np.add.reduce(weighted, 1), np.array([(weighted * centred).sum()]))
+
+    def absorb(self, sums: Moments, rows: Rows) -> None:
+        if total := float(sums.weight[0]):
+            rate = rows.count / (rows.count + min(self.seen, c.MOMENT_ROWS))
+            shift = sums.shift * (rate / total)
+            square, moved = float(sums.square[0]) / total / self.width, float(shift @ shift) / self.width
+            self.seen, self.mean = self.seen + rows.count, self.mean + shift[:, None]
+            self.variance = max(self.variance + rate * (square - self.variance) - moved, 0.0)
+
+    def concerns(self) -> Iterator[Concern]:
+        yield from super().concerns()
+        if self.options.max_gap is None and self.options.weight >= 1:
+            space = self.game.space
+            if space.gaps().max() > c.OPEN + space.noise(self.propensity.marginal()).max():
+                message = f"The gap in means stays at {self.progress():.3g}, so the penalty is too weak. {OFF_SCALE}"
+                yield Concern("scale", message, c.LONG_PATIENCE)

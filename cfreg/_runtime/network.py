@@ -16,20 +16,19 @@ from .state import Stateful
 
 OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
-_relu_backward = torch.ops.aten.threshold_backward.default
+_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
 _ONE_HOT_LEVELS = 32  # up to here a wider matrix product beats a gather and a scatter
 
 
 class Inputs(NamedTuple):
     """What stays the same over the steps on one batch."""
 
-    dense: Tensor  # (n, features + 1), followed by the levels as one-hot columns if they are few
-    transposed: Tensor
+    dense: Tensor  # (features + 1, n), followed by the levels as one-hot rows if they are few
     levels: Tensor | None  # (n, columns) rows of the first layer, if they are many
 
 
 class _Adam:
-    """torch's fused Adam kernel without the Optimizer around it, which costs four times the kernel."""
+    """Adam without the Optimizer around it, which costs four times the arithmetic."""
 
     def __init__(self, parameter: Tensor, rate: float, decay: float) -> None:
         self.parameter, self.rate, self.decay = parameter, rate, decay
@@ -37,12 +36,20 @@ class _Adam:
         self._one = parameter.new_ones(())
 
     def step(self) -> None:
+        """By torch's private fused kernel where this release has it, else by its public twin."""
         gradient: Any = self.parameter.grad
-        state = self._state
-        torch._fused_adam_(
-            [self.parameter], [gradient], [state["mean"]], [state["square"]], [], [state["steps"].add_(self._one)],
-            lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=self.decay, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        mean, square, steps = self._state["mean"], self._state["square"], self._state["steps"].add_(self._one)
+        if fused := getattr(torch, "_fused_adam_", None):
+            fused(
+                [self.parameter], [gradient], [mean], [square], [], [steps], lr=self.rate, weight_decay=self.decay,
+                beta1=_FIRST, beta2=_SECOND, eps=_EPSILON, amsgrad=False, maximize=False,
+            )  # fmt: skip
+            return
+        gradient = gradient.add(self.parameter, alpha=self.decay)
+        mean.lerp_(gradient, 1 - _FIRST)
+        square.lerp_(gradient * gradient, 1 - _SECOND)
+        size = (square / (1 - _SECOND**steps)).sqrt_().add_(_EPSILON)
+        self.parameter.addcdiv_(mean / (1 - _FIRST**steps), size, value=-self.rate)
 
     def state_dict(self) -> dict[str, Any]:
         return {"state": {0: self._state}}
@@ -73,6 +80,7 @@ class Network(Stateful):
     def _adopt(self, flat: Tensor, saved: dict[str, Any] | None) -> None:
         self.flat, self.gradient = flat, torch.zeros_like(flat)
         self._weights, self._gradients = self._layers(self.flat), self._layers(self.gradient)
+        self._transposed = [layer.t() for layer in self._weights]
         self.optimizer: Any
         if self._make_optimizer is None:
             parameter = flat
@@ -83,16 +91,6 @@ class Network(Stateful):
         parameter.grad = self.gradient
         if saved is not None:
             load_optimizer(self.optimizer, saved)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle would give each view its own memory."""
-        options = ("features", "hidden", "linear", "_rate", "_decay", "_make_optimizer")
-        return {name: getattr(self, name) for name in options} | {"saved": self.state()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = state.pop("saved")
-        self.__dict__.update(state)
-        self.restore(saved)
 
     def _layers(self, flat: Tensor) -> tuple[Tensor, ...]:
         """Views: the first layer (features, then bias, then levels; hidden) and the second (outputs, hidden)."""
@@ -120,46 +118,48 @@ class Network(Stateful):
         if self.flat.device != device:
             self._adopt(self.flat.to(device), optimizer_state(self.optimizer))
 
-    def inputs(self, features: list[Tensor], levels: np.ndarray) -> Inputs:
-        """From blocks of features (n, any) and level numbers (n, columns)."""
-        few, device = self.levels <= _ONE_HOT_LEVELS, self.flat.device
-        extra = np.zeros((len(levels), 1 + self.levels * few), np.float32)
-        extra[:, 0] = 1
+    def inputs(self, z: Tensor | None, scores: np.ndarray, levels: np.ndarray) -> Inputs:
+        """From features on the device (n, any), more on the host (any, n), and level numbers (n, columns)."""
+        few, device, count = self.levels <= _ONE_HOT_LEVELS, self.flat.device, len(scores)
+        host = np.zeros((count + 1 + self.levels * few, len(levels)), np.float32)
+        host[:count], host[count] = scores, 1
         if few and self.levels:
-            extra[np.arange(len(levels))[:, None], levels + 1] = 1
-        dense = torch.cat([*features, torch.from_numpy(extra).to(device)], 1)
-        return Inputs(dense, dense.T, None if few else torch.from_numpy(levels + dense.shape[1]).to(device))
+            host[levels.T + (count + 1), np.arange(len(levels))] = 1
+        dense = torch.from_numpy(host)
+        if z is not None:
+            dense = torch.cat([z, dense.to(device).t()], 1).t()
+        return Inputs(dense, None if few else torch.from_numpy(levels + len(dense)).to(device))
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Logits (outputs, n) and the hidden layer."""
-        dense, _, levels = inputs
-        first, second = self._weights
+        """Logits (outputs, n) and the hidden layer (hidden, n)."""
+        dense, levels = inputs
         if levels is None:
-            hidden = dense.mm(first)
+            hidden = self._transposed[0].mm(dense)
         else:
-            hidden = nn.functional.embedding_bag(levels, first, mode="sum").addmm_(dense, first[: dense.shape[1]])
+            looked_up = nn.functional.embedding_bag(levels, self._weights[0], mode="sum")
+            hidden = torch.addmm(looked_up.t(), self._transposed[0][:, : len(dense)], dense)
         if not self.linear:
             hidden.relu_()
-        return nn.functional.linear(second, hidden), hidden
-
-    def _to_hidden(self, hidden: Tensor, slope: Tensor) -> Tensor:
-        back = slope.t().mm(self._weights[1])
-        return back if self.linear else _relu_backward(back, hidden, 0)
+        return self._weights[1].mm(hidden), hidden
 
     def to_features(self, hidden: Tensor, slope: Tensor, count: int) -> Tensor:
-        """The loss's derivative by the first `count` features, given that by the logits, (outputs, n)."""
-        return self._to_hidden(hidden, slope).mm(self._weights[0][:count].t())
+        """The loss's derivative by the first `count` features, (n, count), given that by the logits, (outputs, n)."""
+        return self._to_hidden(hidden.sign(), slope).mm(self._transposed[0][:, :count])
+
+    def _to_hidden(self, active: Tensor, slope: Tensor) -> Tensor:
+        back = self._transposed[1].mm(slope)
+        return (back if self.linear else back.mul_(active)).t()
 
     def backward(self, inputs: Inputs, hidden: Tensor, slope: Tensor) -> None:
-        """Fill `gradient`, given the loss's derivative by the logits."""
-        _, transposed, levels = inputs
+        """Fill `gradient`, given the loss's derivative by the logits. This uses up `hidden`."""
+        dense, levels = inputs
         first, second = self._gradients
-        torch.mm(slope, hidden, out=second)
-        back = self._to_hidden(hidden, slope)
+        torch.mm(slope, hidden.t(), out=second)
+        back = self._to_hidden(hidden.sign_(), slope)
         if levels is None:
-            torch.mm(transposed, back, out=first)
+            torch.mm(dense, back, out=first)
         else:
-            torch.mm(transposed, back, out=first.zero_()[: len(transposed)])
+            torch.mm(dense, back, out=first.zero_()[: len(dense)])
             for column in levels.T:
                 first.index_add_(0, column, back)
 

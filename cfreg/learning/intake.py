@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Batch, Declared, Schema, read
-from .ranks import Ranks
+from .._runtime.ranks import Ranks
+from ..inputs import Batch, Declared, Schema, read
 
 
 class Taken(NamedTuple):
@@ -20,7 +20,7 @@ class Taken(NamedTuple):
 
 def report_failure(error: Exception, ranks: Ranks) -> None:
     """Stand in for `take` on a rank whose input was refused."""
-    ranks.sum(np.array([0.0, 0.0, 1.0, 0.0]))
+    ranks.add_up(np.array([0.0, 0.0, 1.0, 0.0]))
     ranks.gather(f"{type(error).__name__}: {error}")
 
 
@@ -51,7 +51,8 @@ def take(
         report_failure(error, ranks)
         raise
 
-    total_rows, total_weight, failed, novel = ranks.sum(header)[0].tolist()
+    ranks.add_up(header)
+    total_rows, total_weight, failed, novel = header.tolist()
     if failed:
         causes = (f"rank {rank}: {cause}" for rank, cause in enumerate(ranks.gather("")) if cause)
         raise RuntimeError(f"Another rank's input was refused. {' '.join(causes)}")

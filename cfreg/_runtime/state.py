@@ -2,7 +2,7 @@
 
 `format_version` is a number, `layout` is the nested state as UTF-8 JSON with each array replaced by its key,
 and `checksum` is the CRC-32 of everything else. The names in each class's `saved` are part of the format:
-changing one needs a new version and a migration in `unpack`.
+changing one needs a new version, and a migration like that in `cfreg/_release1`.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Stateful:
@@ -29,6 +29,8 @@ class Stateful:
         for name in self.saved:
             if isinstance(part := getattr(self, name), Stateful):
                 part.restore(state[name])
+            elif hasattr(part, "_make"):  # a named tuple, which was saved as a list
+                setattr(self, name, part._make(state[name]))
             else:
                 setattr(self, name, state[name])
 
@@ -38,7 +40,7 @@ def padded(array: np.ndarray, *shape: int) -> np.ndarray:
     return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
-def pack(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+def pack(state: dict[str, Any], version: int = FORMAT_VERSION) -> dict[str, torch.Tensor]:
     tensors = {}
 
     def walk(value: Any, key: str) -> Any:
@@ -56,12 +58,12 @@ def pack(state: dict[str, Any]) -> dict[str, torch.Tensor]:
 
     layout = json.dumps(walk(state, "")).encode()
     tensors["layout"] = torch.frombuffer(bytearray(layout), dtype=torch.uint8).clone()
-    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
+    header = {"format_version": version, "checksum": _checksum(tensors)}
     return {name: torch.tensor(value, device="cpu") for name, value in header.items()} | tensors
 
 
-def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
-    """The nested state, sharing no memory with `saved`."""
+def unpack(saved: Mapping[str, Any], newest: int = FORMAT_VERSION) -> tuple[int, dict[str, Any]]:
+    """The version and the nested state, which shares no memory with `saved`."""
     for key in ("format_version", "checksum", "layout"):
         if key not in saved:
             raise ValueError(f"the state has no {key!r}: it is damaged, or is not a regularizer's")
@@ -70,10 +72,10 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
             raise ValueError(f"the state is damaged: {key!r} is a {type(value).__name__}, not a tensor")
     tensors = {key: value.detach().to("cpu", copy=True) for key, value in saved.items()}
     version, checksum = tensors.pop("format_version").tolist(), tensors.pop("checksum").tolist()
-    if version != FORMAT_VERSION:
-        newer = isinstance(version, int) and version > FORMAT_VERSION
+    if version not in range(1, newest + 1):
+        newer = isinstance(version, int) and version > newest
         cause = "it comes from a newer cfreg, so upgrade" if newer else "it is damaged"
-        raise ValueError(f"the state has format version {version}, but this release reads {FORMAT_VERSION}: {cause}")
+        raise ValueError(f"the state has format version {version}, but this release reads 1 to {newest}: {cause}")
     if checksum != _checksum(tensors):
         raise ValueError("the state is damaged: its checksum fails, so an entry was lost, added, cast or changed")
 
@@ -82,7 +84,7 @@ def unpack(saved: Mapping[str, Any]) -> dict[str, Any]:
             return tensors[entry["$array"]].numpy()
         return tensors[entry["$tensor"]] if "$tensor" in entry else entry
 
-    return json.loads(tensors["layout"].numpy().tobytes(), object_hook=revive)
+    return version, json.loads(tensors["layout"].numpy().tobytes(), object_hook=revive)
 
 
 def _checksum(tensors: Mapping[str, torch.Tensor]) -> int:

@@ -8,25 +8,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...inputs import Batch, Schema
-from ...network import load_optimizer, optimizer_state
-from ...options import Options
-from ...propensity import Propensity
-from ...ranks import Ranks
-from ...state import Stateful
+from ... import functional
+from ..._runtime.network import load_optimizer, optimizer_state
+from ..._runtime.ranks import Ranks
+from ..._runtime.state import Stateful
+from ...inputs import Options, Schema
 from .task import PullBack, Task, learning_rate
 
 
 class Own(Stateful):
-    """The module reads z beside `Propensity.design_matrix`, and gives one logit for two groups, else one per group."""
+    """The module reads z beside `Schema.design_matrix`, and gives one logit for two groups, else one per group."""
 
-    def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
+    def __init__(self, width: int, schema: Schema, options: Options, ranks: Ranks) -> None:
         assert options.adversary is not None
-        self.propensity, self.options, self.ranks = propensity, options, ranks
-        schema = propensity.schema
+        self.schema, self.options, self.ranks = schema, options, ranks
         self.outputs = 1 if schema.groups.size == 2 else schema.groups.size
         self.device, self.calls = torch.device("cpu"), 0
-        with self._private_generator():
+        with self._private_generator(), self.device:  # whatever the user's default device is
             module = options.adversary(width + len(schema.continuous) + schema.strata.levels, self.outputs)
         if not isinstance(module, nn.Module):
             raise TypeError(f"adversary must return an nn.Module, but returned a {type(module).__name__}.")
@@ -47,12 +45,13 @@ class Own(Stateful):
                 torch.cuda.default_generators[device.index].manual_seed(seed)
             yield
 
-    def _inputs(self, z: Tensor, batch: Batch) -> Tensor:
+    def _inputs(self, z: Tensor, task: Task) -> Tensor:
         if z.device != self.device:
             self.device = z.device
             self.module.to(z.device)
             self.optimizer.load_state_dict(self.optimizer.state_dict())  # moves its state to the parameters
-        return torch.cat([z, torch.from_numpy(self.propensity.design_matrix(batch)).to(z)], 1)
+        design = self.schema.design_matrix(task.rows.scores, task.rows.stratum)
+        return torch.cat([z, torch.from_numpy(design).to(z)], 1)
 
     def _by_group(self, logits: Tensor, rows: int) -> Tensor:
         if logits.shape != (rows, self.outputs) and not (self.outputs == 1 and logits.shape == (rows,)):
@@ -62,31 +61,35 @@ class Own(Stateful):
         row = logits.reshape(1, rows)
         return torch.cat([-row, row])
 
-    def respond(self, task: Task, batch: Batch) -> tuple[Tensor, PullBack]:
+    def respond(self, task: Task) -> tuple[Tensor, PullBack]:
         z = task.z.detach().requires_grad_(torch.is_grad_enabled())
         with self._private_generator():
-            logits = self._by_group(self.module(self._inputs(z, batch)), len(z))
+            logits = self._by_group(self.module(self._inputs(z, task)), len(z))
         return logits.detach(), lambda slope: torch.autograd.grad(logits, z, slope)[0].contiguous()
 
-    def train(self, task: Task, batch: Batch) -> Tensor:
+    def train(self, task: Task) -> Tensor:
         z, seen = task.z, []
-        inputs = self._inputs(z, batch)
+        inputs = self._inputs(z, task)
         self.calls += 1
         self.module.train(len(z) > 1)  # batch norm has no statistics of a single row
         with self._private_generator(), torch.enable_grad():
             for _ in range(self.options.adversary_steps):
                 logits = self.module(inputs)
                 seen.append(self._by_group(logits.detach(), len(z)))
-                by_group = task.slope(seen[-1])
+                by_group = functional.squared_error_slope(seen[-1].sigmoid(), task.s, task.weight)
                 back = by_group.T if self.outputs > 1 else (by_group[1] - by_group[0]).view_as(logits)
                 gradients = torch.autograd.grad(logits, self.parameters, back, materialize_grads=True)
-                for parameter, gradient in zip(self.parameters, self.ranks.sum_all(gradients), strict=True):
+                gradients = tuple(gradient.contiguous() for gradient in gradients)
+                self.ranks.add_up_tensors(*gradients)
+                for parameter, gradient in zip(self.parameters, gradients, strict=True):
                     parameter.grad = gradient.nan_to_num(0, 0, 0)
-                self.optimizer.step()
+                with torch.device("cpu"):  # where an optimizer expects its counters
+                    self.optimizer.step()
         self.module.eval()
         if self.ranks.size > 1:
             for buffer in self.module.buffers():
-                buffer.copy_(self.ranks.sum_(buffer.clone()) / self.ranks.size)
+                self.ranks.add_up_tensors(total := buffer.clone())
+                buffer.copy_(total / self.ranks.size)
         return seen[0]
 
     def state(self) -> dict[str, Any]:

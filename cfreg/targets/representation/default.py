@@ -4,18 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...inputs import Batch, Schema
-from ...network import Inputs, Network
-from ...options import Options
-from ...propensity import Propensity
-from ...ranks import Ranks
-from ...state import Stateful
+from ..._runtime.network import Inputs, Network
+from ..._runtime.ranks import Ranks
+from ..._runtime.state import Stateful
+from ...inputs import Options, Schema
+from .. import constants as c
 from .task import PullBack, Task, learning_rate
-
-DECAY = 4e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
-SMOOTHING = 0.02  # of the labels, which keeps the logits within about ±4
-_MEMORY_ROWS = 4_096
-_MOMENTS_EVERY = 5  # steps
 
 
 class Default(Stateful):
@@ -27,24 +21,25 @@ class Default(Stateful):
 
     saved = ("network", "calls", "rows", "mean", "variance", "scale", "side")
 
-    def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
-        self.propensity, self.steps, self.ranks = propensity, options.adversary_steps, ranks
+    def __init__(self, width: int, schema: Schema, options: Options, ranks: Ranks) -> None:
+        self.schema, self.steps, self.ranks = schema, options.adversary_steps, ranks
         self.network = Network(
-            features=width + len(propensity.schema.continuous),
-            hidden=min(max(32, width // 4), 128),
+            features=width + len(schema.continuous),
+            hidden=min(max(c.HIDDEN[0], width // 4), c.HIDDEN[1]),
             seed=options.seed,
             rate=learning_rate(options),
-            decay=DECAY,
+            decay=c.DECAY,
             optimizer=options.optimizer,
         )
         self.calls = 0
         self.side = torch.ones(1, dtype=torch.float32, device="cpu")
-        self.crowding = max(1.0, width / 64) ** 0.5  # Adam moves a hidden unit faster the more inputs it has
+        self.crowding = max(1.0, width / c.CROWDED) ** 0.5
         self.rows, self.variance, self.scale, self.mean = (
             torch.zeros(size, dtype=torch.float32, device="cpu") for size in (1, 1, 1, width)
         )
 
     def resize(self, schema: Schema) -> None:
+        self.schema = schema
         self.network.resize(schema.strata.levels, schema.groups.size)
 
     def _follow(self, device: torch.device) -> None:
@@ -53,54 +48,53 @@ class Default(Stateful):
             for name in ("rows", "mean", "variance", "scale", "side"):
                 setattr(self, name, getattr(self, name).to(device))
 
-    def _forward(self, task: Task, batch: Batch) -> tuple[Inputs, Tensor, Tensor]:
+    def _forward(self, task: Task) -> tuple[Inputs, Tensor, Tensor]:
         """The network's inputs, logits and hidden layer."""
-        if "forward" not in batch.cache:
-            features = [(task.z - self.mean).mul_(self.scale)]
-            if len(batch.continuous):
-                features.append(torch.from_numpy(self.propensity.standardised(batch)).to(task.z.device))
-            inputs = self.network.inputs(features, self.propensity.levels(batch))
-            batch.cache["forward"] = inputs, *self.network.forward(inputs)
-        return batch.cache["forward"]
+        if task.forward is None:
+            levels = self.schema.strata.members.take(task.rows.stratum, axis=0)
+            inputs = self.network.inputs((task.z - self.mean).mul_(self.scale), task.rows.scores, levels)
+            task.forward = inputs, *self.network.forward(inputs)
+        return task.forward
 
-    def respond(self, task: Task, batch: Batch) -> tuple[Tensor, PullBack]:
+    def respond(self, task: Task) -> tuple[Tensor, PullBack]:
         self._follow(task.z.device)
-        _, logits, hidden = self._forward(task, batch)
+        _, logits, hidden = self._forward(task)
         scale = self.scale * self.side
         return logits * self.side, lambda slope: self.network.to_features(hidden, slope * scale, len(self.mean))
 
-    def _measure(self, task: Task, batch: Batch) -> None:
+    def _measure(self, task: Task) -> None:
         """Take z into the running moments. One variance serves all features, so that a dead unit is not blown up."""
-        count = task.finite.float()
-        if batch.weight is not None:
-            relative = batch.weight * (batch.total_rows / batch.total_weight)
+        count = task.z.new_ones(len(task.z)) if task.finite is None else task.finite.float()
+        if task.rows.weight is not None:
+            relative = task.rows.weight * (task.rows.count / task.rows.total_weight)
             count *= torch.from_numpy(relative.astype(np.float32)).to(count)
-        rows, sums = self.ranks.sum_all([count.sum(0, keepdim=True), count @ task.z])
-        self.rows = self.rows.clamp_max(_MEMORY_ROWS) + rows
+        self.ranks.add_up_tensors(rows := count.sum(0, keepdim=True), sums := count @ task.z)
+        self.rows = self.rows.clamp_max(c.Z_ROWS) + rows
         step = self.rows.clamp_min(1e-6).reciprocal()
         self.mean = self.mean + (sums - rows * self.mean) * step
-        square = self.ranks.sum_((count @ (task.z - self.mean).square_()).mean(0, keepdim=True))
+        self.ranks.add_up_tensors(square := (count @ (task.z - self.mean).square_()).mean(0, keepdim=True))
         self.variance = self.variance + (square - rows * self.variance) * step
         self.scale = (4 * self.crowding * self.variance).rsqrt().nan_to_num(posinf=1.0)
 
-    def train(self, task: Task, batch: Batch) -> Tensor:
+    def train(self, task: Task) -> Tensor:
         self._follow(task.z.device)
-        if self.calls < _MOMENTS_EVERY or self.calls % _MOMENTS_EVERY == 0:
-            self._measure(task, batch)
-            batch.cache.pop("forward", None)
+        if self.calls < c.Z_EVERY or self.calls % c.Z_EVERY == 0:
+            self._measure(task)
+            task.forward = None
         self.calls += 1
-        inputs, unseen, hidden = self._forward(task, batch)
+        inputs, unseen, hidden = self._forward(task)
         # Theorem 4: when h does worse than chance, 1 − h does better, and it is the one that the encoder must face.
         # Otherwise the encoder is paid for swapping the groups, and the two chase each other round.
-        edge = torch.dot((task.weight * (task.s - 0.5)).view(-1), unseen.sigmoid().sub_(0.5).view(-1))
-        self.side = self.side.copysign(self.ranks.sum_(edge))
+        edge = (unseen * 0.5).tanh_().mul_(task.signed).sum()  # tanh(logit / 2) is 2 h − 1
+        self.ranks.add_up_tensors(edge)
+        self.side = self.side.copysign(edge)
         network, logits, alone = self.network, unseen, self.ranks.size == 1
-        constant = (task.s * (2 * SMOOTHING - 1) - SMOOTHING).mul_(task.weight)
+        constant = (task.signed * (2 * c.SMOOTHING - 1)).sub_(task.weight, alpha=0.5)  # −weight × the smoothed label
         for step in range(self.steps):
             if step:
                 logits, hidden = network.forward(inputs)
             network.backward(inputs, hidden, torch.addcmul(constant, task.weight, logits.sigmoid()))
             if not alone:
-                self.ranks.sum_(network.gradient)
+                self.ranks.add_up_tensors(network.gradient)
             network.step()
         return unseen

@@ -8,14 +8,16 @@ from typing import Any
 
 from torch import nn
 
-from .network import OptimizerFactory
+from .._runtime.network import OptimizerFactory
 
 AdversaryFactory = Callable[[int, int], nn.Module]
+ASSIGNABLE = ("weight", "max_gap", "threshold")
 
 
 @dataclass(frozen=True)
 class Options:
     target: str = "representation"
+    weight: float = 1.0
     max_gap: float | None = None
     threshold: float = 0.5
     from_logits: bool = True
@@ -26,9 +28,10 @@ class Options:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.max_gap is not None:
-            non_negative("max_gap", self.max_gap)
-        if not 0 < non_negative("threshold", self.threshold) < 1:
+        for name in ASSIGNABLE:
+            if (value := getattr(self, name)) is not None or getattr(Options, name) is not None:
+                object.__setattr__(self, name, non_negative(name, value))
+        if not 0 < self.threshold < 1:
             raise ValueError(f"threshold is a probability and must lie between 0 and 1, but is {self.threshold}.")
         if not isinstance(self.adversary_steps, Integral) or self.adversary_steps < 1:
             raise ValueError(f"adversary_steps must be a whole number from 1 up, but is {self.adversary_steps!r}.")
@@ -45,14 +48,14 @@ class Options:
         """What a saved state must share with the regularizer that loads it."""
         return {
             "target": self.target,
-            "threshold": float(self.threshold),
             "from_logits": bool(self.from_logits),
             "propensity": self.propensity if isinstance(self.propensity, str) else "your own",
-            **{
-                name: "unset" if getattr(self, name) is None else "set"
-                for name in ("max_gap", "adversary", "optimizer")
-            },
+            **{name: "unset" if getattr(self, name) is None else "set" for name in ("adversary", "optimizer")},
         }
+
+    def settings(self) -> dict[str, Any]:
+        """What a saved state brings with it."""
+        return {name: getattr(self, name) for name in (*ASSIGNABLE, "seed")}
 
 
 def non_negative(name: str, value: Any) -> float:

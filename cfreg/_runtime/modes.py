@@ -1,11 +1,24 @@
 """Shields the regularizer's own arithmetic from the modes that the user's loop runs in."""
 
+import inspect
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _NOTHING = nullcontext()
+_NO_GRAPH = (
+    "cfreg's regularizer works on the host, so it cannot be part of one graph. With fullgraph=True, compile the model "
+    "alone, and call the regularizer outside it"
+)
+
+
+def outside_graphs(function: Function) -> Function:
+    """Newer releases of torch can give the reason in their error."""
+    explains = "reason" in inspect.signature(torch.compiler.disable).parameters
+    return torch.compiler.disable(function, **({"reason": _NO_GRAPH} if explains else {}))
 
 
 def own_arithmetic(z: torch.Tensor | None = None) -> AbstractContextManager[Any]:

@@ -1,0 +1,83 @@
+"""Puts each continuous column on the scale of its ranks, spread like a standard normal.
+
+Mean and variance would not do: one missing-value code of 99999999 squeezes all other rows onto a point. Ranks do not
+depend on a column's units, tails or outliers. They are kept as counts at and between some of its values, the knots.
+Counts add up exactly, so the scale is the same however the rows are split among processes.
+"""
+
+import numpy as np
+import torch
+
+from .._runtime.state import Stateful
+from . import constants as c
+
+
+class Scale(Stateful):
+    saved = ("knots", "mass", "scores", "linear")
+
+    def __init__(self, columns: int) -> None:
+        self.knots = [np.zeros(0)] * columns
+        self.mass = [np.zeros(1)] * columns  # below the first knot, at it, between it and the next, and so on
+        self.scores = [np.zeros(0)] * columns  # at the knots
+        self.linear = False  # a run from release 1 keeps the straight line that its adversary was trained on
+
+    def __call__(self, columns: np.ndarray) -> np.ndarray:
+        """(columns, n) in the user's units to float32 scores."""
+        scores = np.zeros(columns.shape, np.float32)
+        for column, knots in enumerate(self.knots):
+            if len(knots):
+                scores[column] = np.interp(columns[column], knots, self.scores[column])
+        return scores
+
+    def count(self, columns: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        if self.linear:
+            return None
+        return tuple(_count(knots, values, weight) for knots, values in zip(self.knots, columns, strict=True))
+
+    def add(self, counts: tuple[np.ndarray, ...] | None) -> None:
+        if counts:
+            self.mass = [mass + more for mass, more in zip(self.mass, counts, strict=True)]
+            self._score()
+
+    def coarse(self) -> bool:
+        return any(mass[::2].max() > c.COARSE * mass.sum() for mass in self.mass)
+
+    def refine(self, columns: np.ndarray, weight: np.ndarray) -> None:
+        """Take new knots from these rows, which have been counted, wherever a stretch holds too many."""
+        for column, values in enumerate(columns):
+            self.knots[column], self.mass[column] = _refined(self.knots[column], self.mass[column], values, weight)
+        self._score()
+
+    def _score(self) -> None:
+        ranks = [(np.cumsum(mass) - mass / 2)[1::2] / (mass.sum() or 1) for mass in self.mass]
+        scores = torch.special.ndtri(torch.from_numpy(np.concatenate(ranks))).clamp(-c.FARTHEST, c.FARTHEST)
+        self.scores = np.split(scores.numpy(), np.cumsum([len(rank) for rank in ranks])[:-1])
+
+
+def _bins(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Odd at a knot, and even between two."""
+    return knots.searchsorted(values) + knots.searchsorted(values, "right")
+
+
+def _count(knots: np.ndarray, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return np.bincount(_bins(knots, values), weight, 2 * len(knots) + 1).astype(np.float64, copy=False)
+
+
+def _refined(knots: np.ndarray, mass: np.ndarray, values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    """A coarse stretch's mass is taken to lie where the new rows in it do. Then knots are picked evenly by score."""
+    bins = _bins(knots, values)
+    coarse = (bins % 2 == 0) & (mass[bins] > c.COARSE * mass.sum())
+    if not coarse.any():
+        return knots, mass
+    values, bins, weight = values[coarse], bins[coarse], weight[coarse]
+    landed = np.bincount(bins, weight, len(mass))
+    # A stand-in for each old bin: its knot, or the number just above the knot below.
+    stand_ins = np.r_[-np.inf, np.column_stack([knots, np.nextafter(knots, np.inf)]).ravel()]
+    points, heft = np.r_[stand_ins, values], np.r_[mass * (landed == 0), weight / landed[bins] * mass[bins]]
+
+    knots = np.unique(np.r_[knots, values])
+    if len(knots) > c.KNOTS:
+        reached = np.cumsum(_count(knots, points, heft))[1::2] / heft.sum()
+        levels = torch.special.ndtr(torch.from_numpy(np.linspace(-c.FARTHEST, c.FARTHEST, c.KNOTS))).numpy()
+        knots = np.unique(knots.take(reached.searchsorted(levels), mode="clip"))
+    return knots, _count(knots, points, heft)
