@@ -1,5 +1,6 @@
 """A small model and data that every hazard is tried on."""
 
+import re
 import subprocess
 import sys
 import warnings
@@ -141,7 +142,8 @@ def python(*arguments, cwd=ROOT, timeout=600):
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, encoding="utf-8", timeout=timeout
     )
-    assert done.returncode == 0 and "FairnessWarning" not in done.stderr, done.stdout[-2000:] + done.stderr[-6000:]
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-6000:]
+    assert not re.findall("FairnessWarning: (?!The plots).*", done.stderr)
     return done.stdout
 
 

@@ -21,7 +21,7 @@ def tiny(variant):
     return transformers.BertForSequenceClassification(config)
 
 
-def make(variant, folder, arguments=None, weight=5, **changes):
+def make(variant, folder, arguments=None, weight=40, **changes):
     rows, model = variant.batch(0, 192), tiny(variant)
     labels = rows.y if variant.target == "mean" else rows.y.long()
     data = Dataset.from_dict(

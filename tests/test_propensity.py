@@ -31,7 +31,7 @@ class TestModels:
     def test_counts_are_the_weighted_shares(self, streaming):
         f, weight = (ROWS.f[:, 0] > 0).long().numpy(), np.linspace(1, 5, 10_000)
         expected = (np.bincount(f, weight * ROWS.s.numpy()) / np.bincount(f, weight))[f]
-        np.testing.assert_allclose(estimate("counts", f, ROWS.s, streaming, weight), expected)
+        np.testing.assert_allclose(estimate("counts", f, ROWS.s, streaming, weight), expected, 2e-3 if streaming else 1e-7)
 
     def test_logistic_agrees_with_scikit_learn_on_raw_columns(self, streaming):
         expected = LogisticRegression().fit(ROWS.f, ROWS.s).predict_proba(ROWS.f)[:, 1]

@@ -61,7 +61,7 @@ def test_nothing_is_registered(variant):
 
 def test_awkward_batches_stay_finite(variant):
     batch, reg = variant.batch(0), variant.regularizer()
-    late = batch._replace(s=np.where(np.arange(64) % 5, batch.s, "x"))
+    late = batch._replace(s=np.where(np.arange(64) % 5, batch.s, "x"), f=dict(batch.f))
     if "dept" in batch.f:
         late.f["dept"] = np.where(late.s == "x", "new", batch.f["dept"])
     for part in (

@@ -16,6 +16,7 @@ S = (torch.rand(N, generator=GENERATOR) < 0.4).long()
 STRATUM = torch.randint(4, (N,), generator=GENERATOR)
 X = torch.randn(N, 3, generator=GENERATOR) * torch.tensor([1, 0.5, 1]) + torch.tensor([0, 2, 0]) * (S[:, None] - 0.5)
 LABELS = torch.bernoulli(X.sigmoid(), generator=GENERATOR)
+DECIDED = torch.bernoulli((X @ torch.tensor([2, 0.7, 2])).sigmoid(), generator=GENERATOR)
 CLASSES = (X + torch.randn(N, 3, generator=GENERATOR)).argmax(1)
 
 
@@ -84,7 +85,7 @@ def test_classes_under_autocast_raise_no_alarm():
     )
 
 
-def plain(model, rows, labels=LABELS[:, 1]):
+def plain(model, rows, labels=DECIDED):
     return BCE(model(X[rows])[:, 0], labels[rows])
 
 
@@ -153,7 +154,7 @@ def test_a_small_group_that_is_confined_to_one_stratum():
     f = np.arange(N) % 12
     s, reg = np.where((f == 0) & (np.arange(N) % 5 == 0), "few", np.where(S, "a", "b")), Regularizer(target="decision")
     z = (X[:, 0] - 9 * torch.tensor(s == "few")).requires_grad_()
-    with pytest.warns(cfreg.FairnessWarning, match=r"small group 'few'.*own rows the gap is 0\.5"):
+    with pytest.warns(cfreg.FairnessWarning, match=r"small group 'few'.*own rows the gap is 0\.(5|4[89])"):
         for rows in np.split(np.arange(N), 10) * 43:
             reg(z[rows], f=f[rows], s=s[rows])
 

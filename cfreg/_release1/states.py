@@ -79,7 +79,7 @@ def _outcome(old: Saved, kind: str, propensity: Saved, rows: float) -> Saved:
     game = _smooth(prices, propensity, rows) if "basis" in prices else _strata(prices, propensity, multiplier)
     new = {
         "width": old["width"],
-        "game": game | {"budget": {"integral": multiplier, "multiplier": multiplier}, "steps": prices["steps"]},
+        "game": game | {"budget": {"multiplier": multiplier, "excess": np.zeros(0)}, "steps": prices["steps"]},
     }
     if kind == "mean":
         return new | {"seen": old["rows"], "mean": old["mean"], "variance": old["variance"]}

@@ -37,10 +37,10 @@ class Budget(Stateful):
     proportional part.
     """
 
-    saved = ("integral", "multiplier")
+    saved = ("multiplier", "excess")
 
     def __init__(self, gaps: int, limited: bool) -> None:
-        self.integral = self.multiplier = np.full((gaps, 1), c.START if limited else 1.0)
+        self.multiplier, self.excess = np.full((gaps, 1), c.START if limited else 1.0), np.zeros((gaps, 1))
 
     def update(self, gap: np.ndarray, allowed: float, fullness: float, lag: float, binding: np.ndarray) -> None:
         """The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
@@ -51,8 +51,9 @@ class Budget(Stateful):
         excess = np.log(np.clip(over, 1 / c.STEEPEST, c.STEEPEST))[:, None]
         rate = c.READ_EVERY * min(c.BUDGET_INTEGRAL * math.sqrt(fullness), c.BUDGET_GAIN / lag)
         step = rate * np.where(binding[:, None], excess, np.minimum(excess, 0))
-        self.integral = np.clip(self.integral * np.exp(step), c.FLOOR, c.CAP)
-        self.multiplier = np.clip(self.integral * np.exp(c.BUDGET_PROPORTIONAL * excess), c.FLOOR, c.CAP)
+        change = excess - self.excess if self.excess.size else 0.0
+        self.multiplier = np.clip(self.multiplier * np.exp(step + c.BUDGET_PROPORTIONAL * change), c.FLOOR, c.CAP)
+        self.excess = excess
 
 
 class Game(Stateful):

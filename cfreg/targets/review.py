@@ -16,22 +16,21 @@ def budget(game: Game, max_gap: float, unit: float, marginal: np.ndarray) -> Ite
     if not gap > max_gap:
         return
     noise = float(game.space.noise(marginal).max()) * unit
-    if noise > max_gap:
+    if noise > max_gap and gap < 2 * noise:
         yield Concern(
-            "resolution",
+            "budget",
             f"The budget max_gap={max_gap:g} lies below what these batches can resolve: chance alone shows a gap of "
             f"about {noise:.2g}, so the penalty grows and chases noise. Raise max_gap or the batch size, give f fewer "
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    message = (
-        f"The budget max_gap={max_gap:g} is not being met: the gap is {gap:.3g} after hundreds of steps. Check that "
-        "the penalty is added to the loss. Then raise weight, train longer, or relax max_gap."
-    )
-    if game.budget.multiplier.max() >= core.CAP and gap > noise:
-        yield Concern("budget", message, c.PATIENCE // 2)
-    elif gap > 2 * max(max_gap, noise):
-        yield Concern("budget", message, c.LONG_PATIENCE)
+    elif gap > 2 * max_gap or game.budget.multiplier.max() >= core.CAP:
+        yield Concern(
+            "budget",
+            f"The budget max_gap={max_gap:g} is not being met: the gap is {gap:.3g} after hundreds of steps. Check "
+            "that the penalty is added to the loss. Then raise weight, train longer, or relax max_gap.",
+            c.LONG_PATIENCE,
+        )
 
 
 def small_groups(game: Game, unit: float, propensity: Propensity) -> Iterator[Concern]:
