@@ -113,6 +113,40 @@ def _cps(units: Callable[[pd.Series], pd.Series]) -> Task:
     return Task(*parts, hidden=32, epochs=20, rate=3e-3, decay=True, regression=True)
 
 
+@dataclass(frozen=True)
+class Census:
+    """One file of ACS income."""
+
+    x: Tensor  # blind: neither SEX nor RAC1P is among the inputs
+    y: Tensor  # income above $50,000
+    columns: pd.DataFrame  # all of the file's, as integers: SEX, RAC1P, SCHL, OCCP, WKHP, AGEP and the rest
+
+    def part(self, f: str | list[str] = "SCHL", s: str = "SEX") -> Part:
+        """One column as `f` gives strata, and a list gives quantities. Strata and groups keep the Census's codes."""
+        fair = self.columns[f].to_numpy(np.int64 if isinstance(f, str) else np.float32)
+        return Part(self.x, self.y, torch.tensor(fair), torch.tensor(self.columns[s].to_numpy()))
+
+
+@functools.cache
+def acs() -> tuple[Census, Census]:
+    """Training and test rows of ACSIncome (US Census Bureau; Ding et al. 2021), in the Aequitas project's copy.
+
+    The training rows are that copy's validation file. Occupations enter x by the hundreds of their code, which the
+    Census orders by kind of work, and places of birth by region.
+    """
+    frames = [pd.read_parquet(fetch(SOURCES[name])).astype(np.int64) for name in ("acs-train", "acs")]
+    whole = pd.concat(frames, ignore_index=True)
+    numbers, known = whole[["AGEP", "WKHP", "SCHL"]], frames[0][["AGEP", "WKHP", "SCHL"]]
+    labels = whole[["COW", "MAR", "RELP"]].assign(OCCP=whole.OCCP // 100, POBP=whole.POBP // 100).astype("category")
+    inputs = ((numbers - known.mean()) / known.std()).to_numpy(np.float32), pd.get_dummies(labels).to_numpy(bool)
+    x = torch.from_numpy(np.ascontiguousarray(np.hstack(inputs)))
+    train, test = (
+        Census(rows, torch.tensor(frame.PINCP.to_numpy(np.float32)), frame)
+        for rows, frame in zip(x.split([len(frame) for frame in frames]), frames, strict=True)
+    )
+    return train, test
+
+
 def _arff(name: str, dtype: type) -> pd.DataFrame:
     """By hand, because the law school file breaks its own header and strict readers refuse it."""
     header, rows = fetch(SOURCES[name]).read_text().split("@data")

@@ -15,6 +15,7 @@ class Source(NamedTuple):
 
 _LE_QUY = "https://raw.githubusercontent.com/tailequy/fairness_dataset/refs/heads/main"
 _AER = "https://vincentarelbundock.github.io/Rdatasets/csv/AER"
+_AEQUITAS = "https://raw.githubusercontent.com/dssg/aequitas/4dc71c69cdf15f3dfa53638665d722f5f1763bad/datasets/FolkTables"
 
 SOURCES = {
     "compas": Source(
@@ -37,6 +38,16 @@ SOURCES = {
     ),
     "cps": Source(
         "cps/CPSSW8.csv", f"{_AER}/CPSSW8.csv", "908a60fa4fb5f12d6dad1e5beb2181e5da606346b75046f41f0316572bcfaf27"
+    ),
+    "acs": Source(
+        "acs/ACSIncome.test.parquet",
+        f"{_AEQUITAS}/ACSIncome.test.parquet",
+        "050a84d27232b70c14992ce996c9cd04fa1c6eccc8e1394760b6de3e01de9fc5",
+    ),
+    "acs-train": Source(
+        "acs/ACSIncome.validation.parquet",
+        f"{_AEQUITAS}/ACSIncome.validation.parquet",
+        "cbe16ab9be0996473f132d3a7fafe456e7db6cb3b63c4d1fcc74e3e92b0bcef2",
     ),
 }
 

@@ -1,99 +1,130 @@
-"""The audit against known truth: bias, coverage, width, size and power."""
+"""The audit against known truth: coverage, size, power and verdicts."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 import cfreg
 
-from .. import methods, synthetic
-from ..data import Predictor
+from .. import populations
 from ..markdown import table
+from ..populations import CASES, Draw
 from ..sweep import Job
 
-CATEGORICAL = {"categorical, fair": 0.0, "categorical, small gap": 0.03, "categorical, large gap": 0.15}
-CONTINUOUS = ("continuous, fair given F", "continuous, regularized model", "continuous, plain model")
+BATCH = {"categorical": 100, "continuous": 20, "census": 100}  # draws in a job
+DRAWS = {"categorical": 400, "continuous": 40, "census": 400}
+RAREST_RACES = (3, 4, 6)
 
 
 def jobs(size: str) -> Iterator[Job]:
-    counts = (3, 1) if size == "quick" else (200, 60)
-    for cases, draws in zip((CATEGORICAL, CONTINUOUS), counts, strict=True):
-        yield from ({"case": case, "seed": seed} for case in cases for seed in range(draws))
+    if size == "quick":
+        yield {"kind": "categorical", "case": "small gap", "first": 0, "draws": 3}
+        yield {"kind": "continuous", "case": "gap that changes sign", "first": 0, "draws": 1}
+        return
+    for kind, cases in CASES.items():
+        firsts = range(0, DRAWS[kind], BATCH[kind])
+        yield from ({"kind": kind, "case": c, "first": first, "draws": BATCH[kind]} for c in cases for first in firsts)
 
 
-def categorical_draw(truth: float, seed: int, rows: int = 5_000, strata: int = 25) -> dict[str, Any]:
-    """Uneven strata with uneven mixes, and gaps of both signs whose mean size is `truth`. New ones for every seed."""
-    generator = np.random.default_rng(seed)
-    share, mix, base = (
-        generator.dirichlet(np.full(strata, 2.0)),
-        *generator.uniform([[0.15], [0.25]], [[0.85], [0.75]], (2, strata)),
-    )
-    gaps = generator.uniform(0.5, 1.5, strata) * generator.choice([-1, 1], strata)
-    gaps *= truth / (share @ np.abs(gaps))
-    f = generator.choice(strata, rows, p=share)
-    s = generator.random(rows) < mix[f]
-    return {"y_pred": generator.random(rows) < base[f] + (s - 0.5) * gaps[f], "f": f, "s": s}
+def categorical_draw(truth: float, seed: int, rows: int = 5_000) -> dict[str, Any]:
+    return populations.strata(seed, truth, rows=rows).arguments
 
 
-@functools.cache
-def continuous_model(case: str) -> tuple[Predictor, float]:
-    """A decision rule on the synthetic continuous task, and its true gap."""
-    task = synthetic.continuous()
-    assert task.true_gap is not None
-    predict: Predictor
-    if case == "continuous, fair given F":  # follows the propensity, so that its raw gap is large
-        predict = lambda part: synthetic.continuous_propensity(part.f) + 0.1 * part.x[:, 2] > 0.5  # noqa: E731
-    elif case == "continuous, regularized model":
-        predict = methods.decision(task, max_gap=0.05, seed=0)
-    else:
-        predict = methods.plain(task, None, seed=0)
-    return predict, task.true_gap(predict)
-
-
-def run(case: str, seed: int) -> dict[str, Any]:
-    if case in CATEGORICAL:
-        truth, draw = CATEGORICAL[case], categorical_draw(CATEGORICAL[case], seed)
-    else:
-        predict, truth = continuous_model(case)
-        part = synthetic.continuous_rows(10_000, torch.Generator().manual_seed(1_000 + seed))
-        draw = {"y_pred": predict(part), "f": part.f, "s": part.s}
-    audit = cfreg.audit(**draw, seed=seed)
-    low, high = audit.interval
-    return {
-        "truth": truth,
-        "gap": audit.gap,
-        "low": low,
-        "high": high,
-        "p": audit.p_value,
+def measure(draw: Draw, seed: int) -> dict[str, Any]:
+    """One audit held against its truth. Intervals of groups are counted, since their number varies."""
+    audit = cfreg.audit(**draw.arguments, seed=seed)
+    (low, high), slack = audit.interval, 1e-9
+    # A limit a hair under the truth must not pass, and one at the truth must not fail.
+    passed = draw.gap > slack and bool(audit.check(max_gap=draw.gap - slack))
+    found = {
+        "truth": draw.gap,
         "plug_in": audit.plug_in,
-        "dp": audit.delta_dp,
+        "gap": audit.gap,
+        "high": high,
+        "above": draw.gap > high + slack,
+        "below": draw.gap < low - slack,
+        "rejects": audit.p_value <= 0.05,
+        "wrong_pass": passed,
+        "heavy": "heavy tails" in audit.summary,
     }
+    adjusted = np.ones((len(audit.groups),) * 2) if draw.adjusted is None and not draw.gap else draw.adjusted
+    if adjusted is None:
+        return found
+    with np.errstate(invalid="ignore", divide="ignore"):
+        truths = {"difference": adjusted - adjusted.T, "ratio": adjusted / adjusted.T}
+    others = [record for record in audit.by_group if record["group"] != audit.reference]
+    for key, truth in truths.items():
+        ends = {r["group"]: r[f"{key}_interval"] for r in others if r[f"{key}_interval"]}
+        covered = {g: low - slack <= truth[g, audit.reference] <= high + slack for g, (low, high) in ends.items()}
+        found |= {f"{key}s": len(covered), f"{key}s_covered": sum(covered.values())}
+    if covered and 0 < (worst := np.nanmin(truths["ratio"])) <= 1:
+        found["wrong_fail"] = audit.check(min_ratio=worst - slack).outcome == "fail"
+        found["wrong_pass"] = passed or (worst < 1 - 2 * slack and bool(audit.check(min_ratio=worst + slack)))
+    if "RAC1P" in audit.sensitive:
+        small = next((caveat for caveat in audit.caveats if caveat.startswith("Too small")), "")
+        found["named"] = all(f" {race} (" in small for race in RAREST_RACES if race in audit.groups)
+        found |= {f"race_{race}": is_covered for race, is_covered in covered.items()}
+    return found
+
+
+def run(kind: str, case: str, first: int, draws: int) -> dict[str, Any]:
+    """Means over the draws."""
+    found = pd.DataFrame(measure(CASES[kind][case](seed), seed) for seed in range(first, first + draws))
+    return {str(name): float(mean) for name, mean in found.astype(float).mean().items()}
+
+
+def _percent(share: float) -> str | None:
+    return None if np.isnan(share) else f"{share:.1%}"
+
+
+def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
+    for case in CASES[kind]:
+        if len(runs := results[(results.kind == kind) & (results.case == case)]):
+            mean = runs.mean(numeric_only=True)
+            covered = {key: mean[f"{key}_covered"] / mean[key] if mean[key] else np.nan for key in ("differences", "ratios")}
+            yield {
+                "case": case,
+                "true ΔCF": mean.truth,
+                "plug-in": mean.plug_in,
+                "estimate": mean.gap,
+                "upper end": mean.high,
+                "covers ΔCF": _percent(1 - mean.above - mean.below),
+                **{key: _percent(share) for key, share in covered.items()},
+                "p ≤ .05": _percent(mean.rejects),
+                "wrong pass": _percent(mean.wrong_pass),
+                "wrong fail": _percent(mean.wrong_fail),
+            }
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
-    rows = [
-        {
-            "case": case,
-            "draws": len(runs),
-            "true ΔCF": runs.truth.mean(),
-            "ΔDP": runs.dp.mean(),
-            "plug-in": runs.plug_in.mean(),
-            "estimate": runs.gap.mean(),
-            "interval covers": f"{((runs.low <= runs.truth) & (runs.truth <= runs.high)).mean():.1%}",
-            "its width": (runs.high - runs.low).mean(),
-            "p ≤ .05": f"{(runs.p <= 0.05).mean():.1%}",
-        }
-        for case, runs in results.sort_values("truth").groupby("case", sort=False)
-    ]
-    return f"""## The audit against known truth
+    draws = results.groupby(["kind", "case"]).draws.sum().groupby("kind").min()
+    text = f"""## The audit against known truth
 
-Categorical: 5,000 rows in 25 uneven strata with gaps of both signs, all drawn anew each time. Continuous: 10,000 new
-rows of the synthetic continuous task, decided by a fixed rule. Figures are means over the draws.
+Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that each
+sample compared. A hidden gap is in proportion to each stratum's standard error, which is the layout hardest to see.
+"Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a hair
+beyond the truth, and a wrong fail one against `min_ratio` set at the truth.
 
-{table(sorted(rows, key=lambda row: str(row["case"])[:3]))}
+Categorical F, {draws["categorical"]} draws a case. Unless stated, 5,000 rows in 25 uneven strata; for means, 2,000 rows.
+
+{table(_rows(results, "categorical"))}
+
+Continuous F, {draws["continuous"]} draws a case, of 4,000 to 10,000 rows.
+
+{table(_rows(results, "continuous"))}
+"""
+    if "census" not in draws:
+        return text
+    mean = results[results.kind == "census"].mean(numeric_only=True)
+    races = {name.removeprefix("race_"): _percent(share) for name, share in mean.items() if name.startswith("race_")}
+    return f"""{text}
+ACS income: {draws["census"]} samples of 12,000 from the 332,900 test rows, as decided by a blind linear model. The three
+rarest races were all named as too small to decide in {mean.named:.1%} of them.
+
+{table(_rows(results, "census"))}
+
+{table([{"race (RAC1P)": "its ratio to the largest is covered", **dict(sorted(races.items()))}])}
 """

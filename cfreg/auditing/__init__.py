@@ -1,7 +1,16 @@
-"""The audit and the probe. `categorical` and `continuous` estimate, `result` holds, and `report` and `plots` show."""
+"""The audit and the probe. Imports run down this list, never up.
+
+- `run` and `probe` are what users call, and `auditor` takes checked columns to a result.
+- `result` holds `Audit` and `Comparison`.
+- `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
+- `verdict` holds bounds against limits.
+- `estimators/` is the statistics, on arrays; `figures` and `labels` are plain data and text.
+- `constants` names the numbers.
+"""
 
 from .probe import Probe, probe
 from .result import Audit, Comparison, compare
 from .run import audit
+from .verdict import Check
 
-__all__ = ["Audit", "Comparison", "Probe", "audit", "compare", "probe"]
+__all__ = ["Audit", "Check", "Comparison", "Probe", "audit", "compare", "probe"]

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..gaps import Table
 from ..inputs import ColumnChoice, Declared, read
-from .learners import Features, splits
-from .run import encode_for_audit
-
-_TREE_WIDTH = 64  # a wider z reaches the trees through its principal components
-_FEWEST_ROWS = 25  # of a group
+from .auditor import encode_for_audit
+from .constants import PROBE_FEWEST_ROWS, PROBE_FOLDS, PROBE_OVERLAP, PROBE_TREE_WIDTH
+from .estimators import Design
+from .estimators.design import progress
+from .estimators.learners import Features, Split, splits
+from .estimators.noise import divide
 
 
 class Probe(NamedTuple):
@@ -44,29 +44,22 @@ def probe(
     if any(column.values.dtype.kind == "U" for column in rows.columns["z"]):
         raise ValueError("z must be numbers, but holds text.")
     schema, batch = encode_for_audit(rows, Declared(categorical, continuous))
-    groups = schema.groups.size
-    playable = np.flatnonzero(np.bincount(batch.group) >= _FEWEST_ROWS)
-    if len(playable) < 2:
-        raise ValueError(f"Nothing to compare: s needs two groups of at least {_FEWEST_ROWS} rows.")
     z = np.stack([column.values for column in rows.columns["z"]], axis=1, dtype=np.float32)
-    features, generator = Features(batch, schema.strata.members), np.random.default_rng(seed)
-    tallies = np.zeros((groups, 5))
-    for train, test, fold_seed in splits(batch.group, generator, 3):
-        # Weights from the training rows alone. Counted on all rows, they would make held-out guesses worse than chance.
-        if schema.continuous:
-            propensity = features.propensity(batch.group, groups, train, np.arange(len(batch)), fold_seed)
-        else:
-            table = Table.of(
-                batch.take(train), np.zeros((0, len(train))), batch.weights()[train], groups, schema.strata.size
-            )
-            propensity = (table.total / np.maximum(table.total.sum(0), 1e-300))[:, batch.stratum]
+    design = Design.of(schema, batch, int(seed), ties=z[None, :, 0])
+    groups, z = len(design.groups), z[design.order]
+    playable = np.flatnonzero(np.bincount(design.group) >= PROBE_FEWEST_ROWS)
+    if len(playable) < 2:
+        raise ValueError(f"Nothing to compare: s needs two groups of at least {PROBE_FEWEST_ROWS} rows.")
+    features, tallies = Features(design), np.zeros((groups, 5))
+    for split in progress(splits(design, PROBE_FOLDS), PROBE_FOLDS, "probing"):
+        propensity = _propensity(design, features, split)
         for group in playable[-1:] if groups == 2 else playable:
-            member, variance = batch.group == group, propensity[group] * (1 - propensity[group])
-            weight = np.abs(member - propensity[group]) * (variance > 0.02 * member.var()) * batch.weights()
-            if np.count_nonzero(weight[train]) >= _FEWEST_ROWS:
+            member, variance = design.group == group, propensity[group] * (1 - propensity[group])
+            weight = np.abs(member - propensity[group]) * (variance > PROBE_OVERLAP * member.var()) * design.weight
+            if np.count_nonzero(weight[split.train]) >= PROBE_FEWEST_ROWS:
                 weight /= weight[weight > 0].mean()
-                rows_of = train[weight[train] > 0], test
-                guesses = [g for x in (z, z[:, :0]) for g in _guesses(x, features, member, weight, *rows_of, fold_seed)]
+                weighted, test = split._replace(train=split.train[weight[split.train] > 0]), split.test
+                guesses = [g for x in (z, z[:, :0]) for g in _guesses(x, features, member, weight, weighted)]
                 tallies[group] += [*((np.array(guesses) == member[test]) @ weight[test]), weight[test].sum()]
     tallies = tallies[tallies[:, -1] > 0]
     if not len(tallies):
@@ -74,26 +67,31 @@ def probe(
     return Probe(*(tallies[:, :-1] / tallies[:, -1:]).reshape(-1, 2, 2).max(2).mean(0).tolist())
 
 
+def _propensity(design: Design, features: Features, split: Split) -> np.ndarray:
+    """From the training rows alone. Counted on all rows, it would make held-out guesses worse than chance."""
+    groups, strata, train = len(design.groups), len(design.strata), split.train
+    if len(design.continuous):
+        return features.propensity(design.group, groups, split)
+    cell = design.group[train] * strata + design.stratum[train]
+    total = np.bincount(cell, design.weight[train], groups * strata).reshape(groups, strata)
+    return divide(total, total.sum(0))[:, design.stratum]
+
+
 def _guesses(
-    z: np.ndarray,
-    features: Features,
-    member: np.ndarray,
-    weight: np.ndarray,
-    train: np.ndarray,
-    test: np.ndarray,
-    seed: int,
+    z: np.ndarray, features: Features, member: np.ndarray, weight: np.ndarray, split: Split
 ) -> tuple[np.ndarray, np.ndarray]:
     """The held-out guesses of boosted trees on z and F, and of a linear model on z."""
     from sklearn.decomposition import PCA
     from sklearn.linear_model import RidgeClassifier
     from sklearn.preprocessing import StandardScaler
 
+    train, test, seed = split
     if z.shape[1]:
         z = StandardScaler().fit(z[train]).transform(z)
     narrow = z
-    if z.shape[1] > _TREE_WIDTH:
-        narrow = PCA(min(_TREE_WIDTH, len(train)), random_state=seed).fit(z[train]).transform(z)
-    trees = features.beside(narrow, weight).predict(1 * member[train], train, test, seed, binary=True) > 0.5
+    if z.shape[1] > PROBE_TREE_WIDTH:
+        narrow = PCA(min(PROBE_TREE_WIDTH, len(train)), random_state=seed).fit(z[train]).transform(z)
+    trees = features.beside(narrow, weight).trees(member, split) > 0.5
     if not z.shape[1] or member[train].all() or not member[train].any():
         return trees, trees
     return trees, RidgeClassifier().fit(z[train].astype(np.float64), member[train], weight[train]).predict(z[test])

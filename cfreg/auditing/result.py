@@ -1,13 +1,16 @@
-"""An audit's findings, and several audits side by side."""
+"""What users get back: an audit, and several audits side by side."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import InitVar, dataclass, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from . import page, report
+from .constants import MIN_COVERAGE
+from .figures import Figures
+from .rendering import page, terminal, words
+from .verdict import Check, Judge, Limits
 
 
 class _Shown:
@@ -17,53 +20,63 @@ class _Shown:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return report.text(self._named())
+        return terminal.text(self._named())
 
     def _repr_html_(self) -> str:
         return page.summary(self._named())
 
-    def to_html(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained page. Its plots need matplotlib."""
-        Path(path).write_text(page.document(self._named()), encoding="utf-8")
+    def to_html(self, path: str | PathLike[str], check: Check | None = None) -> Path:
+        """Write one self-contained page. Its plots need matplotlib.
+
+        With `check`, the page opens with the verdict. In a comparison, every audit is held against its limits.
+        """
+        audits, checks = self._named(), {}
+        if check is not None:
+            if not isinstance(check, Check):
+                raise TypeError(f"check must be a result of audit.check(...), but is a {type(check).__name__}.")
+            checks = {name: audit.check(**vars(check.limits)) for name, audit in audits.items()}
+            if check not in checks.values():
+                raise ValueError("check is the verdict of another audit. Pass this one's own .check(...).")
+        Path(path).write_text(page.document(audits, checks), encoding="utf-8")
         return Path(path)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Audit(_Shown):
+class Audit(Figures, _Shown):
     """What `cfreg.audit` found. Where nothing can be compared, the estimates are NaN and `coverage` is 0."""
 
-    gap: float  # ΔCF, corrected for its upward bias and clipped at 0
-    interval: tuple[float, float]  # 95%, for the true gap
-    p_value: float  # for "the outcome is independent of S given F"
-    coverage: float  # the share of rows that have anyone to be compared with; the gap is about these alone
-    plug_in: float  # the uncorrected gap
-    noise_floor: float  # what the plug-in would be for a perfectly fair model
-    delta_dp: float  # the raw gap, ignoring F
-    accuracy: float | None = None  # these three need `y`
-    delta_eo: float | None = None
-    rmse: float | None = None
-    rows: int
-    target: str
-    decisions: list[Any]  # whose rates are reported
-    outcome_deviation: float
-    sensitive: list[str]  # the columns of S and F
-    categorical: list[str]
-    continuous: list[str]
-    groups: list[Any]
-    strata: list[dict[str, Any]]  # one record per stratum, then one per tenth of each continuous variable
-    overlap: list[list[float]]  # each group's histogram of P(S = the last group | F)
-    seed: int
-    versions: dict[str, str]
+    _judge: InitVar[Judge | None] = None  # no field, so that the fields stay plain data
+
+    def __post_init__(self, _judge: Judge | None) -> None:
+        object.__setattr__(self, "_judge", _judge)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"by_group": [], "caveats": []} | state)  # a pickle of release 1 has neither
 
     @property
     def summary(self) -> str:
-        """The finding in one sentence."""
-        return report.sentence(self)
+        """The finding in one sentence, followed by any group that it cannot speak for."""
+        return words.summary(self)
+
+    def check(
+        self, *, max_gap: float | None = None, min_ratio: float | None = None, min_coverage: float = MIN_COVERAGE
+    ) -> Check:
+        """Hold the intervals against limits. The result is true only on "pass".
+
+        Args:
+            max_gap: The largest ΔCF allowed.
+            min_ratio: The least ratio of adjusted rates allowed between any two groups, whatever the reference.
+            min_coverage: The share of every group that must have been compared.
+        """
+        limits, judge = Limits(max_gap, min_ratio, min_coverage), vars(self).get("_judge")
+        if judge is None:
+            raise ValueError("This audit holds no bounds to check, as when an older cfreg made it. Run it again.")
+        return judge.check(limits, number=self.number)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as strict JSON takes it: NaN becomes None."""
+        """Everything, as strict JSON takes it: NaN and infinity become None."""
         found = {field.name: getattr(self, field.name) for field in fields(self)}
-        return _json_safe({"summary": self.summary, **found, "method": report.method(self)})
+        return _json_safe({"summary": self.summary, **found, "method": words.method(self)})
 
     def _named(self) -> "Mapping[str, Audit]":
         return {"": self}

@@ -47,8 +47,7 @@ def hard_labels(columns: list[Column]) -> np.ndarray:
     column = columns[0]
     if len(columns) > 1:
         raise ValueError(
-            f"{column.argument} must be one decision per row, but has {len(columns)} columns. "
-            "If these are class scores, take their argmax."
+            f"{column.argument} must be one decision per row, but has {len(columns)} columns. {_remedy(columns)}"
         )
     if not column.whole():
         raise ValueError(
@@ -56,3 +55,16 @@ def hard_labels(columns: list[Column]) -> np.ndarray:
             'first (scores > 0.5, or logits > 0), or pass target="mean" for regression outputs.'
         )
     return column.values.astype(np.int64) if column.values.dtype.kind == "f" else column.values
+
+
+def _remedy(columns: list[Column]) -> str:
+    """An argmax of independent labels would hide every label's gap, so it is advised only where the rows are classes."""
+    each = "pass one column at a time."
+    if any(column.values.dtype.kind == "U" for column in columns):
+        return f"If these are separate decisions, {each}"
+    values = np.array([column.values for column in columns], np.float64)
+    if values.min(initial=0) >= 0 and np.allclose(values.sum(0), 1, atol=0.01):
+        return "Its rows sum to 1, like the probabilities of classes: take their argmax."
+    if ((values >= 0) & (values <= 1)).all() or np.isin(values, (-1, 1)).all():
+        return f"Its rows do not sum to 1, so these are independent labels: decide each, and {each}"
+    return f"If these are the scores of classes, take their argmax. For independent labels, decide each, and {each}"

@@ -1,0 +1,261 @@
+"""Samples whose true rates are known, for checking the audit. Each case maps a seed to a `Draw`."""
+
+import functools
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import expit, ndtr, ndtri
+
+from . import data, methods, synthetic
+
+
+class Draw(NamedTuple):
+    """The truth is judged over the cells that the sample holds, since the audit speaks of those alone."""
+
+    arguments: dict[str, Any]  # for `cfreg.audit`; groups are numbered from 0
+    gap: float
+    adjusted: np.ndarray | None  # [g, h]: g's true rate over the F that it shares with h
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray, present: Any = True) -> "Draw":
+        """`rates` and `present` are (groups, strata)."""
+        present = np.broadcast_to(present, rates.shape)
+        gaps = np.where(present, rates, -np.inf).max(0) - np.where(present, rates, np.inf).min(0)
+        compared, found = present.sum(0) > 1, present * share
+        with np.errstate(invalid="ignore"):
+            adjusted = (found * rates) @ present.T / (found @ present.T)
+        return cls(arguments, float(np.average(gaps[compared], weights=share[compared])), adjusted)
+
+    @classmethod
+    def stratified(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray) -> "Draw":
+        present = np.zeros(rates.shape, bool)
+        present[arguments["s"], arguments["f"]] = True
+        return cls.of(arguments | {"categorical": True}, share, rates, present)
+
+
+def _pick(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """One of the rows of (choices, n) for each column."""
+    return (generator.random(chances.shape[1]) > chances.cumsum(0)[:-1]).sum(0)
+
+
+def strata(
+    seed: int,
+    gap: float = 0.0,
+    *,
+    rows: int = 5_000,
+    count: int = 25,
+    groups: tuple[float, ...] = (1, 1),
+    rate: float = 0.5,
+    layout: str = "even",
+    weights: str = "",
+    repeats: int = 1,
+    moving: bool = False,
+) -> Draw:
+    """Decisions in uneven strata with uneven mixes of groups, all drawn anew for every seed.
+
+    The last two groups differ by `gap` on average. It is "even" in size with either sign, "hidden" in proportion to each
+    stratum's standard error, hidden and "aligned" to one sign, or all in "one" stratum. With `repeats`, each customer
+    has that many rows and a latent correlation of 0.8 between them; `moving` ones change stratum from row to row.
+    """
+    generator = np.random.default_rng(seed)
+    share = generator.dirichlet(np.full(count, 2.0))
+    mix = np.array(groups)[:, None] * generator.uniform(0.15, 0.85, (len(groups), count))
+    mix = np.tile(np.array(groups, float)[:, None], count) if moving else mix
+    mix /= mix.sum(0)
+    rates = np.tile(rate * generator.uniform(0.5, 1.5, count), (len(groups), 1))
+    errors = np.sqrt(rates[-2:] * (1 - rates[-2:]) / (share * mix[-2:]))
+    signs, hidden = generator.choice([-1, 1], count), np.hypot(*errors)
+    layouts = {"even": signs, "hidden": signs * hidden, "aligned": hidden, "one": share == share.max()}
+    gaps = layouts[layout] * gap / (share @ np.abs(layouts[layout]))
+    rates[-2:] = (rates[-2:] + [[-1], [1]] * errors / errors.sum(0) * gaps).clip(0, 1)
+
+    customer = np.arange(rows) // repeats
+    f = generator.choice(count, rows, p=share)
+    f = f if moving else f[customer * repeats]
+    s = _pick(mix[:, f], generator)[customer * repeats]
+    luck = ndtr(0.8**0.5 * generator.normal(size=rows)[customer] + 0.2**0.5 * generator.normal(size=rows))
+    arguments: dict[str, Any] = {"f": f, "s": s} | ({"cluster": customer} if repeats > 1 else {})
+    if weights == "by decision":  # a fifth of the refusals were kept, as in a case-control study
+        kept = (luck < rates[s, f]) | (generator.random(rows) < 0.2)
+        arguments = {name: column[kept] for name, column in arguments.items()}
+        decided = (luck < rates[s, f])[kept]
+        return Draw.stratified(arguments | {"y_pred": decided, "sample_weight": np.where(decided, 1, 5)}, share, rates)
+    if weights == "by group":  # of mean 1 in every group, so that the strata's shares stay as they are
+        spread = np.where(s == len(groups) - 1, 1.0, 0.3)
+        arguments["sample_weight"] = generator.lognormal(-(spread**2) / 2, spread)
+    return Draw.stratified(arguments | {"y_pred": luck < rates[s, f]}, share, rates)
+
+
+def outputs(seed: int, kind: str, gap: float = 0.0, *, rows: int = 2_000, count: int = 50, minority: float = 0.1) -> Draw:
+    """A regression's outputs. The smaller group's mean is higher by `gap` times the larger group's."""
+    generator = np.random.default_rng(seed)
+    f, s = generator.integers(count, size=rows), 1 * (generator.random(rows) < minority)
+    mean = np.outer([1, 1 + gap], np.linspace(20, 30, count))
+    noise = {  # of mean 1
+        "spreads": 1 + generator.normal(size=rows) * (0.04 + 0.08 * s),
+        "skews": generator.gamma(4 - 3 * s, 1 / (4 - 3 * s)),
+        "lognormal": generator.lognormal(-2, 2, rows),
+        "pareto": (1 + generator.pareto(1.5, rows)) / 3,
+        "claims": generator.exponential(20, rows) * (generator.random(rows) < 0.05),
+    }[kind]
+    return Draw.stratified({"y_pred": mean[s, f] * noise, "f": f, "s": s, "target": "mean"}, np.ones(count), mean)
+
+
+def classes(seed: int, gap: float, rows: int = 5_000, count: int = 50) -> Draw:
+    """Three decisions and three groups. The last group has more of the last decision and less of the others."""
+    generator = np.random.default_rng(seed)
+    f, s = generator.integers(count, size=rows), generator.choice(3, rows, p=[0.6, 0.25, 0.15])
+    chances = np.tile(generator.dirichlet(np.full(3, 20), count).T[:, None], (1, 3, 1))
+    chances[:, 2] += gap * np.array([[-0.5], [-0.5], [1]])
+    arguments = {"y_pred": _pick(chances[:, s, f], generator), "f": f, "s": s, "favourable": 2}
+    return Draw.stratified(arguments, np.ones(count), chances[2])
+
+
+def smooth(
+    seed: int,
+    gap: float = 0.0,
+    *,
+    rows: int = 4_000,
+    groups: tuple[float, ...] = (1, 1),
+    rate: float = 0.5,
+    waves: bool = False,
+    dirty: bool = False,
+    repeats: int = 1,
+    regression: bool = False,
+) -> Draw:
+    """Two continuous columns that say much of S and of the outcome. The last group's rate differs by about `gap`.
+
+    With `waves` that gap changes sign along F. `dirty` rows have a heavy-tailed column with missing-value codes, a
+    categorical column, and weights. A regression has lognormal noise.
+    """
+
+    def rates_at(f: np.ndarray) -> np.ndarray:
+        rates = np.tile(rate * (0.5 + expit(f[:, 0] + np.sin(2 * f[:, 1]))), (len(groups), 1))
+        rates[-1] += gap * (np.tanh(4 * np.sin(2 * f[:, 0])) if waves else 1)
+        return rates
+
+    generator, customer = np.random.default_rng(seed), np.arange(rows) // repeats
+    f = generator.normal(size=(rows, 2))[customer]
+    mix = np.array(groups)[:, None] * np.exp(np.linspace(-0.8, 0.8, len(groups))[:, None] * np.tanh(f.sum(1)))
+    s = _pick(mix / mix.sum(0), generator)[customer * repeats]
+    luck = 0.8**0.5 * generator.normal(size=rows)[customer] + 0.2**0.5 * generator.normal(size=rows)
+    mean = rates_at(f)[s, np.arange(rows)]
+    arguments: dict[str, Any] = {"y_pred": ndtr(luck) < mean, "f": f, "s": s}
+    if regression:
+        arguments |= {"y_pred": mean * np.exp(luck - 0.5), "target": "mean"}
+    if repeats > 1:
+        arguments["cluster"] = customer
+    if dirty:
+        income = np.where(generator.random(rows) < 0.002, 99_999_999, np.exp(10 + 2 * f[:, 0]))
+        arguments["f"] = {"income": income, "score": f[:, 1], "region": generator.choice(["north", "south"], rows)}
+        arguments["sample_weight"] = generator.lognormal(0, 0.5, rows)
+    everyone = ndtri(torch.quasirandom.SobolEngine(2, scramble=True, seed=0).draw(2**14, dtype=torch.float64).numpy())
+    return Draw.of(arguments, np.ones(len(everyone)), rates_at(everyone))
+
+
+def wide(seed: int, columns: int, kind: str, rows: int = 10_000) -> Draw:
+    """A decision that is a function of F alone, on which S depends too. The gap is 0."""
+    generator = np.random.default_rng(seed)
+    f = generator.normal(size=(rows, columns))
+    if kind == "network":
+        score = np.maximum(f @ generator.normal(size=(columns, 16)), 0) @ generator.normal(size=16)
+    else:
+        f = np.exp(f / 2) if kind == "skewed" else f
+        score = f.sum(1)
+    score = (score - score.mean()) / score.std()
+    return Draw({"y_pred": score > 0, "f": f, "s": 1 * (generator.random(rows) < expit(1.5 * score))}, 0.0, None)
+
+
+@functools.cache
+def _rule(name: str) -> tuple[data.Predictor, float]:
+    task = synthetic.continuous()
+    assert task.true_gap is not None
+    predict: data.Predictor
+    if name == "fair":  # follows the propensity, so that its raw gap is large
+        predict = lambda part: synthetic.continuous_propensity(part.f) + 0.1 * part.x[:, 2] > 0.5  # noqa: E731
+    else:
+        predict = methods.plain(task, None, seed=0) if name == "plain" else methods.decision(task, max_gap=0.05, seed=0)
+    return predict, task.true_gap(predict)
+
+
+def task(seed: int, rule: str, rows: int = 10_000) -> Draw:
+    """New rows of the synthetic continuous task, decided by a fixed rule or a trained model."""
+    (predict, gap), part = _rule(rule), synthetic.continuous_rows(rows, torch.Generator().manual_seed(1_000 + seed))
+    return Draw({"y_pred": predict(part), "f": part.f, "s": part.s}, gap, None)
+
+
+@functools.cache
+def _census() -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """ACS income's test rows as decided by a blind model, the shares of education, and each race's rate at each."""
+    from sklearn.linear_model import RidgeClassifier
+
+    train, test = data.acs()
+    decided = RidgeClassifier().fit(train.x[:50_000].double(), train.y[:50_000]).predict(test.x.numpy()) > 0
+    people = pd.DataFrame({"y_pred": decided, "f": test.columns.SCHL - 1, "s": test.columns.RAC1P})
+    return people, np.bincount(people.f), people.groupby(["s", "f"]).y_pred.mean().unstack(fill_value=0).to_numpy(float)
+
+
+def census(seed: int, rows: int = 12_000) -> Draw:
+    people, share, rates = _census()
+    sample = people.sample(rows, replace=True, random_state=seed)
+    draw = Draw.stratified({name: sample[name].to_numpy() for name in sample}, share, rates)
+    return draw._replace(arguments=draw.arguments | {"s": {"RAC1P": draw.arguments["s"]}})
+
+
+_RACES, _TINY = (70, 15, 9, 5, 1), (1, 0.005)
+_CUSTOMERS: dict[str, Any] = {"rows": 8_000, "count": 10, "repeats": 8}
+CATEGORICAL: dict[str, Callable[[int], Draw]] = {
+    "fair": strata,
+    "small gap": partial(strata, gap=0.03),
+    "large gap": partial(strata, gap=0.15),
+    "gap in one stratum": partial(strata, gap=0.02, layout="one"),
+    "100 strata, 15,000 rows, fair": partial(strata, rows=15_000, count=100),
+    "100 strata, 15,000 rows, hidden gap": partial(strata, gap=0.05, rows=15_000, count=100, layout="hidden"),
+    "1,000 strata, 15,000 rows, hidden gap": partial(strata, gap=0.15, rows=15_000, count=1_000, layout="hidden"),
+    "2 strata, hidden gap": partial(strata, gap=0.04, count=2, layout="hidden"),
+    "5 groups, fair": partial(strata, groups=_RACES),
+    "5 groups, hidden gap": partial(strata, gap=0.2, groups=_RACES, layout="hidden"),
+    "9 equal groups, hidden gap": partial(strata, gap=0.2, rows=15_000, groups=(1,) * 9, layout="hidden"),
+    "tiny group, fair": partial(strata, count=3, groups=_TINY, rate=0.2),
+    "tiny group, gap": partial(strata, gap=0.15, count=3, groups=_TINY, rate=0.05, layout="aligned"),
+    "rare decision, fair": partial(strata, groups=(1, 0.15), rate=0.01),
+    "rare decision, hidden gap": partial(strata, gap=0.015, groups=(1, 0.15), rate=0.01, layout="aligned"),
+    "weights by group, fair": partial(strata, groups=(1, 0.15), rate=0.1, weights="by group"),
+    "weights by group, hidden gap": partial(strata, gap=0.1, groups=(1, 0.15), layout="hidden", weights="by group"),
+    "weights by decision, fair": partial(strata, rows=15_000, rate=0.1, weights="by decision"),
+    "weights by decision, hidden gap": partial(strata, gap=0.03, rows=15_000, rate=0.1, layout="hidden", weights="by decision"),
+    "8 rows a customer, fair": partial(strata, **_CUSTOMERS),
+    "8 rows a customer, hidden gap": partial(strata, gap=0.1, layout="hidden", **_CUSTOMERS),
+    "8 rows a customer across strata, fair": partial(strata, moving=True, **_CUSTOMERS),
+    "8 rows a customer across strata, gap": partial(strata, gap=0.06, layout="aligned", moving=True, **_CUSTOMERS),
+    "8 rows a customer across strata, small group, fair": partial(strata, groups=(1, 0.02), rate=0.1, moving=True, **_CUSTOMERS),
+    "3 classes, fair": partial(classes, gap=0),
+    "3 classes, gap": partial(classes, gap=0.15),
+    "means: unequal spreads, fair": partial(outputs, kind="spreads"),
+    "means: unequal spreads, hidden gap": partial(outputs, kind="spreads", gap=0.06),
+    "means: unequal skews, fair": partial(outputs, kind="skews", count=10),
+    "means: lognormal σ 2, fair": partial(outputs, kind="lognormal", count=5),
+    "means: lognormal σ 2, 40 in a group, gap": partial(outputs, kind="lognormal", gap=1, count=1, minority=0.02),
+    "means: Pareto 1.5, gap": partial(outputs, kind="pareto", gap=0.5, count=5),
+    "means: 95% zeros, gap": partial(outputs, kind="claims", gap=1, count=20),
+}
+CONTINUOUS: dict[str, Callable[[int], Draw]] = {
+    "synthetic task, fair rule": partial(task, rule="fair"),
+    "synthetic task, regularized model": partial(task, rule="regularized"),
+    "synthetic task, plain model": partial(task, rule="plain"),
+    "gap that changes sign": partial(smooth, gap=0.06, waves=True),
+    "heavy tail, codes, a category and weights": partial(smooth, gap=0.1, dirty=True),
+    "3 groups, one of 1.5%, rare decision, fair": partial(smooth, groups=(1, 0.3, 0.02), rate=0.04),
+    "3 groups, one of 1.5%, rare decision, gap": partial(smooth, gap=0.05, groups=(1, 0.3, 0.02), rate=0.04),
+    "8 rows a customer, fair": partial(smooth, rows=8_000, repeats=8),
+    "8 rows a customer, gap": partial(smooth, gap=0.1, rows=8_000, repeats=8),
+    "means: lognormal σ 1, gap": partial(smooth, gap=0.1, groups=(1, 0.2), regression=True),
+    "scorecard on 20 columns, fair": partial(wide, columns=20, kind="scorecard"),
+    "scorecard on 10 skewed columns, fair": partial(wide, columns=10, kind="skewed"),
+    "network on 10 columns, fair": partial(wide, columns=10, kind="network"),
+}
+CASES = {"categorical": CATEGORICAL, "continuous": CONTINUOUS, "census": {"ACS income, race given education": census}}

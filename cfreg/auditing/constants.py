@@ -1,0 +1,57 @@
+"""The numbers that steer the audit and the probe, each with its reason."""
+
+# What is reported
+CONFIDENCE = 0.95  # the level that reviewers expect
+POWER = 0.8  # the chance of passing that `rows_needed` plans for, as is usual when sizing a study
+MIN_COVERAGE = 0.8  # below this, a figure leaves out too many of the people it is about
+FEWEST_TO_DECIDE = 30  # independent rows of a group; with fewer, even a rate of 0 leaves more than 0.1 open
+HEAVY_TAIL = 1.5  # a tail index midway between 2, where the variance ends, and 1, where the mean does
+# With no gap shown, an upper end above this excludes too little to reassure. For regression, in standard deviations.
+INCONCLUSIVE = {"decision": 0.15, "mean": 0.3}
+BINS = 10  # along a continuous variable, and of scores: tenths are what reviewers read
+OVERLAP_BINS = 20  # fine enough to show a pile of propensities beside 0 or 1
+
+# The upper end. Tests check both against exact expectations.
+NOISIEST_GROUPS = 5  # among more, a gap hides better than the folded normal allows, so the rest earn no credit
+ROOM = 1.0  # a cell's noise earns credit up to this many times the other groups' distance from the outcome's ends
+
+# Resampling
+FOLDS = 5  # four fifths of the rows find a direction nearly as well as all of them
+MOST_REPEATS = 20  # of the split into folds; by then its luck is small beside the sampling error
+PRIOR_ROWS = 10  # shrinks a small cell when a direction is chosen, or its noise would always be the extreme
+FEWEST_DRAWS, MOST_DRAWS = 199, 999  # of a test's null: p-values down to 0.005 and to 0.001
+WORK = 2_000_000  # array elements that take some tens of milliseconds, and that are held at once
+
+# Continuous F
+OVERLAP = 0.05  # a group is found at F if it is at least this part as common there as overall; bounds each 1 / π
+NEIGHBOURHOODS = 30  # more would resolve finer changes of sign, and widen every upper end
+FEWEST_TO_LEARN = 10  # rows of a group or of a label; a fifth of fewer cannot tell a model when to stop
+MAX_TRAINING_ROWS = 100_000  # models gain little beyond it, and the cap keeps time linear in the rows
+MAX_SCORES = 100_000_000  # rows × groups × classes: 800 MB an array
+NATIVE_LEVELS = 250  # scikit-learn's trees take at most 255 categories in a column
+INDEX_WIDTH = 200  # columns of the additive model; more would cost more than the trees
+KNOTS = (
+    -1.0,
+    0.0,
+    1.0,
+)  # in normal scores, where the additive model may bend: a sixth of the rows lies beyond each end
+# Small, quick trees that stop early: their errors enter the estimate only as a product of two.
+TREES = {"learning_rate": 0.15, "l2_regularization": 1.0, "validation_fraction": 0.2, "n_iter_no_change": 5}
+CLUSTERED_TREES = 40  # with clusters the best number is picked afterwards; by then the steps add up to 6
+LEAVES, DEPARTURE_LEAVES = 15, 6  # a group's departure from the mean has fewer rows to learn from
+LEAF_ROWS = (5, 40)  # a twentieth of the rows, kept within these
+
+# The probe
+PROBE_FOLDS = 3  # it fits four models a group in each
+PROBE_TREE_WIDTH = 64  # a wider z reaches the trees through its principal components
+PROBE_OVERLAP = 0.02  # of S's variance: where F leaves less, the few rows of the rare group would carry all the weight
+PROBE_FEWEST_ROWS = 25  # of a group; the accuracy of fewer guesses is noise
+
+# Display
+PROGRESS_DELAY = 3.0  # seconds; shorter work shows no bar
+MAX_TABLE_ROWS = 200  # about five printed pages
+MAX_RATE_COLUMNS = 4  # groups that get a column each in the table of strata; more would not fit a printed page
+MAX_PLOTTED_STRATA, MAX_CURVES = 30, 12  # one printed page, and four
+MAX_OVERLAP_GROUPS = 10  # the colours that matplotlib tells apart
+MAX_NAMED = 10  # groups in one sentence; the table has them all
+LABEL_WIDTH = 42  # characters in a line of a plot's label, which leaves two thirds of the width to the plot

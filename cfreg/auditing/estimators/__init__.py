@@ -1,0 +1,16 @@
+"""The audit's statistics, on arrays. Nothing here knows the user's labels or how a figure is shown.
+
+A `Design` holds the rows' F, S, weights and clusters. The estimator for it keeps all that depends on those alone, and
+turns any number of outcomes into `Findings`. Their `bounds` give intervals at any confidence.
+"""
+
+from .categorical import Stratified
+from .continuous import Modelled
+from .design import Design
+from .findings import Bounds, Estimator, Findings
+
+__all__ = ["Bounds", "Design", "Estimator", "Findings", "estimator_for"]
+
+
+def estimator_for(design: Design) -> Estimator:
+    return Modelled(design) if len(design.continuous) and len(design.groups) > 1 else Stratified(design)

@@ -1,0 +1,191 @@
+"""The gap given a continuous or mixed F, from cross-fitted doubly robust scores.
+
+No two rows share an F, so models must say who is comparable. The result is sound if they can learn P(S | F) or the
+groups' outcomes given F; its upper end also needs the gap not to change sign on a finer scale than they see.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...gaps import largest_gap
+from ..constants import (
+    BINS,
+    DEPARTURE_LEAVES,
+    FEWEST_TO_LEARN,
+    MAX_TRAINING_ROWS,
+    MOST_REPEATS,
+    NEIGHBOURHOODS,
+    OVERLAP,
+)
+from .cells import Cells, Grid, Linked, sure_deviation, tails_of
+from .design import Design, numbered, progress
+from .findings import Bounds, Curve, Findings, overlap_histogram
+from .gap import Gap, PlugIn, contrast
+from .learners import Features, splits
+from .noise import Noise, divide
+from .pairs import Pairs
+
+
+class _Scores(NamedTuple):
+    """For every row, the outcome that each group has at its F is estimated by mean + departure + correction."""
+
+    outcome: np.ndarray  # (outputs, n)
+    mean: np.ndarray  # (outputs, n) of everyone
+    departure: np.ndarray  # (groups, outputs, n)
+    correction: np.ndarray  # (groups, outputs, n): a row's residual over its propensity, in its own group
+    tails: tuple[float, float] | None
+
+
+class Modelled:
+    def __init__(self, design: Design) -> None:
+        self.design, self.features, self.splits = design, Features(design), splits(design)
+        self.rows, groups = design.independent_rows(), len(design.groups)
+        self.propensity = np.zeros((groups, len(design.group)))
+        for split in progress(self.splits, len(self.splits), "learning S from F"):
+            self.propensity[:, split.test] = self.features.propensity(design.group, groups, split)[:, split.test]
+
+        self.strata, member = self._grid(design.stratum), design.group == np.arange(groups)[:, None]
+        floor = OVERLAP * self.strata.total.sum(1, keepdims=True) / design.weight.sum()
+        found = (self.propensity > floor) & (self.strata.rows > 0)[:, design.stratum]
+        found &= (found & member & (found.sum(0) > 1)).sum(1, keepdims=True) >= FEWEST_TO_LEARN
+        self.found = found & (found.sum(0) > 1)
+        self.member = member & self.found
+        self.neighbourhoods = self._grid(_neighbourhoods(design, self.features.ranks))
+
+    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
+        return self._bounds(self._scores(outcome), output)
+
+    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
+        design, scores = self.design, self._scores(outcome)
+        bounds, columns = self._bounds(scores, output), zip(design.continuous, self.features.ranks.T, strict=True)
+        return Findings(
+            bounds,
+            float(np.average(self.found.any(0), weights=design.weight)),
+            self._noise_floor(self._cells(scores, self.neighbourhoods)) if bounds.gap else np.nan,
+            self._shown(scores, self.strata),
+            [self._curve(scores, column, ranks) for column, ranks in columns],
+            overlap_histogram(design, self.propensity[design.groups.argmax()]),
+        )
+
+    def _grid(self, place: np.ndarray) -> Grid:
+        design = self.design
+        return Grid(design.group, place, (len(design.groups), place.max() + 1), design.weight, design.cluster)
+
+    def _scores(self, outcome: np.ndarray) -> _Scores:
+        outcome, group = outcome[:, self.design.order], self.design.group
+        mean, departure = np.zeros(outcome.shape), np.zeros((len(self.found), *outcome.shape))
+        for split in progress(self.splits if self.found.any() else [], len(self.splits), "learning the outcome from F"):
+            for output, values in enumerate(outcome):
+                # A shared mean first, then each group's departure from it, so that they differ only with evidence.
+                shared = self.features.predict(values, split)
+                mean[output, split.test] = shared[split.test]
+                for number in np.flatnonzero(self.found.any(1)):
+                    own = split._replace(train=split.train[group[split.train] == number])
+                    departure[number, output, split.test] = self.features.trees(values - shared, own, DEPARTURE_LEAVES)
+        correction = (outcome - mean - departure) * divide(self.member, self.propensity)[:, None]
+        return _Scores(
+            outcome, mean, departure, correction, None if outcome.dtype == bool else tails_of(outcome - mean)
+        )
+
+    def _bounds(self, scores: _Scores, output: int) -> Bounds:
+        rows = self._rows(scores)
+        pairs = Pairs.of(rows, output, self.rows, scores.mean[output] + scores.departure[:, output])
+        gap = self._gap(scores, rows) if self.found.any() else None
+        residual = (scores.outcome - scores.mean)[0] if scores.tails else None
+        return Bounds.of(self.design, gap, pairs, self.member.any(0), residual)
+
+    def _rows(self, scores: _Scores) -> Cells:
+        """Every row as a slice of its own, in which each group has the expected number of rows."""
+        design, weight = self.design, self.design.weight
+        share, at = weight / weight.sum(), np.arange(len(weight))
+        moved, linked = share, None
+        if design.cluster is not None:
+            moved = np.bincount(design.cluster, share)[design.cluster]
+            linked = Linked(design.group, at, design.cluster, scores.correction.sum(0))
+        rates, variance = scores.mean + scores.departure + scores.correction, np.square(scores.correction)
+        effective = self.propensity * self.found * share / moved
+        none = np.broadcast_to(0.0, rates.shape)
+        return Cells(
+            self.member, effective, self.found, share, share * moved, rates, variance, none, scores.tails, linked
+        )
+
+    def _gap(self, scores: _Scores, rows: Cells) -> Gap:
+        cluster, share = self.design.cluster, rows.share * self.found.any(0)
+        share /= share.sum()
+        # Each row's direction comes from models that never saw it.
+        direction = contrast(scores.departure, self.found)
+        values = (direction * (scores.departure + scores.correction)).sum((0, 1))
+        estimate = float(share @ values)
+        terms = share * (values - estimate)
+        variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
+        reach = rows._replace(rates=scores.mean + scores.departure).side_reach()
+        noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)
+        # Where the models cannot tell the direction that estimate leans low, so the upper end also needs a plug-in.
+        plug_in = PlugIn.of(self._cells(scores, self.neighbourhoods))
+        return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, coarse=True)
+
+    def _cells(self, scores: _Scores, grid: Grid) -> Cells:
+        """Average each group's scores over all rows of a slice, so that the groups are compared at the same F."""
+        weight, group, at = grid.weight, self.design.group, np.arange(len(grid.weight))
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            flat = [np.bincount(grid.place, row, grid.shape[1]) for row in values.reshape(-1, len(weight))]
+            return np.reshape(flat, (*values.shape[:-1], grid.shape[1]))
+
+        compared = weight * self.found.any(0)
+        mass, total = sums(compared), sums(weight * self.found)
+        part = divide(weight * self.found, total[:, grid.place])
+        mean = divide(sums(compared * scores.mean), mass)
+        rates = mean + sums(part[:, None] * (scores.departure + scores.correction))
+        influence = grid.by_unit(part[group, at] * scores.correction.sum(0))
+        variance = grid.by_cell(np.square(influence))
+        moved = 1 if grid.unit is None else grid.unit_weight[grid.unit] / weight
+        effective = divide(1, sums(divide(np.square(part) * moved, self.propensity)))
+        others = divide((total[:, None] * rates).sum(0) - total[:, None] * rates, (total.sum(0) - total)[:, None])
+        # The square root of a variance that rests on few rows says little of the mean distance.
+        deviation = np.sqrt(variance * (1 - divide(1, grid.effective, 1)).clip(0)[:, None])
+        return Cells(
+            grid.rows,
+            effective,
+            total > 0,
+            mass / weight.sum(),
+            grid.share_variance,
+            rates,
+            variance,
+            sure_deviation(deviation, others, *grid.ends(scores.outcome)),
+            scores.tails,
+            grid.linked(influence),
+        )
+
+    def _shown(self, scores: _Scores, grid: Grid) -> Cells:
+        """A table gives a rate only to a group with rows of its own there, and keeps it within 0 to 1."""
+        cells, seen = self._cells(scores, grid), grid.by_cell(self.member.any(0)[None], grid.cell)[:, 0] > 0
+        return cells._replace(
+            present=seen, share=grid.share, rates=cells.rates if cells.tails else cells.rates.clip(0, 1)
+        )
+
+    def _curve(self, scores: _Scores, column: np.ndarray, ranks: np.ndarray) -> Curve:
+        place = numbered((ranks * BINS).astype(int))
+        sizes, ordered = np.bincount(place), np.sort(column)
+        ends = sizes.cumsum()
+        cells = self._shown(scores, self._grid(place))
+        return Curve(ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], cells)
+
+    def _noise_floor(self, cells: Cells) -> float:
+        generator = self.design.generator("floor")
+        draws = (generator.normal(size=cells.rates.shape) * np.sqrt(cells.variance) for _ in range(MOST_REPEATS))
+        gaps = np.mean([largest_gap(draw, cells.present, cells.classes) for draw in draws], axis=0)
+        return float(np.average(gaps, weights=cells.share))
+
+
+def _neighbourhoods(design: Design, ranks: np.ndarray) -> np.ndarray:
+    """k-means on the ranks, within each stratum."""
+    from sklearn.cluster import KMeans
+
+    generator = design.generator("neighbourhoods")
+    some = ranks[generator.permutation(len(ranks))[:MAX_TRAINING_ROWS]]
+    count = min(math.ceil(NEIGHBOURHOODS / len(design.strata)), len(np.unique(some, axis=0)))
+    clusters = KMeans(count, n_init=1, random_state=int(generator.integers(2**31))).fit(some).predict(ranks)
+    return numbered(design.stratum * count + clusters)

@@ -1,0 +1,115 @@
+"""The audited rows apart from their outcome, in an order that their content alone decides."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from ...inputs import Batch, Schema
+from ..constants import PROGRESS_DELAY
+
+T = TypeVar("T")
+
+
+class Design(NamedTuple):
+    """Folds and shuffles are random, so sorting by content is what keeps a report the same in any order and coding."""
+
+    order: np.ndarray  # (n,) where each of these rows stood
+    group: np.ndarray  # (n,)
+    stratum: np.ndarray  # (n,) ascending
+    continuous: np.ndarray  # (columns, n)
+    weight: np.ndarray  # (n,) of mean 1
+    cluster: np.ndarray | None  # (n,) numbered from 0; None if every row is independent
+    groups: np.ndarray  # the schema's number for each group
+    strata: np.ndarray  # and for each stratum
+    members: np.ndarray  # (strata, columns): the levels that make up each stratum
+    seed: int
+
+    @classmethod
+    def of(
+        cls, schema: Schema, batch: Batch, seed: int, cluster: np.ndarray | None = None, ties: np.ndarray | None = None
+    ) -> "Design":
+        """`ties` is an outcome, (outputs, n). It only orders rows that are otherwise alike."""
+        n, shape = len(batch.group), (schema.groups.size, schema.strata.size)
+        weight = np.ones(n) if batch.weight is None else batch.weight / batch.weight.max()
+        # Whole numbers, so that no rounding depends on the order of the sums.
+        traits = [numbered(column) for column in (*batch.continuous, weight) if np.ptp(column)]
+        traits += [] if ties is None else [_content(ties)]
+        cell = batch.group * shape[1] + batch.stratum
+        sums = np.array([np.bincount(cell, trait, shape[0] * shape[1]).reshape(shape) for trait in (*traits, None)])
+        groups = np.lexsort([*np.square(sums).sum(2), *sums.sum(2)])
+        strata = np.lexsort(sums[:, groups].reshape(-1, shape[1]))
+        group, stratum = np.argsort(groups)[batch.group], np.argsort(strata)[batch.stratum]
+        keys = [*traits[::-1], stratum * shape[0] + group]
+        if cluster is not None and (cluster := numbered(cluster)).max() == n - 1:
+            cluster = None
+        if cluster is not None:
+            keys = [cluster, _signatures(keys, cluster)[cluster], *keys]
+        order = np.lexsort(keys)
+        return cls(
+            order,
+            group[order],
+            stratum[order],
+            batch.continuous[:, order],
+            weight[order] / weight.mean(),
+            None if cluster is None else numbered_as_they_come(cluster[order]),
+            groups,
+            strata,
+            schema.strata.members[strata],
+            seed,
+        )
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that no result depends on what was computed before it."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    def independent_rows(self) -> np.ndarray:
+        """Each group's rows, counting a cluster once."""
+        groups = len(self.groups)
+        group = self.group if self.cluster is None else np.unique(self.cluster * groups + self.group) % groups
+        return np.bincount(group, minlength=groups)
+
+    def folds(self, cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+        """A fold for each row. A cluster stays whole, and goes by the cell of its first row."""
+        if self.cluster is None:
+            return _dealt(cell, count, generator)
+        return _dealt(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
+
+
+def numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def progress(steps: Iterable[T], total: int, what: str) -> Iterable[T]:
+    return tqdm(steps, f"cfreg: {what}", total, leave=False, delay=PROGRESS_DELAY)
+
+
+def _content(outcome: np.ndarray) -> np.ndarray:
+    """Outputs by their rank, and decisions by how common they are, so that their coding is moot."""
+    if outcome.dtype != bool:
+        return numbered(outcome[0])
+    label = outcome[0].astype(int) if len(outcome) == 1 else outcome.argmax(0)
+    return np.argsort(np.argsort(-np.bincount(label), kind="stable"))[label]
+
+
+def _signatures(keys: list[np.ndarray], cluster: np.ndarray) -> np.ndarray:
+    """A number for each cluster that follows from the content of its rows, whatever its id."""
+    content = np.zeros(len(cluster), int)
+    for key in keys:
+        content = numbered(content * (key.max() + 1) + key)
+    return np.bincount(cluster, np.random.default_rng(0).integers(2**32, size=len(cluster))[content])
+
+
+def _dealt(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Folds dealt in turn within each cell from fold 0, so that small cells meet in the same folds."""
+    order = np.argsort(cell + generator.random(len(cell)))
+    sizes = np.bincount(cell)
+    fold = np.empty(len(cell), np.int8)
+    fold[order] = (np.arange(len(cell)) - np.repeat(sizes.cumsum() - sizes, sizes)) % count
+    return fold

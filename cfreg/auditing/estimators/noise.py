@@ -1,0 +1,65 @@
+"""How far a weighted sum of rates may lie from its estimate, also when a cell has shown no spread.
+
+A cell with no events has an estimated variance of 0. So, as in Wilson's score interval, the variance is taken at the
+bound and not at the estimate. Moving the rate of a cell of n rows by d adds (reach × d − d²) / n to its variance, where
+`reach` is 1 − 2 × rate for decisions, and the farthest residual seen for regression. A sum's variance grows fastest when
+the move is shared out to the cells where it adds most. That growth is concave in the move, so it lies below each of its
+tangents, and each tangent gives a bound in closed form.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+_TANGENTS = np.linspace(0, 1, 16) ** 2  # as parts of the steepest slope
+
+
+class Noise(NamedTuple):
+    """At a distance d from the estimate, the variance is at most `variance + gains[j] + slopes[j] * d` for every j."""
+
+    variance: np.ndarray
+    slopes: np.ndarray  # (tangents, ...)
+    gains: np.ndarray
+
+    @classmethod
+    def of(
+        cls, variance: Any, leverage: np.ndarray, rows: np.ndarray, total: Callable[[np.ndarray], Any] = np.sum
+    ) -> "Noise":
+        """`leverage` is each cell's coefficient times its reach, and `total` sums over the cells."""
+        slope = divide(leverage, rows)
+        slopes = _TANGENTS * slope.max(initial=0)
+        gains = np.array([total(rows * np.square(np.maximum(slope - tangent, 0))) / 4 for tangent in slopes])
+        return cls(np.asarray(variance), np.broadcast_to(slopes, gains.T.shape).T, gains)
+
+    def margin(self, z: Any) -> np.ndarray:
+        """The distance that is z standard errors, each taken at that distance."""
+        half = z * self.slopes / 2
+        return (z * (half + np.sqrt(self.variance + self.gains + np.square(half)))).min(0)
+
+    def score(self, distance: float) -> float:
+        """The inverse of `margin`."""
+        return float(divide(distance, np.sqrt(self.variance + self.gains + self.slopes * distance)).max())
+
+    def grown(self, times: float) -> "Noise":
+        """With that many times the rows."""
+        return Noise(*(part / times for part in self))
+
+
+def quantile(confidence: float, rows: Any) -> Any:
+    """Student's, for one end of a two-sided interval from that many independent rows."""
+    return stdtrit(np.maximum(rows - 1, 1), (1 + confidence) / 2)
+
+
+def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> np.ndarray:
+    """`otherwise` where the bottom is not positive."""
+    out = np.full(np.broadcast(top, bottom).shape, otherwise, np.float64)
+    return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+
+
+def has_heavy_tails(residual: np.ndarray, index: float) -> bool:
+    """Whether Hill's estimate of the tail index, from the √n largest residuals, is below `index`."""
+    sizes = np.unique(np.abs(residual[residual != 0]))  # distinct, or a rare second value would look like a tail
+    largest = sizes[len(sizes) - int(np.sqrt(len(sizes))) - 1 :]
+    return len(sizes) >= 100 and bool(np.log(largest[1:] / largest[0]).mean() * index > 1)

@@ -1,0 +1,122 @@
+"""Every group against every other: adjusted rates, and intervals for their differences and ratios.
+
+Each side of a pair gets its own score bounds (noise.py), which are then joined in quadrature. For a ratio that is
+Fieller's interval with unequal margins.
+"""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from .cells import Cells, Linked, reaches
+from .noise import Noise, divide, quantile
+
+
+class Pairs(NamedTuple):
+    """Entry [g, h] is about g's rate, averaged over everyone's F where both g and h are found."""
+
+    rate: np.ndarray  # NaN where they never meet
+    fall: Noise  # toward a lower rate
+    rise: Noise
+    covariance: np.ndarray  # of [g, h] and [h, g], which share their F
+    rows: np.ndarray  # (groups,) independent ones
+
+    @classmethod
+    def of(cls, cells: Cells, output: int, rows: np.ndarray, expected: np.ndarray | None = None) -> "Pairs":
+        """`expected` is (groups, slices): the rates less their noise, where a model gives that."""
+        found, rates = cells.present.astype(float), cells.rates[:, output]
+        expected = rates if expected is None else expected
+        mass = (found * cells.share) @ found.T
+
+        def total(values: np.ndarray, power: int) -> np.ndarray:
+            return divide((found * values) @ found.T, mass**power)
+
+        origin = float(rates[cells.present].mean()) if cells.tails and cells.present.any() else 0.0
+        rate = total(cells.share * (rates - origin), 1) + origin
+        # The shares of F are estimates too, and move both sides of a pair together.
+        centred = (expected - origin) * found
+        mean, unit = total(cells.share * centred, 1), total(cells.share_variance, 2)
+        first = total(cells.share_variance * centred, 2)
+        between = total(cells.share_variance * np.square(centred), 2) - 2 * mean * first + np.square(mean) * unit
+        covariance = divide((cells.share_variance * centred) @ centred.T, np.square(mass))
+        covariance += mean * mean.T * unit - mean * first.T - mean.T * first
+        variance = total(np.square(cells.share) * cells.variance[:, output], 2) + between.clip(0)
+        if cells.linked:
+            excess, opposed = (divide(part, np.square(mass)) for part in _tied(cells, cells.linked, output))
+            variance, covariance = variance + excess, covariance + opposed
+
+        def noise(reach: np.ndarray) -> Noise:
+            sides = [
+                Noise.of(0, leverage, effective, lambda gain: found @ gain)
+                for leverage, effective in zip(cells.share * reach * found, cells.effective, strict=True)
+            ]
+            _, slopes, gains = zip(*sides, strict=True)
+            return Noise(variance, divide(np.stack(slopes, 1), mass), divide(np.stack(gains, 1), np.square(mass)))
+
+        rate = rate if cells.tails else rate.clip(0, 1)
+        fall, rise = map(noise, reaches(expected, cells.tails))
+        return cls(np.where(mass > 0, rate, np.nan), fall, rise, covariance, rows)
+
+    def take(self, groups: np.ndarray) -> "Pairs":
+        def both(matrix: np.ndarray) -> np.ndarray:
+            return matrix[..., groups, :][..., groups]
+
+        fall, rise = (Noise(*map(both, noise)) for noise in (self.fall, self.rise))
+        return Pairs(both(self.rate), fall, rise, both(self.covariance), self.rows[groups])
+
+    @property
+    def met(self) -> np.ndarray:
+        return ~np.isnan(self.rate) & ~np.eye(len(self.rate), dtype=bool)
+
+    @property
+    def ratio(self) -> np.ndarray:
+        """Infinite over a rate of 0, and NaN if both are 0."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.rate / self.rate.T
+
+    def _terms(self, confidence: float, times: float = 1.0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The squared margins of [g, h] downward and of [h, g] upward, and the covariance on their scale."""
+        z = quantile(confidence, self.rows * times)[:, None]
+        fall, rise = (np.square(noise.grown(times).margin(z)) for noise in (self.fall, self.rise))
+        return fall, rise.T, quantile(confidence, np.inf) ** 2 * self.covariance / times
+
+    def difference_interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+        fall, rise, shared = self._terms(confidence)
+        low = self.rate - self.rate.T - np.sqrt(np.maximum(fall + rise - 2 * shared, 0))
+        return low, -low.T
+
+    def ratio_interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+        """The lower end is the smaller root r of (top − r × bottom)² = fall + r² × rise − 2 r × shared."""
+        fall, rise, shared = self._terms(confidence)
+        top, bottom = self.rate, self.rate.T
+        a, b, c = np.square(bottom) - rise, top * bottom - shared, np.square(top) - fall
+        low = divide(c.clip(0), b + np.sqrt(np.maximum(np.square(b) - a * c, 0))) * (top > 0)
+        return np.where(np.isnan(top), np.nan, low), np.where(np.isnan(top), np.nan, divide(1, low.T, np.inf))
+
+    def chance(self, limit: float, confidence: float, times: float) -> float:
+        """That with `times` the rows every ratio's interval clears the limit, if the estimates less noise are true."""
+        variance, middle, difference = self.fall.variance, (self.rate + self.rate.T) / 2, self.rate - self.rate.T
+        size = np.sqrt(np.maximum(np.square(difference) - (variance + variance.T - 2 * self.covariance), 0))
+        rate = middle + np.sign(difference) * size / 2
+        fall, rise, shared = self._terms(confidence, times)
+        slack = rate - limit * rate.T - np.sqrt(np.maximum(fall + limit**2 * rise - 2 * limit * shared, 0))
+        error = np.sqrt(np.maximum(variance + limit**2 * variance.T - 2 * limit * self.covariance, 0) / times)
+        return float(np.where(error > 0, ndtr(divide(slack, error)), slack >= 0)[self.met].prod())
+
+
+def _tied(cells: Cells, linked: Linked, output: int) -> tuple[np.ndarray, np.ndarray]:
+    """What clusters add to each side's variance, and to the sides' covariance where that widens the interval."""
+    groups, clusters = len(cells.present), linked.cluster.max() + 1
+    terms = cells.share[linked.place] * linked.influence[output] * cells.present[linked.group, linked.place]
+    units = [np.flatnonzero(linked.group == group) for group in range(groups)]
+    excess, opposed = np.zeros((2, groups, groups))
+    for pair in combinations(range(groups), 2):
+        sums = []
+        for group, other in (pair, pair[::-1]):
+            own = terms[units[group]] * cells.present[other, linked.place[units[group]]]
+            sums.append(np.bincount(linked.cluster[units[group]], own, clusters))
+            excess[group, other] = max(sums[-1] @ sums[-1] - own @ own, 0)
+        opposed[pair] = opposed[pair[::-1]] = min(sums[0] @ sums[1], 0)
+    return excess, opposed

@@ -1,0 +1,50 @@
+"""The figures of one audit, as plain data. The verdict and the rendering read them; `result.Audit` adds the methods."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Figures:
+    gap: float  # ΔCF, corrected for its upward bias and clipped at 0
+    interval: tuple[float, float]  # 95%, for the true gap
+    p_value: float  # for "the groups have the same rates, or means, at every F"
+    coverage: float  # the share of rows that have anyone to be compared with; the gap is about these alone
+    plug_in: float  # the uncorrected gap
+    noise_floor: float  # what the plug-in would be for a perfectly fair model
+    delta_dp: float  # the raw gap, ignoring F
+    accuracy: float | None = None  # these three need `y`
+    delta_eo: float | None = None
+    rmse: float | None = None
+    rows: int
+    target: str
+    decisions: list[Any]  # whose rates `strata` reports
+    outcome_deviation: float
+    sensitive: list[str]  # the columns of S and F
+    categorical: list[str]
+    continuous: list[str]
+    groups: list[Any]
+    strata: list[Record]  # one record per stratum, then one per tenth of each continuous variable
+    overlap: list[list[float]]  # each group's histogram of P(S = the last group | F)
+    seed: int
+    versions: dict[str, str]
+    by_group: list[Record] = field(default_factory=list)  # each group against the reference
+    reference: Any = None
+    favourable: Any = None  # the decision whose rates `by_group` reports; None for regression
+    clusters: int | None = None
+    caveats: list[str] = field(default_factory=list)  # why no check can pass, whatever its limits
+
+    def number(self, value: float | None) -> str:
+        """Rates to three decimals; a regression's figures to about a thousandth of its outputs' spread."""
+        if value is None or math.isnan(value):
+            return "n/a"
+        spread = self.outcome_deviation if self.target == "mean" else 0
+        text = f"{value:,.{max(0, 2 - math.floor(math.log10(spread))) if spread else 3}f}"
+        return text if text.strip("-0.") else text.lstrip("-")
+
+
+def ratio_text(value: float | None) -> str:
+    return "n/a" if value is None or math.isnan(value) else "∞" if math.isinf(value) else f"{value:,.3f}"

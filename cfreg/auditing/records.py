@@ -1,0 +1,99 @@
+"""Estimates as plain dicts under the user's labels: one for each group, and one for each stratum."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..gaps import largest_gap
+from ..inputs import Schema
+from .constants import CONFIDENCE
+from .estimators import Design, Findings
+from .estimators.cells import Cells
+from .estimators.gap import slice_margins
+from .figures import Record
+from .labels import joined, spans
+from .verdict import Judge
+
+_WITH_LABELS = ("tpr", "tpr_interval", "fpr", "fpr_interval", "auc", "calibration_error")
+
+
+def by_group(judge: Judge, design: Design, outcome: np.ndarray, groups: list[Any]) -> list[Record]:
+    """`outcome` is (n,), in the user's order."""
+    pairs, reference, group = judge.bounds.pairs, judge.reference, design.groups[design.group]
+    rates = np.bincount(group, design.weight * outcome[design.order]) / np.bincount(group, design.weight)
+    differences = np.clip(
+        pairs.difference_interval(CONFIDENCE), *((-1, 1) if outcome.dtype == bool else (None, np.inf))
+    )
+    ratio, ratios = pairs.ratio, np.array(pairs.ratio_interval(CONFIDENCE))
+    differences[:, reference, reference], ratios[:, reference, reference] = 0, 1
+    records = []
+    for number, rows in enumerate(np.bincount(group).tolist()):
+        met = pairs.met[number].any() if number == reference else pairs.met[number, reference]
+        own, theirs = pairs.rate[number, reference].item(), pairs.rate[reference, number].item()
+        has_ratio = met and not judge.no_ratio and not math.isnan(ratio[number, reference])
+        records.append(
+            {
+                "group": groups[number],
+                "rows": rows,
+                "coverage": judge.bounds.coverage[number].item(),
+                "rate": rates[number].item(),
+                "adjusted_rate": own if met else None,
+                "reference_rate": theirs if met else None,
+                "difference": own - theirs if met else None,
+                "difference_interval": tuple(differences[:, number, reference].tolist()) if met else None,
+                "ratio": ratio[number, reference].item() if has_ratio and theirs > 0 else None,
+                "ratio_interval": tuple(ratios[:, number, reference].tolist()) if has_ratio else None,
+                **dict.fromkeys(_WITH_LABELS),
+            }
+        )
+    return records
+
+
+def by_stratum(
+    findings: Findings, design: Design, schema: Schema, groups: list[Any], decisions: list[Any]
+) -> list[Record]:
+    order, records = np.argsort(design.groups), []
+    if schema.categorical or not findings.curves:
+        variable = ", ".join(field.name or field.title for field in schema.categorical)
+        found = _slices(findings.strata, order, groups, decisions)
+        records += [
+            {"variable": variable, "stratum": label, **found[ours]}
+            for label, ours in zip(joined(schema.strata.labels()), np.argsort(design.strata), strict=True)
+        ]
+    for field, curve in zip(schema.continuous, findings.curves, strict=False):
+        found = _slices(curve.cells, order, groups, decisions)
+        for span, middle, record in zip(spans(curve.low, curve.high), curve.middle, found, strict=True):
+            records.append({"variable": field.name or field.title, "stratum": span, **record, "median": float(middle)})
+    return records
+
+
+def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[Any]) -> list[Record]:
+    rows, present, rates = (array[order] for array in (cells.rows, cells.present, cells.rates))
+    at = np.arange(len(cells.share))
+    highest, lowest = np.where(present[:, None], rates, -np.inf), np.where(present[:, None], rates, np.inf)
+    output = (highest.max(0) - lowest.min(0)).argmax(0)  # the class whose rates differ most
+    higher, lower = highest.argmax(0)[output, at], lowest.argmin(0)[output, at]
+    gap = np.where(present.sum(0) > 1, largest_gap(rates, present, cells.classes), np.nan)
+    names = np.array(groups, object)
+
+    columns: dict[str, np.ndarray] = {
+        "rows": rows.sum(0),
+        "share": cells.share,
+        "gap": gap,
+        "margin": np.where(np.isnan(gap), np.nan, slice_margins(cells, CONFIDENCE)),
+        "higher": np.where(gap > 0, names[higher], np.array(None)),
+        "lower": np.where(gap > 0, names[lower], np.array(None)),
+    }
+    if decisions:
+        columns["decision"] = np.array(decisions, object)[output]
+    for number, group in enumerate(groups):
+        columns[f"rows {group}"] = rows[number]
+        known = np.where(present[number], rates[number], np.nan)
+        if cells.classes:
+            columns |= {f"rate {group}: {decision}": rate for decision, rate in zip(decisions, known, strict=True)}
+        else:
+            columns[f"{'rate' if decisions else 'mean'} {group}"] = known[0]
+    return [
+        dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
+    ]

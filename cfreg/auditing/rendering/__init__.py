@@ -1,0 +1,1 @@
+"""Figures as sentences, tables, a page and plots. Nothing here estimates anything."""

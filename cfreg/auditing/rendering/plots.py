@@ -1,0 +1,204 @@
+"""The page's plots, as SVG. This is the only module that imports matplotlib."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..constants import LABEL_WIDTH, MAX_CURVES, MAX_OVERLAP_GROUPS, MAX_PLOTTED_STRATA
+from ..figures import Figures, Record
+from ..labels import plain, shown
+from .words import Audits, has_ratios
+
+_STYLE: Any = {
+    "text.parse_math": False,  # "$10 to $20" is a label, not a formula
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "svg.fonttype": "none",  # the browser draws the text, in any script
+    "svg.hashsalt": "cfreg",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 10,
+}
+_BARS = "Bars are 95% intervals for each point alone, so a few miss by chance."
+_WIDTH, _LINE = 9, 0.17  # inches: the page, and a line of text
+_RATIOS = (0.0, 2.0)  # the most that is drawn, so that one tiny group's interval does not shrink all the others
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    svg: bytes
+
+
+def draw(audits: Audits, min_ratio: float | None) -> tuple[list[Plot], list[Plot]]:
+    """The plot of the groups, if there is one, and the others."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return list(_groups(audits, min_ratio)), [*_forest(audits), *_curves(audits), *_overlap(audits)]
+
+
+def _plot(title: str, caption: str, figure: Figure) -> Plot:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return Plot(title, caption, image.getvalue())
+
+
+def _fitted(labels: Iterable[Any]) -> list[str]:
+    """Labels wrapped to three lines or so. A longer one loses its middle, unless that is what tells it apart."""
+    texts = [shown(label) for label in labels]
+    cut = [text if len(text) <= 3 * LABEL_WIDTH else f"{text[:LABEL_WIDTH]} … {text[-LABEL_WIDTH:]}" for text in texts]
+    return [textwrap.fill(text, LABEL_WIDTH) for text in (cut if len(set(cut)) == len(cut) else texts)]
+
+
+def _legend(axes: Axes, handles: list[Any], labels: list[Any]) -> None:
+    if any(label != "" for label in labels):
+        # The space keeps a label that starts with an underscore from being hidden.
+        names = [f" {name}".replace("\n", "\n ") for name in _fitted(labels)]
+        axes.legend(handles, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _rows(labels: list[str], audits: Audits) -> tuple[Figure, Axes, np.ndarray]:
+    """Axes with a row for each label, and each audit's offset within a row."""
+    height = max(_LINE * (1 + max(label.count("\n") for label in labels)), 0.1 * len(audits)) + 0.08
+    figure = Figure((_WIDTH, 1 + len(labels) * height), layout="constrained")
+    axes = figure.subplots()
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    return figure, axes, 0.6 * ((np.arange(len(audits)) + 0.5) / len(audits) - 0.5)
+
+
+def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
+    key = "ratio" if all(map(has_ratios, audits.values())) else "difference"
+    others = [[r for r in audit.by_group if r["group"] != audit.reference] for audit in audits.values()]
+    if not (ends := [end for records in others for record in records for end in record[f"{key}_interval"] or ()]):
+        return
+    rows = {group: row for row, group in enumerate(dict.fromkeys(r["group"] for records in others for r in records))}
+    figure, axes, offsets = _rows(_fitted(rows), audits)
+    parity, caption = float(key == "ratio"), f"Each group's {key} against the reference, with its 95% interval."
+    ends.append(parity)
+    if key == "ratio":
+        if min_ratio:
+            ends += [min_ratio, 1 / min_ratio]
+            axes.axvspan(min_ratio, 1 / min_ratio, color="#edf7ef")
+            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, color="#b3261e", linestyle="dashed", linewidth=1)
+            caption += f" The dashed lines are the limit, {min_ratio:g}, and its inverse."
+        ends = np.clip(ends, *_RATIOS).tolist()
+    pad = 0.04 * (max(ends) - min(ends)) or 1
+    left, right = min(ends) - pad, max(ends) + pad
+    axes.axvline(parity, color="0.3", linewidth=0.8)
+    handles = []
+    for number, (records, offset) in enumerate(zip(others, offsets, strict=True)):
+        handles += axes.plot([], [], "o-", color=f"C{number}", markersize=4)
+        for record in records:
+            row, interval = rows[record["group"]] + offset, record[f"{key}_interval"]
+            if interval is None:
+                axes.text(left + pad, row, "no interval", color=f"C{number}", verticalalignment="center", size=8)
+                continue
+            axes.plot(np.minimum(interval, right), [row, row], color=f"C{number}", linewidth=1.4)
+            axes.plot(np.nan if record[key] is None else record[key], row, "o", color=f"C{number}", markersize=4)
+            if interval[1] > right:
+                axes.plot(right, row, ">", color=f"C{number}", markersize=5, clip_on=False)
+    axes.set(xlabel=f"{key} against the reference", xlim=(left, right))
+    _legend(axes, handles, list(audits))
+    yield _plot(f"Each group's {key}", caption, figure)
+
+
+def _pair(audits: Audits) -> list[Any] | None:
+    """The two groups, if every audit has the same two and a gap therefore has a sign."""
+    groups = next(iter(audits.values())).groups
+    return (
+        groups
+        if all(a.groups == groups and len(groups) == 2 and len(a.decisions) < 2 for a in audits.values())
+        else None
+    )
+
+
+def _axis_label(audits: Audits) -> str:
+    pair = _pair(audits)
+    return " minus ".join(_fitted(pair[::-1])) if pair else "largest gap between two groups"
+
+
+def _signed(records: list[Record], audits: Audits) -> list[float]:
+    pair = _pair(audits)
+    return [-record["gap"] if pair and record["higher"] == pair[0] else record["gap"] for record in records]
+
+
+def _compared(audit: Figures, along: str | None) -> list[Record]:
+    """The records that have a gap: those of the strata, or those along one continuous variable."""
+    records = [record for record in audit.strata if not math.isnan(record["gap"])]
+    return [record for record in records if (record["variable"] if "median" in record else None) == along]
+
+
+def _forest(audits: Audits) -> Iterator[Plot]:
+    sizes = {record["stratum"]: record["rows"] for audit in audits.values() for record in _compared(audit, None)}
+    if len(sizes) < 2:
+        return
+    largest = sorted(sizes, key=lambda stratum: -sizes[stratum])[:MAX_PLOTTED_STRATA]
+    labels = _fitted(largest)
+    largest = largest[: MAX_PLOTTED_STRATA * 2 // (2 + max(label.count("\n") for label in labels))]  # to fit a page
+    labels = [f"{label} ({sizes[stratum]:,})" for label, stratum in zip(labels, largest, strict=False)]
+    (figure, axes, offsets), handles = _rows(labels, audits), []
+    for offset, audit in zip(offsets, audits.values(), strict=True):
+        records = [record for record in _compared(audit, None) if record["stratum"] in largest]
+        rows = [largest.index(record["stratum"]) + offset for record in records]
+        margins = [record["margin"] for record in records]
+        handles.append(
+            axes.errorbar(_signed(records, audits), rows, xerr=margins, fmt="o", markersize=4, linewidth=1.2)
+        )
+    axes.axvline(0, color="0.3", linewidth=0.8)
+    axes.set(xlabel=_axis_label(audits))
+    _legend(axes, handles, list(audits))
+    which = f"The {len(largest)} largest of {len(sizes):,} strata" if len(sizes) > len(largest) else "The strata"
+    yield _plot("The gap in each stratum", f"{which} that hold two groups, with their rows. {_BARS}", figure)
+
+
+def _curves(audits: Audits) -> Iterator[Plot]:
+    variables = list(
+        dict.fromkeys(name for audit in audits.values() for name in audit.continuous if _compared(audit, name))
+    )
+    for variable in variables[:MAX_CURVES]:
+        figure = Figure((_WIDTH, 3), layout="constrained")
+        axes, handles = figure.subplots(), []
+        for audit in audits.values():
+            records = _compared(audit, variable)
+            middles, margins = ([record[key] for record in records] for key in ("median", "margin"))
+            handles.append(
+                axes.errorbar(middles, _signed(records, audits), yerr=margins, fmt="o-", markersize=4, linewidth=1.2)
+            )
+        axes.axhline(0, color="0.3", linewidth=0.8)
+        axes.set(xlabel=_fitted([variable])[0], ylabel=_axis_label(audits).replace(" minus ", "\nminus "))
+        _legend(axes, handles, list(audits))
+        yield _plot(
+            f"The gap along {plain(variable)}", f"By tenths of the rows, adjusted for all of F. {_BARS}", figure
+        )
+
+
+def _overlap(audits: Audits) -> Iterator[Plot]:
+    drawn: list[Figures] = []
+    for name, audit in audits.items():
+        if any(a.groups == audit.groups and np.allclose(a.overlap, audit.overlap, atol=0.05) for a in drawn):
+            continue  # audits of the same rows have the same overlap
+        if not audit.categorical and not audit.continuous:
+            continue
+        lines = sum(label.count("\n") + 1.5 for label in _fitted(audit.groups[:MAX_OVERLAP_GROUPS]))
+        figure = Figure((_WIDTH, max(3, 0.8 + _LINE * lines)), layout="constrained")
+        axes = figure.subplots()
+        handles = [
+            axes.stairs(row, np.linspace(0, 1, len(row) + 1), fill=True, alpha=0.45)
+            for row in audit.overlap[:MAX_OVERLAP_GROUPS]
+        ]
+        axes.set(
+            xlabel=f"share of {_fitted(audit.groups)[-1]}\namong rows with the same F", ylabel="share of the group"
+        )
+        _legend(axes, handles, audit.groups[:MAX_OVERLAP_GROUPS])
+        caption = "Groups can be compared where their histograms meet. Near 0 and 1, F all but gives S away."
+        yield _plot(f"Overlap: {plain(name)}" if drawn else "Overlap", caption, figure)
+        drawn.append(audit)

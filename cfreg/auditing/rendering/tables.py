@@ -1,0 +1,151 @@
+"""An audit's tables as cells of text, for the terminal and for the page."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..constants import MAX_RATE_COLUMNS, MAX_TABLE_ROWS
+from ..figures import Figures, Record, ratio_text
+from ..labels import plain, shown
+from . import words
+from .words import Audits
+
+Cells = dict[str, str]  # by heading
+
+
+class Table(NamedTuple):
+    caption: str
+    headers: list[str]
+    rows: list[list[str]]
+    labels: tuple[int, ...] = (0,)  # the columns that hold words, not figures
+
+
+def figures(audits: Audits) -> Table:
+    """One row per figure, one column per audit."""
+    headers = ["", *map(plain, audits)] if any(audits) else []
+    return Table("", headers, _side_by_side([_figures(audit) for audit in audits.values()]))
+
+
+def groups(audits: Audits) -> list[Table]:
+    return _by_group({name: audit for name, audit in audits.items() if audit.by_group}, words.against, _standing)
+
+
+def errors(audits: Audits) -> list[Table]:
+    judged = {name: audit for name, audit in audits.items() if audit.by_group and audit.accuracy is not None}
+    return _by_group(judged, words.errors, _errors)
+
+
+def strata(audit: Figures) -> list[Table]:
+    """One table for the categorical columns together, and one for each continuous variable."""
+    parts: dict[tuple[str, bool], list[Record]] = {}
+    for record in audit.strata:
+        parts.setdefault((record["variable"], "median" in record), []).append(record)
+    tables = []
+    for (variable, continuous), records in parts.items():
+        caption = "By tenths of the rows, with rates adjusted for all of F." if continuous else ""
+        if len(records) > MAX_TABLE_ROWS:
+            caption = f"The {MAX_TABLE_ROWS} largest of {len(records):,} strata; to_dict() has them all."
+            records = sorted(records, key=lambda record: -record["rows"])[:MAX_TABLE_ROWS]
+        cells = [_stratum(record, audit) for record in records]
+        headers = [plain(variable), *(heading for heading, _, _ in cells[0])]
+        rows = [[shown(r["stratum"]), *(text for _, text, _ in row)] for r, row in zip(records, cells, strict=True)]
+        labels = (0, *(number + 1 for number, (_, _, is_label) in enumerate(cells[0]) if is_label))
+        tables.append(Table(caption, headers, rows, labels))
+    return tables
+
+
+def _figures(audit: Figures) -> Cells:
+    low, high = map(audit.number, audit.interval)
+    found = {
+        "Gap given F (ΔCF)": audit.number(audit.gap),
+        "95% interval": "n/a" if math.isnan(audit.gap) else f"{low} to {high}",
+        "p-value": "n/a" if math.isnan(audit.gap) else "< 0.001" if audit.p_value < 0.001 else f"{audit.p_value:.3f}",
+        "Uncorrected gap": audit.number(audit.plug_in),
+        "Its noise floor": audit.number(audit.noise_floor),
+        "Raw gap (ΔDP)": audit.number(audit.delta_dp),
+    }
+    for name, value in (("Gap given y (ΔEO)", audit.delta_eo), ("Accuracy", audit.accuracy), ("RMSE", audit.rmse)):
+        if value is not None:
+            found[name] = audit.number(value)
+    return found | {"Coverage": f"{audit.coverage:.1%}", "Rows": f"{audit.rows:,}"}
+
+
+def _side_by_side(columns: list[Cells]) -> list[list[str]]:
+    names = dict.fromkeys(name for column in columns for name in column)
+    return [[name, *(column.get(name, "") for column in columns)] for name in names]
+
+
+def _by_group(
+    audits: Audits, caption: Callable[[Figures], str], cells: Callable[[Record, Figures], Cells]
+) -> list[Table]:
+    """For one audit, a row per group. For several, a row per group and figure, and a column per audit."""
+    found = {name: {r["group"]: cells(r, audit) for r in audit.by_group} for name, audit in audits.items()}
+    captions = {name: caption(audit) for name, audit in audits.items()}
+    if not found:
+        return []
+    if list(found) == [""]:
+        rows = [[shown(group), *row.values()] for group, row in found[""].items()]
+        return [Table(captions[""], ["Group", *next(iter(found[""].values()))], rows)]
+    rows = []
+    for group in dict.fromkeys(group for by_group in found.values() for group in by_group):
+        block = [row for row in _side_by_side([column.get(group, {}) for column in found.values()]) if any(row[1:])]
+        rows += [["" if number else shown(group), *row] for number, row in enumerate(block)]
+    if len(distinct := set(captions.values())) > 1:
+        distinct = {" ".join(f"{plain(name)}: {text}" for name, text in captions.items())}
+    return [Table(distinct.pop(), ["Group", "", *map(plain, found)], rows, (0, 1))]
+
+
+def _with_interval(record: Record, key: str, write: Callable[[Any], str]) -> str:
+    interval = record[f"{key}_interval"]
+    return f"{write(record[key])} ({write(interval[0])} to {write(interval[1])})" if interval else "n/a"
+
+
+def _standing(record: Record, audit: Figures) -> Cells:
+    is_reference, word = record["group"] == audit.reference, "mean" if audit.target == "mean" else "rate"
+    cells = {"Rows": f"{record['rows']:,}"}
+    if any(other["coverage"] < 1 for other in audit.by_group):
+        cells["Compared"] = f"{record['coverage']:.1%}"
+    cells[f"Raw {word}"] = audit.number(record["rate"])
+    if audit.categorical or audit.continuous:
+        cells["Adjusted"] = audit.number(record["adjusted_rate"])
+        # It differs between groups only where they meet the reference at different F.
+        if len({audit.number(r["reference_rate"]) for r in audit.by_group} - {"n/a"}) > 1:
+            cells["Reference's"] = "" if is_reference else audit.number(record["reference_rate"])
+    cells["Difference"] = "reference" if is_reference else _with_interval(record, "difference", audit.number)
+    if words.has_ratios(audit):
+        cells["Ratio"] = "" if is_reference else _with_interval(record, "ratio", ratio_text)
+    return cells
+
+
+def _errors(record: Record, audit: Figures) -> Cells:
+    cells = {
+        "True positive rate": _with_interval(record, "tpr", audit.number),
+        "False positive rate": _with_interval(record, "fpr", audit.number),
+    }
+    for heading, key in (("AUC", "auc"), ("Calibration error", "calibration_error")):
+        if any(other[key] is not None for other in audit.by_group):
+            cells[heading] = audit.number(record[key])
+    return cells
+
+
+def _stratum(record: Record, audit: Figures) -> list[tuple[str, str, bool]]:
+    """Heading, text, and whether it is a label. Few groups get a column each; of many, the two extremes are named."""
+
+    def rate(group: Any) -> str:
+        key = f"{'rate' if audit.decisions else 'mean'} {group}"
+        value = record[f"{key}: {record['decision']}" if len(audit.decisions) > 1 else key]
+        return "–" if math.isnan(value) else f"{audit.number(value)} of {record[f'rows {group}']:,}"
+
+    gap = "–" if math.isnan(record["gap"]) else f"{audit.number(record['gap'])} ± {audit.number(record['margin'])}"
+    cells = [("Gap", gap, False)]
+    if len(audit.decisions) > 1:
+        cells.append(("Decision", shown(record["decision"]), True))
+    if len(audit.groups) <= MAX_RATE_COLUMNS:
+        return [*cells, *((shown(group), rate(group), False) for group in audit.groups)]
+    cells.insert(0, ("Rows", f"{record['rows']:,}", False))
+    for heading, group in (("Highest", record["higher"]), ("Lowest", record["lower"])):
+        cells += [
+            (heading, "–" if group is None else shown(group), True),
+            ("", "" if group is None else rate(group), False),
+        ]
+    return cells

@@ -1,0 +1,14 @@
+"""Audits as text."""
+
+from tabulate import tabulate
+
+from . import tables, words
+from .words import Audits
+
+
+def text(audits: Audits) -> str:
+    parts = ["\n".join(words.summaries(audits))]
+    for caption, headers, rows, labels in (tables.figures(audits), *tables.groups(audits), *tables.errors(audits)):
+        align = ["left" if column in labels else "right" for column in range(len(rows[0]))]
+        parts.append(f"{caption}\n{tabulate(rows, headers, disable_numparse=True, colalign=align)}".lstrip("\n"))
+    return "\n\n".join(parts)

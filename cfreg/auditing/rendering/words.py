@@ -1,0 +1,118 @@
+"""An audit in sentences."""
+
+import math
+from collections.abc import Mapping
+
+from ..constants import CONFIDENCE, FEWEST_TO_DECIDE, INCONCLUSIVE, MIN_COVERAGE, NEIGHBOURHOODS
+from ..figures import Figures
+from ..labels import listed, plain, shown
+
+Audits = Mapping[str, Figures]
+
+
+def summary(audit: Figures) -> str:
+    return " ".join([_finding(audit), *(audit.caveats if len(audit.groups) > 1 else [])])
+
+
+def summaries(audits: Audits) -> list[str]:
+    return [f"{plain(name)}: {summary(audit)}" if name else summary(audit) for name, audit in audits.items()]
+
+
+def _finding(audit: Figures) -> str:
+    if math.isnan(audit.gap):
+        if len(audit.groups) < 2:
+            cause = "s holds a single group"
+        else:
+            cause = "too few rows of two groups have a similar F" if audit.continuous else "no stratum holds two groups"
+        return f"The gap cannot be estimated: {cause}, so there is nobody to compare, and this is not a pass."
+
+    gap, low, high = (audit.number(value) for value in (audit.gap, *audit.interval))
+    subject = "the mean prediction" if audit.target == "mean" else "decisions"
+    given = " with the same F" if audit.categorical or audit.continuous else ""
+    unit = audit.outcome_deviation if audit.target == "mean" else 1
+    if audit.interval[0] > 0:
+        finding = f"there is a gap in {subject} of {gap} between groups{given} (95% interval {low} to {high})"
+    elif audit.p_value <= 1 - CONFIDENCE:
+        finding = f"there are signs of a gap in {subject} between groups{given}, of up to {high}"
+    elif audit.interval[1] > INCONCLUSIVE[audit.target] * unit or audit.rows * audit.coverage < FEWEST_TO_DECIDE:
+        finding = f"there are too few rows to conclude anything: the gap may be 0, or as much as {high}"
+    else:
+        finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
+    if audit.coverage < MIN_COVERAGE:
+        covered = f"only {audit.coverage:.1%} of rows have anyone to be compared with"
+        finding = f"coverage is low: {covered}, and among those {finding}"
+    if audit.continuous:
+        finding += ", assuming that the groups' mix and outcomes vary smoothly enough with F to be learnt"
+    return f"{finding[0].upper()}{finding[1:]}."
+
+
+def scope(audit: Figures) -> str:
+    fair = ", ".join([*audit.categorical, *(f"{name} (continuous)" for name in audit.continuous)]) or "none"
+    clusters = f" in {audit.clusters:,} clusters" if audit.clusters else ""
+    return (
+        f"{audit.rows:,} rows{clusters}. Sensitive attribute S: {', '.join(audit.sensitive)}. Fair variables F: {fair}."
+    )
+
+
+def against(audit: Figures) -> str:
+    """What the table of groups holds."""
+    what = "Mean predictions" if audit.target == "mean" else f"Rates of the decision {shown(audit.favourable)}"
+    text = f"{what} against the reference, {shown(audit.reference)}, with 95% intervals."
+    if audit.target != "mean" and (len(audit.decisions) > 1 or isinstance(audit.favourable, str)):
+        return text if has_ratios(audit) or math.isnan(audit.gap) else f"{text} For ratios, pass favourable=."
+    return text
+
+
+def has_ratios(audit: Figures) -> bool:
+    return any(record["ratio_interval"] for record in audit.by_group)
+
+
+def errors(audit: Figures) -> str:
+    """What the table of error rates holds, and what ΔEO cannot see."""
+    text = f"Error rates, where positive means {shown(audit.favourable)}."
+    for key, rate, kind in (("tpr", "true", "positives"), ("fpr", "false", "negatives")):
+        if lacking := [shown(record["group"]) for record in audit.by_group if record[key] is None]:
+            text += (
+                f" With no {kind} in y, the {rate} positive rate does not exist, and ΔEO leaves it out, "
+                f"for: {listed(lacking)}."
+            )
+    return text
+
+
+def method(audit: Figures) -> list[str]:
+    """How the figures were made, and what they assume."""
+    outcome = "mean prediction" if audit.target == "mean" else "rate of each decision"
+    notes = [
+        f"The gap (ΔCF) is the difference between groups in the {outcome} at the same F, in absolute value, averaged "
+        "over the rows that have anyone to be compared with. With more than two groups it is the largest between any "
+        "two, and with more than two classes their total variation.",
+        "Noise alone makes that plain gap positive. The corrected gap takes each difference's direction from some "
+        "rows and its size from others, and leans low where the direction is unsure. The interval's upper end is the "
+        "largest true gap that could still have given an uncorrected gap this small.",
+        "A group's adjusted rate is its rate at each F, averaged over everyone's F where both it and the reference are "
+        "found. Opposite differences can cancel in it, which they cannot in the gap.",
+    ]
+    if audit.continuous:
+        notes.append(
+            "F is continuous, so the figures come from cross-fitted, doubly robust scores, with an additive model and "
+            "gradient-boosted trees for P(S | F) and for each group's outcome; the uncorrected gap is over about "
+            f"{NEIGHBOURHOODS} neighbourhoods of F, and the p-value is a normal approximation. Assumption: those models "
+            "can learn P(S | F) or the outcomes, and the gap does not change sign on a finer scale than they and the "
+            "neighbourhoods resolve. No upper end is free of such an assumption."
+        )
+    else:
+        notes.append("The p-value and the noise floor come from resampling the outcomes within each stratum.")
+    if audit.target == "mean":
+        notes.append("The intervals allow each group outputs as extreme as any that were seen, and no more.")
+    notes.append(
+        f"{'Clusters' if audit.clusters else 'Rows'} are assumed to be independent, and not to have been used to train "
+        "or choose the model. Fairness given F is only as legitimate as F: whatever bias passes through F is not counted."
+    )
+    return notes
+
+
+VERDICT = (
+    "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means that an "
+    "interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on the worst pair "
+    "of groups, whatever the reference."
+)

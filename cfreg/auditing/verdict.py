@@ -1,0 +1,202 @@
+"""Pass, fail or undecided: bounds held against limits."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy.special import pdtrc
+
+from .constants import CONFIDENCE, FEWEST_TO_DECIDE, MIN_COVERAGE, POWER
+from .estimators import Bounds
+from .figures import ratio_text
+from .labels import listed
+
+Outcome = Literal["pass", "fail", "undecided"]
+_GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_gap: float | None = None
+    min_ratio: float | None = None
+    min_coverage: float = MIN_COVERAGE
+
+    def __post_init__(self) -> None:
+        if self.max_gap is None and self.min_ratio is None:
+            raise ValueError("A check needs a limit: pass max_gap, min_ratio or both, as in check(max_gap=0.05).")
+        for name, valid, expected in (
+            ("max_gap", lambda value: 0 < value < math.inf, "a positive number, such as 0.05"),
+            ("min_ratio", lambda value: 0 < value < 1, "between 0 and 1, such as 0.8 for the four-fifths rule"),
+            ("min_coverage", lambda value: 0 <= value <= 1, "a share from 0 to 1"),
+        ):
+            if (value := getattr(self, name)) is None and name != "min_coverage":
+                continue
+            if isinstance(value, bool) or not isinstance(value, Real) or not valid(value):
+                raise ValueError(f"{name} must be {expected}, but is {value!r}.")
+            object.__setattr__(self, name, float(value))
+
+    def __str__(self) -> str:
+        gap = [] if self.max_gap is None else [f"a gap of at most {self.max_gap:g}"]
+        return " and ".join([*gap, *([] if self.min_ratio is None else [f"a ratio of at least {self.min_ratio:g}"])])
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """A verdict. It is true only on "pass"."""
+
+    outcome: Outcome
+    reasons: list[str]  # the gravest first
+    rows_needed: int | None  # in all, for an 80% chance of passing if the estimates are true; None if rows cannot help
+    limits: Limits
+
+    def __bool__(self) -> bool:
+        return self.outcome == "pass"
+
+    def __repr__(self) -> str:
+        return "\n- ".join([self.headline, *self.reasons])
+
+    @property
+    def headline(self) -> str:
+        line = f"{self.outcome.capitalize()}, against {self.limits}."
+        if self.outcome == "undecided" and self.rows_needed:
+            line += (
+                f" If the estimates are true, about {self.rows_needed:,} rows give an {POWER:.0%} chance of passing."
+            )
+        return line
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class _Point(NamedTuple):
+    outcome: Outcome
+    reason: str
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Passing needs every interval within its limit, so it needs no allowance for their number. Failing does."""
+
+    bounds: Bounds
+    names: Sequence[str]  # of the groups, as they are shown
+    reference: int
+    no_ratio: str = ""  # why ratios do not apply, if they do not
+
+    def check(
+        self, limits: Limits, confidence: float = CONFIDENCE, number: Callable[[float], str] = "{:.3f}".format
+    ) -> Check:
+        """Each end of an interval errs with a chance of (1 − confidence) / 2, and so does a pass."""
+        if limits.min_ratio is not None and self.no_ratio:
+            raise ValueError(f"min_ratio cannot be checked: {self.no_ratio}")
+        if limits.max_gap is not None and self.bounds.gap and limits.max_gap > self.bounds.gap.largest:
+            raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
+        points = [_Point("undecided", caveat) for caveat in self.caveats(limits.min_coverage)]
+        if self.bounds.gap and limits.max_gap is not None:
+            points.append(self._gap(limits.max_gap, confidence, number))
+        if self.bounds.gap and limits.min_ratio is not None:
+            points += self._ratios(limits.min_ratio, confidence)
+        points.sort(key=lambda point: ["fail", "undecided", "pass"].index(point.outcome))
+        outcome = points[0].outcome
+        needed = None if outcome == "fail" else self._rows_needed(limits, confidence, outcome == "pass")
+        return Check(outcome, [point.reason for point in points], needed, limits)
+
+    def caveats(self, min_coverage: float = MIN_COVERAGE) -> list[str]:
+        """What keeps any check from passing."""
+        bounds, found = self.bounds, []
+        if len(self.names) < 2:
+            return ["There is no second group to compare with."]
+        rows, small = bounds.pairs.rows, np.flatnonzero(bounds.pairs.rows < FEWEST_TO_DECIDE)
+        if len(small):
+            groups = listed([f"{self.names[group]} ({rows[group]})" for group in small])
+            found.append(f"Too small to decide, with fewer than {FEWEST_TO_DECIDE} independent rows: {groups}.")
+        alone, thin, apart = (mask & (rows >= FEWEST_TO_DECIDE) for mask in self._uncompared(min_coverage))
+        if alone.any():
+            found.append(f"Never compared, for sharing no F with another group: {self._listed(alone)}.")
+        if thin.any():
+            groups = listed([f"{self.names[group]} ({bounds.coverage[group]:.1%})" for group in np.flatnonzero(thin)])
+            found.append(f"Under {100 * min_coverage:g}% of the group has anyone to be compared with: {groups}.")
+        if apart.any():
+            found.append(f"Sharing no F with the reference, {self.names[self.reference]}: {self._listed(apart)}.")
+        if bounds.heavy_tails:
+            found.append(
+                "The outputs have such heavy tails that a mean hangs on values too rare to have been seen, so no upper "
+                "end can be trusted. Audit their logarithm, or cap them."
+            )
+        return found
+
+    def _listed(self, groups: np.ndarray) -> str:
+        return listed([self.names[group] for group in np.flatnonzero(groups)])
+
+    def _uncompared(self, min_coverage: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The groups that meet nobody, that meet others too seldom, and that meet others but not the reference."""
+        met, alone = self.bounds.pairs.met, self.bounds.coverage == 0
+        apart = ~alone & ~met[self.reference] & (np.arange(len(met)) != self.reference)
+        return alone, ~alone & (self.bounds.coverage < min_coverage - 1e-12), apart
+
+    def _gap(self, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
+        assert self.bounds.gap
+        low, high = self.bounds.gap.interval(confidence)
+        found = f"The gap is {number(self.bounds.gap.value)} ({number(low)} to {number(high)})"
+        if high <= limit:
+            return _Point("pass", f"{found}, within {limit:g}.")
+        if low > limit:
+            return _Point("fail", f"{found}, above {limit:g}.")
+        return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.")
+
+    def _ratios(self, limit: float, confidence: float) -> Iterator[_Point]:
+        """One point for each group that may be worse off than the limit allows, against the group that shows it best."""
+        pairs, met = self.bounds.pairs, self.bounds.pairs.met
+        if not met.any():
+            return
+        low, high = pairs.ratio_interval(confidence)
+        strict = np.where(met, pairs.ratio_interval(1 - (1 - confidence) / (met.sum() / 2))[1], np.inf)
+        least = np.where(met, low, np.inf)
+
+        def found(group: Any, other: Any) -> str:
+            ratio, *ends = (ratio_text(matrix[group, other]) for matrix in (pairs.ratio, low, high))
+            return f"ratio of {self.names[group]} to {self.names[other]} is {ratio} ({' to '.join(ends)})"
+
+        if least.min() >= limit:
+            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. No pair's reaches below {limit:g}.")
+            return
+        failed = strict.min(1) < limit
+        for group in np.flatnonzero(failed):
+            yield _Point("fail", f"The {found(group, strict[group].argmin())}, below {limit:g}.")
+        # An open pair is laid at the door of its smaller group, whose noise it mostly is.
+        size = np.argsort(np.argsort(pairs.rows, kind="stable"))
+        unsure = (least < limit) & (strict >= limit)
+        for group in np.flatnonzero(~failed):
+            mine = (unsure[group] | unsure[:, group]) & (size > size[group])
+            if mine.any():
+                other = np.where(mine, size, -1).argmax()
+                pair = (group, other) if least[group, other] <= least[other, group] else (other, group)
+                allowing = ", allowing for the number of pairs" if high[pair] < limit else ""
+                yield _Point("undecided", f"The {found(*pair)}, and may lie on either side of {limit:g}{allowing}.")
+
+    def _rows_needed(self, limits: Limits, confidence: float, passed: bool) -> int | None:
+        gap, pairs = self.bounds.gap, self.bounds.pairs
+        large = pairs.rows >= FEWEST_TO_DECIDE
+        if not gap or self.bounds.heavy_tails or (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any():
+            return None
+        if limits.max_gap is not None and gap.value >= limits.max_gap:
+            return None
+        if limits.min_ratio is not None and not (pairs.ratio[pairs.met] > limits.min_ratio).all():
+            return None
+
+        def is_enough(times: float) -> bool:
+            chance = pdtrc(FEWEST_TO_DECIDE - 1, pairs.rows * times).prod()
+            chance *= 1 if limits.max_gap is None else gap.chance(limits.max_gap, confidence, times)
+            return (
+                chance * (1 if limits.min_ratio is None else pairs.chance(limits.min_ratio, confidence, times)) >= POWER
+            )
+
+        tried = _GROWTH if passed else _GROWTH[_GROWTH > 1]
+        if (first := bisect_left(tried, True, key=is_enough)) == len(tried):
+            return None
+        rows = self.bounds.rows * tried[first]
+        step = 10 ** max(math.floor(math.log10(rows)) - 1, 0)  # two digits are all that it is good for
+        return math.ceil(rows / step) * step
