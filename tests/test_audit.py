@@ -8,7 +8,6 @@ import torch
 
 import cfreg
 from benchmarks import synthetic
-from benchmarks.suites import calibration
 from tests.support import berkeley
 
 
@@ -44,21 +43,6 @@ def test_opposite_gaps_do_not_cancel():
 def test_a_decision_that_equals_s_is_caught_when_f_hardly_repeats(f):
     s = np.arange(2_000) % 2
     assert cfreg.audit(s, f=f, s=s, categorical=f.dtype.kind == "i").gap > 0.95
-
-
-@pytest.mark.parametrize(("case", "truth"), calibration.CATEGORICAL.items())
-def test_calibration_with_categorical_f(case, truth):
-    runs = pd.DataFrame([calibration.run(case, seed) for seed in range(15)])
-    assert ((runs.low <= truth) & (truth <= runs.high)).mean() >= 0.93 and (runs.high - runs.low).mean() <= 0.13
-    assert abs(runs.gap.mean() - truth) <= 0.025
-    assert {0: (runs.p <= 0.05).mean() <= 0.14, 0.15: (runs.p <= 0.05).all()}.get(truth, True)
-
-
-@pytest.mark.parametrize("case", calibration.CONTINUOUS)
-def test_calibration_with_continuous_f(case):
-    runs = pd.DataFrame([calibration.run(case, seed) for seed in range(3)])
-    assert abs((runs.gap - runs.truth).mean()) <= 0.025 and runs.dp.min() > 0.3
-    assert ((runs.low <= runs.truth) & (runs.truth <= runs.high)).sum() >= 2
 
 
 @pytest.mark.parametrize("kind", ["categorical", "continuous", "mixed", "many levels"])

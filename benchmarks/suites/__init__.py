@@ -2,9 +2,9 @@
 
 from types import ModuleType
 
-from . import calibration, continuous, cost, defaults, figure3, memorisation, peers, strata
+from . import calibration, continuous, cost, defaults, figure3, memorisation, peers, planning, strata
 
 SUITES: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (defaults, peers, figure3, strata, continuous, memorisation, calibration, cost)
+    for module in (defaults, peers, figure3, strata, continuous, memorisation, calibration, planning, cost)
 }

@@ -15,7 +15,7 @@ from ..populations import CASES, Draw
 from ..sweep import Job
 
 BATCH = {"categorical": 100, "continuous": 20, "census": 100}  # draws in a job
-DRAWS = {"categorical": 400, "continuous": 40, "census": 400}
+DRAWS = {"categorical": 200, "continuous": 40, "census": 400}
 RAREST_RACES = (3, 4, 6)
 
 

@@ -13,7 +13,7 @@ OVERLAP_BINS = 20  # fine enough to show a pile of propensities beside 0 or 1
 
 # The upper end. Tests check both against exact expectations.
 NOISIEST_GROUPS = 5  # among more, a gap hides better than the folded normal allows, so the rest earn no credit
-ROOM = 1.0  # a cell's noise earns credit up to this many times the other groups' distance from the outcome's ends
+NOT_NORMAL = 0.01  # skewed counts fold up to 2% less than normal noise, and no number of strata averages that out
 
 # Resampling
 FOLDS = 5  # four fifths of the rows find a direction nearly as well as all of them
@@ -24,11 +24,15 @@ WORK = 2_000_000  # array elements that take some tens of milliseconds, and that
 
 # Continuous F
 OVERLAP = 0.05  # a group is found at F if it is at least this part as common there as overall; bounds each 1 / π
+# The models' errors leave a bias of their product, times their correlation. Each error's size is gauged by a refit on
+# a quarter of the rows. The correlation cannot be seen: it is near 0 unless the models miss the same shape.
+FEWER_ROWS, ERRORS_CORRELATION = 0.25, 0.25
+MODEL_FOLDS = 3  # each costs a set of models, and two thirds of the rows teach them nearly as well as all
 NEIGHBOURHOODS = 30  # more would resolve finer changes of sign, and widen every upper end
 FEWEST_TO_LEARN = 10  # rows of a group or of a label; a fifth of fewer cannot tell a model when to stop
 MAX_TRAINING_ROWS = 100_000  # models gain little beyond it, and the cap keeps time linear in the rows
 MAX_SCORES = 100_000_000  # rows × groups × classes: 800 MB an array
-NATIVE_LEVELS = 250  # scikit-learn's trees take at most 255 categories in a column
+TREE_LEVELS = 250  # scikit-learn's trees take at most 255 bins or categories in a column
 INDEX_WIDTH = 200  # columns of the additive model; more would cost more than the trees
 KNOTS = (
     -1.0,
@@ -36,13 +40,15 @@ KNOTS = (
     1.0,
 )  # in normal scores, where the additive model may bend: a sixth of the rows lies beyond each end
 # Small, quick trees that stop early: their errors enter the estimate only as a product of two.
-TREES = {"learning_rate": 0.15, "l2_regularization": 1.0, "validation_fraction": 0.2, "n_iter_no_change": 5}
-CLUSTERED_TREES = 40  # with clusters the best number is picked afterwards; by then the steps add up to 6
+TREES = {"learning_rate": 0.15, "l2_regularization": 1.0, "n_iter_no_change": 5}
 LEAVES, DEPARTURE_LEAVES = 15, 6  # a group's departure from the mean has fewer rows to learn from
+# The audited model is often a network itself, whose slanted boundaries trees resolve only in a few columns.
+NETWORK = {"hidden_layer_sizes": 64, "learning_rate_init": 0.02, "max_iter": 50, "n_iter_no_change": 5}
+NETWORK_ROWS = 20_000  # enough for its few hundred weights
+NETWORK_COLUMNS, NETWORK_BATCHES = 3, 20  # the fewest continuous columns that get one, and its steps in an epoch
 LEAF_ROWS = (5, 40)  # a twentieth of the rows, kept within these
 
 # The probe
-PROBE_FOLDS = 3  # it fits four models a group in each
 PROBE_TREE_WIDTH = 64  # a wider z reaches the trees through its principal components
 PROBE_OVERLAP = 0.02  # of S's variance: where F leaves less, the few rows of the rare group would carry all the weight
 PROBE_FEWEST_ROWS = 25  # of a group; the accuracy of fewer guesses is noise

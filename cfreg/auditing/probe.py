@@ -6,7 +6,7 @@ import numpy as np
 
 from ..inputs import ColumnChoice, Declared, read
 from .auditor import encode_for_audit
-from .constants import PROBE_FEWEST_ROWS, PROBE_FOLDS, PROBE_OVERLAP, PROBE_TREE_WIDTH
+from .constants import MODEL_FOLDS, PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
 from .estimators import Design
 from .estimators.design import progress
 from .estimators.learners import Features, Split, splits
@@ -51,7 +51,7 @@ def probe(
     if len(playable) < 2:
         raise ValueError(f"Nothing to compare: s needs two groups of at least {PROBE_FEWEST_ROWS} rows.")
     features, tallies = Features(design), np.zeros((groups, 5))
-    for split in progress(splits(design, PROBE_FOLDS), PROBE_FOLDS, "probing"):
+    for split in progress(splits(design), MODEL_FOLDS, "probing"):
         propensity = _propensity(design, features, split)
         for group in playable[-1:] if groups == 2 else playable:
             member, variance = design.group == group, propensity[group] * (1 - propensity[group])

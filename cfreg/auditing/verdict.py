@@ -66,6 +66,8 @@ class Check:
             line += (
                 f" If the estimates are true, about {self.rows_needed:,} rows give an {POWER:.0%} chance of passing."
             )
+        elif self.outcome == "undecided":
+            line += " If the estimates are true, more rows alone will not bring a pass."
         return line
 
     def to_dict(self) -> dict[str, Any]:

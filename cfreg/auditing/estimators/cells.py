@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...gaps import output_scale
-from ..constants import ROOM
 from .noise import divide
 
 
@@ -68,7 +67,7 @@ def tails_of(residual: np.ndarray) -> tuple[float, float]:
 
 def sure_deviation(deviation: np.ndarray, others: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Noise inflates a gap by carrying one rate past another, and nothing can pass a rate at the outcome's end."""
-    return np.minimum(deviation, ROOM * np.minimum(others - low, high - others).clip(0))
+    return np.minimum(deviation, np.minimum(others - low, high - others).clip(0))
 
 
 class Grid:
@@ -149,7 +148,7 @@ class Grid:
         concentration = self.at_units(self.by_cell(np.square(self.part)[None]))[0]
         alone = np.isclose(concentration, 1)
         residual = np.where(alone, values - self.at_units(others), own)
-        variance = self.by_cell(np.square(residual) / np.where(alone, 1, 1 - 2 * self.part + concentration))
+        squares = np.square(residual) / np.where(alone, 1, 1 - 2 * self.part + concentration)
         return Cells(
             self.rows,
             self.effective,
@@ -157,8 +156,8 @@ class Grid:
             self.share,
             self.share_variance,
             rates + low,
-            variance,
-            sure_deviation(np.sqrt(self.by_cell(np.square(own))), others, np.zeros(1), high - low),
+            self.by_cell(squares),
+            sure_deviation(np.sqrt(self.by_cell(squares * ~alone)), others, np.zeros(1), high - low),
             None if outcome.dtype == bool else tails_of(self.residuals(outcome)),
             self.linked(residual / np.where(alone, 1, 1 - self.part)),
         )

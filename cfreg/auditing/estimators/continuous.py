@@ -13,6 +13,8 @@ from ...gaps import largest_gap
 from ..constants import (
     BINS,
     DEPARTURE_LEAVES,
+    ERRORS_CORRELATION,
+    FEWER_ROWS,
     FEWEST_TO_LEARN,
     MAX_TRAINING_ROWS,
     MOST_REPEATS,
@@ -22,7 +24,7 @@ from ..constants import (
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .design import Design, numbered, progress
 from .findings import Bounds, Curve, Findings, overlap_histogram
-from .gap import Gap, PlugIn, contrast
+from .gap import Gap, PlugIn, contrast, two_largest
 from .learners import Features, splits
 from .noise import Noise, divide
 from .pairs import Pairs
@@ -52,6 +54,10 @@ class Modelled:
         found &= (found & member & (found.sum(0) > 1)).sum(1, keepdims=True) >= FEWEST_TO_LEARN
         self.found = found & (found.sum(0) > 1)
         self.member = member & self.found
+        first = self.splits[0]
+        self.weak = first._replace(train=first.train[: int(FEWER_ROWS * len(first.train))])
+        shift = self.features.propensity(design.group, groups, self.weak) - self.propensity
+        self.propensity_error = self._size(divide(shift * self.found, self.propensity))
         self.neighbourhoods = self._grid(_neighbourhoods(design, self.features.ranks))
 
     def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
@@ -73,13 +79,18 @@ class Modelled:
         design = self.design
         return Grid(design.group, place, (len(design.groups), place.max() + 1), design.weight, design.cluster)
 
+    def _size(self, values: np.ndarray) -> np.ndarray:
+        """The root mean square of each of (k, n), over the rows that the weak models have not seen."""
+        test = self.weak.test
+        return np.sqrt(np.average(np.square(values[:, test]), axis=1, weights=self.design.weight[test]))
+
     def _scores(self, outcome: np.ndarray) -> _Scores:
         outcome, group = outcome[:, self.design.order], self.design.group
         mean, departure = np.zeros(outcome.shape), np.zeros((len(self.found), *outcome.shape))
         for split in progress(self.splits if self.found.any() else [], len(self.splits), "learning the outcome from F"):
             for output, values in enumerate(outcome):
                 # A shared mean first, then each group's departure from it, so that they differ only with evidence.
-                shared = self.features.predict(values, split)
+                shared = self.features.predict(values, split, network=True)
                 mean[output, split.test] = shared[split.test]
                 for number in np.flatnonzero(self.found.any(1)):
                     own = split._replace(train=split.train[group[split.train] == number])
@@ -92,7 +103,12 @@ class Modelled:
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
         rows = self._rows(scores)
         pairs = Pairs.of(rows, output, self.rows, scores.mean[output] + scores.departure[:, output])
-        gap = self._gap(scores, rows) if self.found.any() else None
+        gap = None
+        if self.found.any():
+            weak = [self.features.predict(values, self.weak, network=True) for values in scores.outcome]
+            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, self._size(weak - scores.mean))
+            gap = self._gap(scores, rows, two_largest(rows.scale * bias.sum(1)))
+            pairs = pairs.allowing(bias[:, output])
         residual = (scores.outcome - scores.mean)[0] if scores.tails else None
         return Bounds.of(self.design, gap, pairs, self.member.any(0), residual)
 
@@ -111,7 +127,7 @@ class Modelled:
             self.member, effective, self.found, share, share * moved, rates, variance, none, scores.tails, linked
         )
 
-    def _gap(self, scores: _Scores, rows: Cells) -> Gap:
+    def _gap(self, scores: _Scores, rows: Cells, bias: np.ndarray) -> Gap:
         cluster, share = self.design.cluster, rows.share * self.found.any(0)
         share /= share.sum()
         # Each row's direction comes from models that never saw it.
@@ -121,9 +137,10 @@ class Modelled:
         terms = share * (values - estimate)
         variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
         reach = rows._replace(rates=scores.mean + scores.departure).side_reach()
-        noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)
+        noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)._replace(bias=bias)
         # Where the models cannot tell the direction that estimate leans low, so the upper end also needs a plug-in.
         plug_in = PlugIn.of(self._cells(scores, self.neighbourhoods))
+        plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
         return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, coarse=True)
 
     def _cells(self, scores: _Scores, grid: Grid) -> Cells:

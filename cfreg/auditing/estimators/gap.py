@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ...gaps import Table, largest_gap, output_scale
-from ..constants import NOISIEST_GROUPS
+from ..constants import NOISIEST_GROUPS, NOT_NORMAL
 from .cells import Cells, Grid
 from .design import Design
 from .noise import Noise, divide, quantile
@@ -73,10 +73,11 @@ class PlugIn(NamedTuple):
         # A cell that shows no spread yet will, with more rows, show that of its stratum.
         per_row = (cells.variance * np.square(cells.rows)[:, None]).sum(0) / np.maximum(cells.rows.sum(0), 1)
         likely = np.sqrt(np.maximum(cells.variance, divide(per_row, cells.rows[:, None])) * cells.present[:, None])
+        sure = float(share @ joint_deviation(deviation))
         return cls(
             value,
-            Noise.of(variance, share * cells.side_reach(), cells.effective),
-            float(share @ joint_deviation(deviation)),
+            Noise.of(variance + (NOT_NORMAL * sure) ** 2, share * cells.side_reach(), cells.effective),
+            sure,
             float(share @ joint_deviation(likely)),
             0.0 if cells.classes else float(np.square(share) @ two_largest(np.square(deviation[:, 0]))),
         )

@@ -1,20 +1,18 @@
 """Models that predict one quantity from F, on rows that they were not fitted to.
 
 Boosted trees find interactions, but can only approximate a sum of many columns, such as a scorecard. So an additive
-model is fitted first. The trees read its index, and the prediction is the blend of the two that does best.
+model is fitted first, and the trees read its index. The prediction is the blend that does best, which for an outcome
+may include a small network.
 """
 
 import copy
 import warnings
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtri
 
 from ..constants import (
-    CLUSTERED_TREES,
     FEWEST_TO_LEARN,
     FOLDS,
     INDEX_WIDTH,
@@ -22,7 +20,12 @@ from ..constants import (
     LEAF_ROWS,
     LEAVES,
     MAX_TRAINING_ROWS,
-    NATIVE_LEVELS,
+    MODEL_FOLDS,
+    NETWORK,
+    NETWORK_BATCHES,
+    NETWORK_COLUMNS,
+    NETWORK_ROWS,
+    TREE_LEVELS,
     TREES,
 )
 from .design import Design, numbered_as_they_come
@@ -35,7 +38,7 @@ class Split(NamedTuple):
     seed: int
 
 
-def splits(design: Design, count: int = FOLDS) -> list[Split]:
+def splits(design: Design, count: int = MODEL_FOLDS) -> list[Split]:
     generator = design.generator("splits")
     count = count if len(design.group) < 2 * MAX_TRAINING_ROWS else 2  # half the rows are then enough to train on
     fold = design.folds(design.group, count, generator)
@@ -58,32 +61,35 @@ class Features:
     def __init__(self, design: Design) -> None:
         columns = [ranks(column) for column in design.continuous]
         codes = [numbered_as_they_come(levels)[design.stratum] for levels in design.members.T]
-        self.values = np.column_stack([*columns, *codes]) if columns or codes else np.zeros((len(design.group), 1))
-        self.ranks = self.values[:, : len(columns)]
+        nothing = np.zeros((len(design.group), 0))
+        self.ranks = np.column_stack([nothing, *columns])
+        self.values = np.column_stack([*map(_binned, columns), *codes] or [np.zeros(len(nothing))])
         self.levels = {len(columns) + j: int(column.max()) + 1 for j, column in enumerate(codes)}
         self.weight, self.cluster = design.weight, design.cluster
 
     def beside(self, extra: np.ndarray, weight: np.ndarray | None = None) -> "Features":
         """These features followed by more for the trees, maybe under other weights."""
         wider = copy.copy(self)
-        wider.values, wider.weight = np.column_stack([self.values, extra]), self.weight if weight is None else weight
+        wider.values = np.column_stack([self.values, *(_binned(ranks(column)) for column in extra.T)])
+        wider.weight = self.weight if weight is None else weight
         return wider
 
-    def predict(self, target: np.ndarray, split: Split) -> np.ndarray:
+    def predict(self, target: np.ndarray, split: Split, network: bool = False) -> np.ndarray:
         """E[target | F], (n,), filled in at the split's rows. A bool is a label, and anything else a quantity."""
         train, test, _ = split
         if target.dtype == bool and target[train].sum() > len(train) / 2:
-            return 1 - self.predict(~target, split)  # the same models, whichever label is counted
+            return 1 - self.predict(~target, split, network)  # the same models, whichever label is counted
         if (constant := self._constant(target, train)) is not None:
             return np.full(len(target), constant)
-        rows, (index, trees) = np.concatenate([train, test]), np.zeros((2, len(target)))
+        rows, (index, trees, learnt) = np.concatenate([train, test]), np.zeros((3, len(target)))
         index[rows] = self._index(target, train, rows)
-        trees[rows] = self.beside(index).trees(target, split._replace(test=rows))
-        additive = expit(index) if target.dtype == bool else index
-        # One number is too little for the test rows to leak through.
-        step, weight = trees - additive, self.weight[test]
-        part = divide((weight * step[test]) @ (target - additive)[test], weight @ np.square(step[test]))
-        return additive + part.clip(0, 1) * step
+        trees[rows] = self.beside(index[:, None]).trees(target, split._replace(test=rows))
+        found = [expit(index) if target.dtype == bool else index, trees]
+        some = train[:NETWORK_ROWS]
+        if network and self.ranks.shape[1] >= NETWORK_COLUMNS and self._constant(target, some) is None:
+            learnt[rows] = self._network(target, Split(some, rows, split.seed))
+            found.append(learnt)
+        return _blend(np.array(found)[:, test], target[test], self.weight[test]) @ np.array(found)
 
     def propensity(self, group: np.ndarray, groups: int, split: Split) -> np.ndarray:
         """P(S | F), (groups, n), filled in at the split's rows."""
@@ -95,37 +101,33 @@ class Features:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         train, test, seed = split
-        if (constant := self._constant(target, train)) is not None:
+        # Whole clusters say when to stop. Rows whose own cluster has been learnt would say so far too late.
+        unit = np.arange(len(train)) if self.cluster is None else numbered_as_they_come(self.cluster[train])
+        known, binary = unit % FOLDS > 0, target.dtype == bool
+        if (constant := self._constant(target, train[known])) is not None:
             return np.full(len(test), constant)
-        x, held, binary = self.values[train], self.values[test], target.dtype == bool
+        x, held = self.values[train], self.values[test]
         # The trees' tolerances are absolute, so they are given outputs in standard deviations.
-        origin, unit = (0, 1) if binary else (target[train].mean(), target[train].std())
-        y, weight = (target[train] - origin) / unit, self.weight[train] / self.weight[train].mean()
-        if wide := [column for column, levels in self.levels.items() if levels > NATIVE_LEVELS]:
+        origin, scale = (0, 1) if binary else (target[train].mean(), target[train].std())
+        y, weight = (target[train] - origin) / scale, self.weight[train] / self.weight[train].mean()
+        if wide := [column for column, levels in self.levels.items() if levels > TREE_LEVELS]:
             x[:, wide], held[:, wide] = _target_encoded(x[:, wide], y, held[:, wide])
         model = (HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor)(
             max_leaf_nodes=leaves,
             min_samples_leaf=int(np.clip(len(train) // 20, *LEAF_ROWS)),
             categorical_features=[column for column in self.levels if column not in wide] or None,
-            early_stopping=self.cluster is None,
+            early_stopping=True,
             random_state=seed,
             **TREES,
         )
-        if self.cluster is None:
-            model.fit(x, y, sample_weight=weight if np.ptp(weight) else None)
-            return origin + unit * (model.predict_proba(held)[:, 1] if binary else model.predict(held))
-
-        # scikit-learn would stop by rows whose own cluster it has learnt, and so far too late.
-        known = numbered_as_they_come(self.cluster[train]) % FOLDS > 0
-        if (constant := self._constant(target, train[known])) is not None:
-            return np.full(len(test), constant)
-        model.set_params(max_iter=CLUSTERED_TREES).fit(x[known], y[known], sample_weight=weight[known])
-
-        def stages(rows: np.ndarray) -> Iterator[np.ndarray]:
-            return (stage[:, 1] for stage in model.staged_predict_proba(rows)) if binary else model.staged_predict(rows)
-
-        best = int(np.argmin([weight[~known] @ np.square(y[~known] - stage) for stage in stages(x[~known])]))
-        return origin + unit * next(islice(stages(held), best, None))
+        weights = {"sample_weight": weight[known], "sample_weight_val": weight[~known]} if np.ptp(weight) else {}
+        model.fit(x[known], y[known], X_val=x[~known], y_val=y[~known], **weights)
+        rows = np.vstack([x[~known], held])
+        found = np.array([model.predict_proba(rows)[:, 1] if binary else model.predict(rows)] * 2)
+        # The trees stop some rounds after their best, so with nothing to learn they are worse than the mean.
+        found[1] = np.average(y, weights=weight)
+        checked, found = np.split(found, [(~known).sum()], axis=1)
+        return origin + scale * _blend(checked, y[~known], weight[~known]) @ found
 
     def _constant(self, target: np.ndarray, train: np.ndarray) -> float | None:
         """The mean, if there is too little to learn more from."""
@@ -135,29 +137,64 @@ class Features:
             return None
         return float(np.average(known, weights=self.weight[train])) if len(train) else 0.0
 
+    def _fit(self, model: Any, x: np.ndarray, y: np.ndarray, train: np.ndarray) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the blend gives a rough model no more than it earns
+            model.fit(x, y, (self.weight[train] / self.weight[train].mean()).astype(x.dtype))
+
     def _index(self, target: np.ndarray, train: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The additive model's logit, or its output for a quantity."""
-        from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression, Ridge
 
-        binary = target.dtype == bool
-        model: Any = LogisticRegression(solver="newton-cholesky", max_iter=25) if binary else Ridge()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # a rough index is still a good feature
-            model.fit(self._additive(train), target[train], self.weight[train] / self.weight[train].mean())
-        parts = np.array_split(rows, -(-len(rows) // MAX_TRAINING_ROWS))
-        return np.concatenate([self._additive(part) @ model.coef_.ravel() for part in parts]) + model.intercept_
+        model = LogisticRegression(solver="newton-cholesky") if target.dtype == bool else Ridge()
+        self._fit(model, self._columns(train, KNOTS), target[train], train)
+        parts = [self._columns(part, KNOTS) @ model.coef_.ravel() for part in _in_parts(rows)]
+        return np.concatenate(parts) + model.intercept_
 
-    def _additive(self, rows: np.ndarray) -> np.ndarray:
+    def _network(self, target: np.ndarray, split: Split) -> np.ndarray:
+        from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+        (train, test, seed), binary = split, target.dtype == bool
+        origin, scale = (0, 1) if binary else (target[train].mean(), target[train].std())
+        model = (MLPClassifier if binary else MLPRegressor)(
+            batch_size=-(-len(train) // NETWORK_BATCHES), early_stopping=True, random_state=seed, **NETWORK
+        )
+        self._fit(model, self._columns(train), (target[train] - origin) / scale, train)
+        parts = map(self._columns, _in_parts(test))
+        return np.concatenate([model.predict_proba(x)[:, 1] if binary else origin + scale * model.predict(x) for x in parts])
+
+    def _columns(self, rows: np.ndarray, knots: tuple[float, ...] = ()) -> np.ndarray:
         """Normal scores, then bends and indicators of levels for as long as there is room."""
         scores = ndtri(self.ranks[rows])
         columns = [scores]
-        if scores.shape[1] * (1 + len(KNOTS)) <= INDEX_WIDTH:
-            columns += [np.maximum(scores - knot, 0) / len(KNOTS) for knot in KNOTS]  # smaller, so shrunk harder
+        if scores.shape[1] * (1 + len(knots)) <= INDEX_WIDTH:
+            columns += [np.maximum(scores - knot, 0) / len(knots) for knot in knots]  # smaller, so shrunk harder
         for column, levels in sorted(self.levels.items(), key=lambda item: item[1]):
             if sum(part.shape[1] for part in columns) + levels <= INDEX_WIDTH:
                 columns.append(self.values[rows, column, None] == np.arange(levels))
         return np.hstack(columns)
+
+
+def _in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, -(-len(rows) // MAX_TRAINING_ROWS))
+
+
+def _blend(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The mixture of held-out predictions with the least squared error. It has too few numbers to leak the rows."""
+    from scipy.optimize import nnls
+
+    errors = (predictions - target) * np.sqrt(weight)
+    # With a row of ones beside the errors, least squares gives a multiple of the best parts that sum to 1.
+    system = np.vstack([divide(errors.T, np.linalg.norm(errors)), np.ones(len(errors))])
+    parts = nnls(system, np.r_[np.zeros(len(target)), 1])[0]
+    return parts / parts.sum()
+
+
+def _binned(ranks: np.ndarray) -> np.ndarray:
+    """The trees would bin the values themselves, but many times slower under weights."""
+    return np.floor(ranks * TREE_LEVELS)
 
 
 def _target_encoded(x: np.ndarray, target: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

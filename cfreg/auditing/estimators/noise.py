@@ -22,6 +22,7 @@ class Noise(NamedTuple):
     variance: np.ndarray
     slopes: np.ndarray  # (tangents, ...)
     gains: np.ndarray
+    bias: np.ndarray  # allowed for on top, where the estimate rests on models
 
     @classmethod
     def of(
@@ -31,20 +32,21 @@ class Noise(NamedTuple):
         slope = divide(leverage, rows)
         slopes = _TANGENTS * slope.max(initial=0)
         gains = np.array([total(rows * np.square(np.maximum(slope - tangent, 0))) / 4 for tangent in slopes])
-        return cls(np.asarray(variance), np.broadcast_to(slopes, gains.T.shape).T, gains)
+        return cls(np.asarray(variance), np.broadcast_to(slopes, gains.T.shape).T, gains, np.zeros_like(gains[0]))
 
     def margin(self, z: Any) -> np.ndarray:
         """The distance that is z standard errors, each taken at that distance."""
         half = z * self.slopes / 2
-        return (z * (half + np.sqrt(self.variance + self.gains + np.square(half)))).min(0)
+        return (z * (half + np.sqrt(self.variance + self.gains + np.square(half)))).min(0) + self.bias
 
     def score(self, distance: float) -> float:
         """The inverse of `margin`."""
+        distance = max(distance - float(self.bias), 0.0)
         return float(divide(distance, np.sqrt(self.variance + self.gains + self.slopes * distance)).max())
 
     def grown(self, times: float) -> "Noise":
         """With that many times the rows."""
-        return Noise(*(part / times for part in self))
+        return Noise(self.variance / times, self.slopes / times, self.gains / times, self.bias / np.sqrt(times))
 
 
 def quantile(confidence: float, rows: Any) -> Any:

@@ -52,12 +52,18 @@ class Pairs(NamedTuple):
                 Noise.of(0, leverage, effective, lambda gain: found @ gain)
                 for leverage, effective in zip(cells.share * reach * found, cells.effective, strict=True)
             ]
-            _, slopes, gains = zip(*sides, strict=True)
-            return Noise(variance, divide(np.stack(slopes, 1), mass), divide(np.stack(gains, 1), np.square(mass)))
+            _, slopes, gains, _ = zip(*sides, strict=True)
+            slope, gain = divide(np.stack(slopes, 1), mass), divide(np.stack(gains, 1), np.square(mass))
+            return Noise(variance, slope, gain, np.zeros_like(mass))
 
         rate = rate if cells.tails else rate.clip(0, 1)
         fall, rise = map(noise, reaches(expected, cells.tails))
         return cls(np.where(mass > 0, rate, np.nan), fall, rise, covariance, rows)
+
+    def allowing(self, bias: np.ndarray) -> "Pairs":
+        """For a bias of each group's rate, (groups,)."""
+        fall, rise = (noise._replace(bias=noise.bias + bias[:, None]) for noise in (self.fall, self.rise))
+        return self._replace(fall=fall, rise=rise)
 
     def take(self, groups: np.ndarray) -> "Pairs":
         def both(matrix: np.ndarray) -> np.ndarray:
