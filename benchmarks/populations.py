@@ -57,9 +57,9 @@ def strata(
 ) -> Draw:
     """Decisions in uneven strata with uneven mixes of groups, all drawn anew for every seed.
 
-    The last two groups differ by `gap` on average. It is "even" in size with either sign, "hidden" in proportion to each
-    stratum's standard error, hidden and "aligned" to one sign, or all in "one" stratum. With `repeats`, each customer
-    has that many rows and a latent correlation of 0.8 between them; `moving` ones change stratum from row to row.
+    The last two groups differ by `gap` on average. It is "even" in size with either sign, "hidden" in proportion to
+    each stratum's standard error, hidden and "aligned" to one sign, or all in "one" stratum. With `repeats`, each
+    customer has that many rows, with a latent correlation of 0.8; `moving` ones change stratum from row to row.
     """
     generator = np.random.default_rng(seed)
     share = generator.dirichlet(np.full(count, 2.0))
@@ -90,7 +90,9 @@ def strata(
     return Draw.stratified(arguments | {"y_pred": luck < rates[s, f]}, share, rates)
 
 
-def outputs(seed: int, kind: str, gap: float = 0.0, *, rows: int = 2_000, count: int = 50, minority: float = 0.1) -> Draw:
+def outputs(
+    seed: int, kind: str, gap: float = 0.0, *, rows: int = 2_000, count: int = 50, minority: float = 0.1
+) -> Draw:
     """A regression's outputs. The smaller group's mean is higher by `gap` times the larger group's."""
     generator = np.random.default_rng(seed)
     f, s = generator.integers(count, size=rows), 1 * (generator.random(rows) < minority)
@@ -227,12 +229,16 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "weights by group, fair": partial(strata, groups=(1, 0.15), rate=0.1, weights="by group"),
     "weights by group, hidden gap": partial(strata, gap=0.1, groups=(1, 0.15), layout="hidden", weights="by group"),
     "weights by decision, fair": partial(strata, rows=15_000, rate=0.1, weights="by decision"),
-    "weights by decision, hidden gap": partial(strata, gap=0.03, rows=15_000, rate=0.1, layout="hidden", weights="by decision"),
+    "weights by decision, hidden gap": partial(
+        strata, gap=0.03, rows=15_000, rate=0.1, layout="hidden", weights="by decision"
+    ),
     "8 rows a customer, fair": partial(strata, **_CUSTOMERS),
     "8 rows a customer, hidden gap": partial(strata, gap=0.1, layout="hidden", **_CUSTOMERS),
     "8 rows a customer across strata, fair": partial(strata, moving=True, **_CUSTOMERS),
     "8 rows a customer across strata, gap": partial(strata, gap=0.06, layout="aligned", moving=True, **_CUSTOMERS),
-    "8 rows a customer across strata, small group, fair": partial(strata, groups=(1, 0.02), rate=0.1, moving=True, **_CUSTOMERS),
+    "8 rows a customer across strata, small group, fair": partial(
+        strata, groups=(1, 0.02), rate=0.1, moving=True, **_CUSTOMERS
+    ),
     "3 classes, fair": partial(classes, gap=0),
     "3 classes, gap": partial(classes, gap=0.15),
     "means: unequal spreads, fair": partial(outputs, kind="spreads"),
@@ -258,4 +264,8 @@ CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "scorecard on 10 skewed columns, fair": partial(wide, columns=10, kind="skewed"),
     "network on 10 columns, fair": partial(wide, columns=10, kind="network"),
 }
-CASES = {"categorical": CATEGORICAL, "continuous": CONTINUOUS, "census": {"ACS income, race given education": census}}
+CASES: dict[str, dict[str, Callable[[int], Draw]]] = {
+    "categorical": CATEGORICAL,
+    "continuous": CONTINUOUS,
+    "census": {"ACS income, race given education": census},
+}

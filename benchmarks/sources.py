@@ -15,7 +15,9 @@ class Source(NamedTuple):
 
 _LE_QUY = "https://raw.githubusercontent.com/tailequy/fairness_dataset/refs/heads/main"
 _AER = "https://vincentarelbundock.github.io/Rdatasets/csv/AER"
-_AEQUITAS = "https://raw.githubusercontent.com/dssg/aequitas/4dc71c69cdf15f3dfa53638665d722f5f1763bad/datasets/FolkTables"
+_AEQUITAS = (
+    "https://raw.githubusercontent.com/dssg/aequitas/4dc71c69cdf15f3dfa53638665d722f5f1763bad/datasets/FolkTables"
+)
 
 SOURCES = {
     "compas": Source(

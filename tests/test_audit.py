@@ -1,5 +1,7 @@
+import dataclasses
 import json
 import math
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -45,7 +47,9 @@ def test_a_decision_that_equals_s_is_caught_when_f_hardly_repeats(f):
     assert cfreg.audit(s, f=f, s=s, categorical=f.dtype.kind == "i").gap > 0.95
 
 
-@pytest.mark.parametrize("kind", ["categorical", "continuous", "mixed", "many levels"])
+@pytest.mark.parametrize(
+    "kind", ["categorical", "continuous", "mixed", pytest.param("many levels", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("outcome", ["binary", "classes", "mean"])
 def test_three_groups_under_weights(kind, outcome):
     generator, level, _ = coin(6_000, 300 if kind == "many levels" else 3)
@@ -65,6 +69,8 @@ def test_three_groups_under_weights(kind, outcome):
     audit = cfreg.audit(y_pred, f=f, s=s, sample_weight=generator.uniform(1, 3, 6_000), target=target)
     assert audit.gap / unit == pytest.approx(0.25, abs=0.06) and audit.p_value < 0.01
     assert 0.17 < audit.interval[0] / unit < 0.25 and 0.24 < audit.interval[1] / unit < 0.55
+    for record, truth in zip(audit.by_group, [-0.25, 0, -0.25], strict=True):  # the reference is the middle group
+        assert record["difference"] / unit == pytest.approx(truth, abs=0.05)
 
 
 @pytest.mark.parametrize("trap", ["weights go with s", "weights go with the decision", "only the spreads differ"])
@@ -133,27 +139,113 @@ def test_true_labels_add_accuracy_and_equalized_odds():
         cfreg.audit(generator.random(500), f=f, s=s)
 
 
+def test_none_of_fifteen_leaves_a_large_gap_open():
+    audit = cfreg.audit(np.r_[np.zeros(15), np.arange(3_000) % 50 == 0], f=None, s=np.arange(3_015) < 15)
+    assert audit.interval[0] == 0 and 0.16 <= audit.interval[1] <= 0.25
+    assert 0.18 <= audit.strata[0]["margin"] <= 0.25
+
+
+def test_strata_without_events_do_not_add_up_to_certainty_or_to_doubt():
+    _, f, s = coin(4_000, 40)
+    low, high = cfreg.audit(np.zeros(4_000), f=f, s=s).interval
+    assert low == 0 and 3 / 2_000 < high < 0.005  # three events in a group is what 0 of 2,000 leaves open
+
+
+def test_heavy_tails_are_covered_named_and_never_passed():
+    s, draws = np.arange(2_040) < 40, [np.random.default_rng(seed).lognormal(0, 2, 2_040) for seed in range(12)]
+    audits = [cfreg.audit(claims * (1 + s), f=None, s=s, target="mean") for claims in draws]
+    assert all(audit.interval[1] >= np.exp(2) for audit in audits)
+    named = [audit for audit in audits if "heavy tails" in audit.summary]
+    assert len(named) >= 9 and all(audit.check(max_gap=1e9).outcome == "undecided" for audit in named)
+    for light in (np.log(draws[0]), draws[0] ** 0.4, 1.0 * (draws[0] > 100)):
+        assert cfreg.audit(light, f=None, s=s, target="mean").check(max_gap=1e9)
+
+
 @pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize("groups", [2, 3])
-def test_the_probe_finds_only_what_f_does_not_explain(continuous, groups):
-    generator, level, _ = coin(3_000, 4)
-    s, noise = (level + generator.integers(4, size=3_000)) * groups // 7, generator.normal(size=(3_000, 2, 2))
-    explained, leaking = (
-        noise + level[:, None, None],
-        noise * (1 + 4 * s[:, None, None]),
-    )  # a leak that no linear model sees
-    clean, leaky = (
-        cfreg.probe(torch.tensor(z, requires_grad=True), f=level, s=s, continuous=continuous)
-        for z in (explained, leaking)
-    )
-    assert max(abs(clean.accuracy - 0.5), abs(clean.baseline - 0.5)) < 0.04 and leaky.accuracy > 0.75
+def test_the_outputs_units_and_origin_change_nothing(continuous):
+    generator, level, s = coin(1_000, 5)
+    outputs, f = np.sin(level) + 0.6 * s + generator.normal(size=1_000), level + generator.random(1_000) * continuous
+
+    def figures(unit, origin):
+        audit = cfreg.audit(origin + unit * outputs, f=f if continuous else level, s=s, target="mean")
+        ends = next(r["difference_interval"] for r in audit.by_group if r["group"] != audit.reference)
+        return [audit.p_value, *np.divide([audit.gap, *audit.interval, audit.noise_floor, *ends], unit)]
+
+    plain = figures(1, 0)
+    assert plain[2] > 0.1 and figures(1e-9, 0) == pytest.approx(plain, rel=1e-4)
+    assert figures(1e6, 1e12) == pytest.approx(plain, rel=1e-4)
 
 
-def test_the_probe_is_at_chance_on_noise_in_small_strata():
-    generator, f, s = coin(4_000, 200)
-    assert cfreg.probe(generator.normal(size=(4_000, 80)), f=f.astype(str), s=s) == pytest.approx((0.5, 0.5), abs=0.03)
+def test_outputs_that_follow_from_the_stratum_have_no_gap_at_all():
+    _, f, s = coin(1_000, 7)
+    audit = cfreg.audit(0.1 + f / 3, f=f, s=s, target="mean", sample_weight=1 + f % 3 + s / 7)
+    assert (audit.gap, audit.interval, audit.p_value) == (0, (0, 0), 1)
 
 
-def test_the_probe_refuses_when_f_determines_s():
-    with pytest.raises(ValueError, match="Nothing to compare"):
-        cfreg.probe(np.ones((100, 2)), f=np.arange(100) % 2, s=np.arange(100) % 2)
+def test_tails_and_missing_value_codes_in_f_change_nothing():
+    rows = synthetic.continuous_rows(3_000, torch.Generator().manual_seed(0))
+    f = rows.f.double().numpy()
+    coded = np.r_[[[99_999_999, -999]] * 3, f[3:]]
+    clean, skewed, coded = (cfreg.audit(rows.y, f=columns, s=rows.s) for columns in (f, np.exp(5 * f), coded))
+    assert clean.interval[0] > 0.05 and (skewed.gap, skewed.interval) == (clean.gap, clean.interval)
+    assert (coded.gap, *coded.interval) == pytest.approx((clean.gap, *clean.interval), abs=0.025)
+
+
+def test_labels_that_would_join_alike_stay_apart():
+    pairs = pd.DataFrame({"origin": ["Korea, South", "Korea"] * 100, "region": ["East", "South, East"] * 100})
+    decided, half = np.arange(200) % 3 == 0, np.arange(200) // 100
+    audit = cfreg.audit(decided, f=None, s=pairs, reference=("Korea, South", "East"))
+    assert audit.groups == ["'Korea', 'South, East'", "'Korea, South', 'East'"] and audit.reference == audit.groups[1]
+    assert len({record["stratum"] for record in cfreg.audit(decided, f=pairs, s=half).strata}) == 2
+    assert cfreg.audit(decided, f=None, s=pairs.assign(region="x")).groups == ["Korea, x", "Korea, South, x"]
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "first"), [(20240101, 1, "20240101 to 20240103"), (1, 1e-9, "1 to 1.000000002")]
+)
+def test_close_numbers_get_bins_with_labels_of_their_own(start, step, first):
+    f = float(start) + step * (np.arange(560) % 28)
+    labels = [r["stratum"] for r in cfreg.audit(np.arange(560) % 3 == 0, f=f, s=np.arange(560) // 28 % 2).strata]
+    assert labels[0] == first and len(set(labels)) == len(labels) == 10
+
+
+@pytest.mark.parametrize(
+    ("columns", "argmax", "independent"),
+    [
+        ([[1, 0, 1], [0, 0, 0]], False, True),
+        ([[0.9, 0.8], [0.1, 0.2]], False, True),
+        ([["yes", "no"], ["no", "no"]], False, False),
+        ([[1, 0, 0], [0, 0, 1]], True, False),
+        ([[0.2, 0.8], [0.6, 0.4]], True, False),
+        ([[2.5, -1.0], [0.3, 0.1]], True, True),
+    ],
+)
+def test_an_argmax_is_advised_only_where_the_columns_may_be_classes(columns, argmax, independent):
+    with pytest.raises(ValueError, match="one decision per row") as raised:
+        cfreg.audit(np.array(columns), f=None, s=[0, 1])
+    assert ("argmax" in str(raised.value), "independent labels" in str(raised.value)) == (argmax, independent)
+
+
+def test_an_audit_is_plain_data_and_survives_a_pickle():
+    admitted, department, sex = berkeley()
+    audit = cfreg.audit(admitted, f=department, s=sex)
+    assert json.loads(json.dumps(dataclasses.asdict(audit)))["reference"] == "men"
+    for again in (pickle.loads(pickle.dumps(audit)), dataclasses.replace(audit)):
+        assert again == audit and again.check(max_gap=0.05) == audit.check(max_gap=0.05)
+
+    for name in ("by_group", "reference", "favourable", "clusters", "caveats", "_judge"):  # as release 1 pickled it
+        del vars(audit)[name]
+    old = pickle.loads(pickle.dumps(audit))
+    assert str(old).startswith("There is a gap") and old.to_dict()["by_group"] == []
+    with pytest.raises(ValueError, match="Run it again"):
+        old.check(max_gap=0.05)
+
+
+def test_only_long_work_shows_a_progress_bar(monkeypatch, capsys):
+    generator, f, s = coin(300, 3)
+    cfreg.audit(s, f=f, s=s)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("cfreg.auditing.estimators.design.PROGRESS_DELAY", 0)
+    for fair, work in ((f, "testing"), (generator.random(300), "learning the outcome")):
+        cfreg.audit(s, f=fair, s=s)
+        assert f"cfreg: {work}" in capsys.readouterr().err

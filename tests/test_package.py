@@ -26,9 +26,10 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer.stats": "self",
     "ConditionalFairnessRegularizer.remove": "self",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
-    "seed=0",
+    "seed=0, reference=None, favourable=None, cluster=None, scores=None",
+    "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8",
     "Audit.to_dict": "self",
-    "Audit.to_html": "self, path",
+    "Audit.to_html": "self, path, check=None",
     "compare": "audits=None, /, **named",
     "probe": "z, *, f, s, sample_weight=None, categorical=None, continuous=None, seed=0",
     "metrics.delta_cf": "y_pred, *, f, s, sample_weight=None, target='decision', categorical=None",

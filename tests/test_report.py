@@ -38,6 +38,10 @@ class Page(HTMLParser):
     def handle_data(self, data):
         self.text += data
 
+    def plots(self):
+        images = (ElementTree.fromstring(base64.b64decode(source.split(",")[1])) for source in self.sources)
+        return [" ".join(" ".join(image.itertext()).split()) for image in images]
+
 
 def test_the_page_is_self_contained_and_labels_stay_text(comparison, tmp_path):
     page = Page(comparison.to_html(tmp_path / "audit.html").read_text(encoding="utf-8"))
@@ -46,10 +50,8 @@ def test_the_page_is_self_contained_and_labels_stay_text(comparison, tmp_path):
         label in page.text
         for label in (*LABELS[:4], "<img src=x>", "<i>before</i>", "seed 0", "scikit-learn", "Assumption")
     )
-    assert len(page.sources) == 3 and all(source.startswith("data:image/svg+xml;base64,") for source in page.sources)
-    drawn = " ".join(
-        "".join(ElementTree.fromstring(base64.b64decode(source.split(",")[1])).itertext()) for source in page.sources
-    )
+    assert len(page.sources) == 4 and all(source.startswith("data:image/svg+xml;base64,") for source in page.sources)
+    drawn = " ".join(page.plots())
     assert all(label in drawn for label in (*LABELS[:4], "$x$", "_$women$", "<i>before</i>"))
 
 
@@ -85,3 +87,53 @@ def test_every_kind_of_audit_has_a_page(options, tmp_path):
     audit = cfreg.audit(**{"y_pred": F["$x$"] > 0, "f": F["<b>dept</b>"], "s": S} | options)
     text = Page(audit.to_html(tmp_path / "audit.html").read_text(encoding="utf-8")).text
     assert audit.summary in text and not re.search(r"\bnan\b", text)
+
+
+def written(shown, folder, **options):
+    return Page(shown.to_html(folder / "audit.html", **options).read_text(encoding="utf-8"))
+
+
+def test_the_page_opens_with_the_verdict_and_then_the_groups(comparison, tmp_path):
+    audit = comparison.audits["<i>before</i>"]
+    check, other = audit.check(min_ratio=0.8), next(r for r in audit.by_group if r["group"] != audit.reference)
+    page = written(audit, tmp_path, check=check)
+    ratio = "{:.3f} ({:.3f} to {:.3f})".format(other["ratio"], *other["ratio_interval"])
+    places = [page.text.index(text) for text in ("Fail, against", check.reasons[0], "Adjusted", "ΔCF", "Strata")]
+    assert places == sorted(places) and ratio in page.text[places[2] : places[3]] and ratio in str(audit)
+    assert "the limit, 0.8" in page.text and "ratio against the reference" in page.plots()[0]
+    assert not page.tags & {"script", "b", "i"} and len(page.sources) == 4
+
+
+def test_a_comparison_shows_every_verdict_and_the_groups_side_by_side(comparison, tmp_path):
+    before, after = comparison.audits.values()
+    text = written(comparison, tmp_path, check=after.check(max_gap=0.2)).text
+    assert "<i>before</i>: Fail" in text and "after: Pass" in text
+    first, second = (next(r for r in a.by_group if r["group"] != a.reference)["ratio"] for a in (before, after))
+    assert re.search(rf"Ratio +{first:.3f} \(.*\) +{second:.3f} \(", str(comparison))
+
+
+def test_a_page_refuses_the_verdict_of_another_audit(comparison, tmp_path):
+    before, after = comparison.audits.values()
+    with pytest.raises(ValueError, match="another audit"):
+        written(before, tmp_path, check=after.check(max_gap=0.2))
+    with pytest.raises(TypeError, match="but is a str"):
+        written(before, tmp_path, check="pass")
+
+
+@pytest.mark.filterwarnings("ignore:.*differ only by case")
+def test_labels_that_nearly_match_are_told_apart_in_every_table_and_plot(tmp_path):
+    words = "Applicants from the northern administrative district, " * 2
+    long = np.array([f"{words}{middle}, {words}and beyond" for middle in ("urban", "rural", "mixed")])
+    rows = np.arange(540)
+    audit = cfreg.audit(rows % 4 == 0, f=long[rows // 3 % 3], s=long[rows % 3], reference=long[2])
+    page = written(audit, tmp_path)
+    assert all("urban" in text and "rural" in text for text in (str(audit), page.text, *page.plots()))
+    spaced = cfreg.audit(rows % 4 == 0, f=None, s=np.array(["a", "a ", "a\x1b"])[rows % 3])
+    assert all(label in str(spaced) for label in ("'a '", r"'a\x1b'")) and "\x1b" not in str(spaced)
+
+
+def test_with_many_groups_a_stratum_names_its_extremes(tmp_path):
+    rows = np.arange(1_800)
+    audit = cfreg.audit(rows // 18 < 10 * (1 + rows % 9), f=rows // 9 % 2, s=np.char.add("g", (rows % 9).astype(str)))
+    strata = written(audit, tmp_path).text.rpartition("Strata")[2]
+    assert "g80.900 of 100g00.100 of 100" in strata and "g4" not in strata

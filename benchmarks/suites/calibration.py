@@ -39,7 +39,7 @@ def measure(draw: Draw, seed: int) -> dict[str, Any]:
     (low, high), slack = audit.interval, 1e-9
     # A limit a hair under the truth must not pass, and one at the truth must not fail.
     passed = draw.gap > slack and bool(audit.check(max_gap=draw.gap - slack))
-    found = {
+    found: dict[str, Any] = {
         "truth": draw.gap,
         "plug_in": audit.plug_in,
         "gap": audit.gap,
@@ -84,7 +84,9 @@ def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
     for case in CASES[kind]:
         if len(runs := results[(results.kind == kind) & (results.case == case)]):
             mean = runs.mean(numeric_only=True)
-            covered = {key: mean[f"{key}_covered"] / mean[key] if mean[key] else np.nan for key in ("differences", "ratios")}
+            covered = {
+                key: mean[f"{key}_covered"] / mean[key] if mean[key] else np.nan for key in ("differences", "ratios")
+            }
             yield {
                 "case": case,
                 "true ΔCF": mean.truth,
@@ -103,12 +105,12 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     draws = results.groupby(["kind", "case"]).draws.sum().groupby("kind").min()
     text = f"""## The audit against known truth
 
-Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that each
-sample compared. A hidden gap is in proportion to each stratum's standard error, which is the layout hardest to see.
-"Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a hair
-beyond the truth, and a wrong fail one against `min_ratio` set at the truth.
+Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that
+each sample compared. A hidden gap is in proportion to each stratum's standard error, the layout hardest to see.
+"Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a
+hair beyond the truth, and a wrong fail one against `min_ratio` set at the truth.
 
-Categorical F, {draws["categorical"]} draws a case. Unless stated, 5,000 rows in 25 uneven strata; for means, 2,000 rows.
+Categorical F, {draws["categorical"]} draws a case. Most have 5,000 rows in 25 uneven strata; means have 2,000 rows.
 
 {table(_rows(results, "categorical"))}
 
@@ -121,8 +123,8 @@ Continuous F, {draws["continuous"]} draws a case, of 4,000 to 10,000 rows.
     mean = results[results.kind == "census"].mean(numeric_only=True)
     races = {name.removeprefix("race_"): _percent(share) for name, share in mean.items() if name.startswith("race_")}
     return f"""{text}
-ACS income: {draws["census"]} samples of 12,000 from the 332,900 test rows, as decided by a blind linear model. The three
-rarest races were all named as too small to decide in {mean.named:.1%} of them.
+ACS income: {draws["census"]} samples of 12,000 from the 332,900 test rows, as decided by a blind linear model. The
+three rarest races were all named as too small to decide in {mean.named:.1%} of them.
 
 {table(_rows(results, "census"))}
 

@@ -36,7 +36,7 @@ def audit(
         categorical: Columns of `f` that are categories whatever their dtype, by name or position, or True for all.
         continuous: The same for quantities.
         seed: Fixes the folds, permutations and models, and so the whole report.
-        reference: The group that the others are set against; by default the largest. A tuple if `s` has several columns.
+        reference: The group that the others are set against; by default the largest. For several columns, a tuple.
         favourable: The label of the good decision; by default the one that sorts last. A ratio needs it if the labels
             are text, or more than two.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.

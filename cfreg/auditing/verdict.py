@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -84,7 +84,7 @@ class Judge:
     """Passing needs every interval within its limit, so it needs no allowance for their number. Failing does."""
 
     bounds: Bounds
-    names: Sequence[str]  # of the groups, as they are shown
+    names: list[str]  # of the groups, as they are shown
     reference: int
     no_ratio: str = ""  # why ratios do not apply, if they do not
 
@@ -150,7 +150,7 @@ class Judge:
         return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.")
 
     def _ratios(self, limit: float, confidence: float) -> Iterator[_Point]:
-        """One point for each group that may be worse off than the limit allows, against the group that shows it best."""
+        """One point for each group that may be beyond the limit, against the group that shows it best."""
         pairs, met = self.bounds.pairs, self.bounds.pairs.met
         if not met.any():
             return

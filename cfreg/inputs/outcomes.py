@@ -58,7 +58,7 @@ def hard_labels(columns: list[Column]) -> np.ndarray:
 
 
 def _remedy(columns: list[Column]) -> str:
-    """An argmax of independent labels would hide every label's gap, so it is advised only where the rows are classes."""
+    """An argmax of independent labels would hide every label's gap, so it is advised only for classes."""
     each = "pass one column at a time."
     if any(column.values.dtype.kind == "U" for column in columns):
         return f"If these are separate decisions, {each}"

@@ -40,7 +40,7 @@ class Stratified:
     def _bounds(self, outcome: np.ndarray, cells: Cells, output: int) -> Bounds:
         residual = self.grid.residuals(outcome) if cells.tails else None
         gap = self._gap(outcome if residual is None else residual[None], cells) if self.compared.any() else None
-        pairs = Pairs.of(cells, output, self.rows)
+        pairs = Pairs.of(cells, output, self.rows, (float(outcome.min()), float(outcome.max())))
         return Bounds.of(self.design, gap, pairs, self.compared[self.design.stratum], residual)
 
     def _gap(self, outcome: np.ndarray, cells: Cells) -> Gap:

@@ -84,7 +84,7 @@ class Grid:
         self.shape, self.place, self.weight = shape, place, weight
         self.cell = self.unit_cell = group * shape[1] + place
         self.unit = self.unit_cluster = None
-        # Each row's weight times that of the rows it moves with: its whole cluster, and its cluster's part in its group.
+        # Each row's weight times that of the rows it moves with: its whole cluster, and those of them in its group.
         moved = moved_in_group = np.square(weight)
         if cluster is not None:
             key = (place * shape[0] + group) * (cluster.max() + 1) + cluster

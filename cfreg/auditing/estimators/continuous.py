@@ -25,7 +25,7 @@ from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .design import Design, numbered, progress
 from .findings import Bounds, Curve, Findings, overlap_histogram
 from .gap import Gap, PlugIn, contrast, two_largest
-from .learners import Features, splits
+from .learners import Features, calibrated, splits
 from .noise import Noise, divide
 from .pairs import Pairs
 
@@ -51,6 +51,10 @@ class Modelled:
         self.strata, member = self._grid(design.stratum), design.group == np.arange(groups)[:, None]
         floor = OVERLAP * self.strata.total.sum(1, keepdims=True) / design.weight.sum()
         found = (self.propensity > floor) & (self.strata.rows > 0)[:, design.stratum]
+        # A model seldom says 0, even where a group never is. So it must also be seen among rows with such a propensity.
+        found &= (
+            np.array([calibrated(*pair, design.weight) for pair in zip(self.propensity, member, strict=True)]) > floor
+        )
         found &= (found & member & (found.sum(0) > 1)).sum(1, keepdims=True) >= FEWEST_TO_LEARN
         self.found = found & (found.sum(0) > 1)
         self.member = member & self.found
@@ -102,7 +106,8 @@ class Modelled:
 
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
         rows = self._rows(scores)
-        pairs = Pairs.of(rows, output, self.rows, scores.mean[output] + scores.departure[:, output])
+        ends = float(scores.outcome.min()), float(scores.outcome.max())
+        pairs = Pairs.of(rows, output, self.rows, ends, scores.mean[output] + scores.departure[:, output])
         gap = None
         if self.found.any():
             weak = [self.features.predict(values, self.weak, network=True) for values in scores.outcome]

@@ -182,7 +182,7 @@ def slice_margins(cells: Cells, confidence: float) -> np.ndarray:
     slope, shrink = divide(cells.side_reach(), cells.effective), 1 + divide(z * z, cells.effective)
     # The root d of d² = z² × (variance + slope × d − d² / rows).
     root = z * (z * slope / 2 + np.sqrt(np.square(z * slope / 2) + shrink * variance)) / shrink
-    return np.sqrt(two_largest(np.maximum(np.square(root), z * z * variance)))
+    return np.minimum(np.sqrt(two_largest(np.maximum(np.square(root), z * z * variance))), np.inf if cells.tails else 1)
 
 
 def plain_gap(design: Design, outcome: np.ndarray, stratum: np.ndarray) -> float:

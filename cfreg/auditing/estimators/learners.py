@@ -163,7 +163,9 @@ class Features:
         )
         self._fit(model, self._columns(train), (target[train] - origin) / scale, train)
         parts = map(self._columns, _in_parts(test))
-        return np.concatenate([model.predict_proba(x)[:, 1] if binary else origin + scale * model.predict(x) for x in parts])
+        return np.concatenate(
+            [model.predict_proba(x)[:, 1] if binary else origin + scale * model.predict(x) for x in parts]
+        )
 
     def _columns(self, rows: np.ndarray, knots: tuple[float, ...] = ()) -> np.ndarray:
         """Normal scores, then bends and indicators of levels for as long as there is room."""
@@ -175,6 +177,13 @@ class Features:
             if sum(part.shape[1] for part in columns) + levels <= INDEX_WIDTH:
                 columns.append(self.values[rows, column, None] == np.arange(levels))
         return np.hstack(columns)
+
+
+def calibrated(probability: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """How common the label is among rows with about each row's probability."""
+    from sklearn.isotonic import IsotonicRegression
+
+    return IsotonicRegression().fit_transform(probability, label, sample_weight=weight)
 
 
 def _in_parts(rows: np.ndarray) -> list[np.ndarray]:

@@ -2,9 +2,9 @@
 
 A cell with no events has an estimated variance of 0. So, as in Wilson's score interval, the variance is taken at the
 bound and not at the estimate. Moving the rate of a cell of n rows by d adds (reach × d − d²) / n to its variance, where
-`reach` is 1 − 2 × rate for decisions, and the farthest residual seen for regression. A sum's variance grows fastest when
-the move is shared out to the cells where it adds most. That growth is concave in the move, so it lies below each of its
-tangents, and each tangent gives a bound in closed form.
+`reach` is 1 − 2 × rate for decisions, and the farthest residual seen for regression. A sum's variance grows fastest
+when the move is shared out to the cells where it adds most. That growth is concave in the move, so it lies below each
+of its tangents, and each tangent gives a bound in closed form.
 """
 
 from collections.abc import Callable

@@ -24,8 +24,10 @@ class Pairs(NamedTuple):
     rows: np.ndarray  # (groups,) independent ones
 
     @classmethod
-    def of(cls, cells: Cells, output: int, rows: np.ndarray, expected: np.ndarray | None = None) -> "Pairs":
-        """`expected` is (groups, slices): the rates less their noise, where a model gives that."""
+    def of(
+        cls, cells: Cells, output: int, rows: np.ndarray, ends: tuple[float, float], expected: np.ndarray | None = None
+    ) -> "Pairs":
+        """`ends` is the outcome's range. `expected` is (groups, slices): a model's rates, without their noise."""
         found, rates = cells.present.astype(float), cells.rates[:, output]
         expected = rates if expected is None else expected
         mass = (found * cells.share) @ found.T
@@ -34,7 +36,7 @@ class Pairs(NamedTuple):
             return divide((found * values) @ found.T, mass**power)
 
         origin = float(rates[cells.present].mean()) if cells.tails and cells.present.any() else 0.0
-        rate = total(cells.share * (rates - origin), 1) + origin
+        rate = total(cells.share * rates, 1).clip(*ends)
         # The shares of F are estimates too, and move both sides of a pair together.
         centred = (expected - origin) * found
         mean, unit = total(cells.share * centred, 1), total(cells.share_variance, 2)
@@ -56,7 +58,6 @@ class Pairs(NamedTuple):
             slope, gain = divide(np.stack(slopes, 1), mass), divide(np.stack(gains, 1), np.square(mass))
             return Noise(variance, slope, gain, np.zeros_like(mass))
 
-        rate = rate if cells.tails else rate.clip(0, 1)
         fall, rise = map(noise, reaches(expected, cells.tails))
         return cls(np.where(mass > 0, rate, np.nan), fall, rise, covariance, rows)
 
@@ -123,6 +124,6 @@ def _tied(cells: Cells, linked: Linked, output: int) -> tuple[np.ndarray, np.nda
         for group, other in (pair, pair[::-1]):
             own = terms[units[group]] * cells.present[other, linked.place[units[group]]]
             sums.append(np.bincount(linked.cluster[units[group]], own, clusters))
-            excess[group, other] = max(sums[-1] @ sums[-1] - own @ own, 0)
-        opposed[pair] = opposed[pair[::-1]] = min(sums[0] @ sums[1], 0)
-    return excess, opposed
+            excess[group, other] = sums[-1] @ sums[-1] - own @ own
+        opposed[pair] = opposed[pair[::-1]] = sums[0] @ sums[1]
+    return np.maximum(excess, 0), np.minimum(opposed, 0)

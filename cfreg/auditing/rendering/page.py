@@ -27,7 +27,7 @@ h1 { font-size: 1.7em; margin-bottom: 0 } h2 { font-size: 1.2em; margin: 1.8em 0
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .88em; margin-bottom: 1em }
 th, td { padding: .25em .55em; border-bottom: 1px solid #dde2e9; text-align: right; vertical-align: top }
 th { vertical-align: bottom } td span { white-space: nowrap }
-.label { text-align: left } .long { overflow-wrap: anywhere; min-width: 8em }
+.label { text-align: left } .long { overflow-wrap: anywhere; min-width: 8em } td.long:first-child { min-width: 14em }
 @media screen { .scroll { overflow-x: auto } }
 @media print { body { font-size: 9.5pt; margin: 0; padding: 0; max-width: none }
                tr, figure, .verdict, .finding { break-inside: avoid } h2, h3, .note { break-after: avoid } }

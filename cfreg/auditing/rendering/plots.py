@@ -154,7 +154,9 @@ def _forest(audits: Audits) -> Iterator[Plot]:
             axes.errorbar(_signed(records, audits), rows, xerr=margins, fmt="o", markersize=4, linewidth=1.2)
         )
     axes.axvline(0, color="0.3", linewidth=0.8)
-    axes.set(xlabel=_axis_label(audits))
+    most = max(np.inf if audit.target == "mean" else 1.02 for audit in audits.values())  # that a gap can be
+    least = -most if _pair(audits) else -0.02 * axes.get_xlim()[1]
+    axes.set(xlabel=_axis_label(audits), xlim=np.clip(axes.get_xlim(), least, most))
     _legend(axes, handles, list(audits))
     which = f"The {len(largest)} largest of {len(sizes):,} strata" if len(sizes) > len(largest) else "The strata"
     yield _plot("The gap in each stratum", f"{which} that hold two groups, with their rows. {_BARS}", figure)
@@ -192,7 +194,7 @@ def _overlap(audits: Audits) -> Iterator[Plot]:
         figure = Figure((_WIDTH, max(3, 0.8 + _LINE * lines)), layout="constrained")
         axes = figure.subplots()
         handles = [
-            axes.stairs(row, np.linspace(0, 1, len(row) + 1), fill=True, alpha=0.45)
+            axes.stairs(row, np.linspace(0, 1, len(row) + 1), linewidth=1.5)
             for row in audit.overlap[:MAX_OVERLAP_GROUPS]
         ]
         axes.set(

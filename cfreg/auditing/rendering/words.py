@@ -94,11 +94,11 @@ def method(audit: Figures) -> list[str]:
     ]
     if audit.continuous:
         notes.append(
-            "F is continuous, so the figures come from cross-fitted, doubly robust scores, with an additive model and "
-            "gradient-boosted trees for P(S | F) and for each group's outcome; the uncorrected gap is over about "
-            f"{NEIGHBOURHOODS} neighbourhoods of F, and the p-value is a normal approximation. Assumption: those models "
-            "can learn P(S | F) or the outcomes, and the gap does not change sign on a finer scale than they and the "
-            "neighbourhoods resolve. No upper end is free of such an assumption."
+            "F is continuous, so the figures come from cross-fitted, doubly robust scores, with blends of simple "
+            "and flexible models for P(S | F) and for each group's outcome; the uncorrected gap is over about "
+            f"{NEIGHBOURHOODS} neighbourhoods of F, and the p-value is a normal approximation. Assumption: those "
+            "models can learn P(S | F) or the outcomes, and the gap does not change sign on a finer scale than they "
+            "and the neighbourhoods resolve. No upper end is free of such an assumption."
         )
     else:
         notes.append("The p-value and the noise floor come from resampling the outcomes within each stratum.")
@@ -106,13 +106,13 @@ def method(audit: Figures) -> list[str]:
         notes.append("The intervals allow each group outputs as extreme as any that were seen, and no more.")
     notes.append(
         f"{'Clusters' if audit.clusters else 'Rows'} are assumed to be independent, and not to have been used to train "
-        "or choose the model. Fairness given F is only as legitimate as F: whatever bias passes through F is not counted."
+        "or choose the model. Fairness given F is only as legitimate as F: bias that passes through F is not counted."
     )
     return notes
 
 
 VERDICT = (
-    "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means that an "
-    "interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on the worst pair "
-    "of groups, whatever the reference."
+    "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means that "
+    "an interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on the worst "
+    "pair of groups, whatever the reference."
 )
