@@ -19,6 +19,7 @@ class Draw(NamedTuple):
     arguments: dict[str, Any]  # for `cfreg.audit`; groups are numbered from 0
     gap: float
     adjusted: np.ndarray | None  # [g, h]: g's true rate over the F that it shares with h
+    error_rates: np.ndarray | None = None  # each group's, true and false positive alike, where there is a y
 
     @classmethod
     def of(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray, present: Any = True) -> "Draw":
@@ -54,17 +55,21 @@ def strata(
     weights: str = "",
     repeats: int = 1,
     moving: bool = False,
+    positives: float = 0.0,
+    alike: bool = False,
 ) -> Draw:
     """Decisions in uneven strata with uneven mixes of groups, all drawn anew for every seed.
 
     The last two groups differ by `gap` on average. It is "even" in size with either sign, "hidden" in proportion to
     each stratum's standard error, hidden and "aligned" to one sign, or all in "one" stratum. With `repeats`, each
     customer has that many rows, with a latent correlation of 0.8; `moving` ones change stratum from row to row.
+    That share of customers are `positives`, by the toss of a coin. Strata that are `alike` have one size and one mix.
     """
     generator = np.random.default_rng(seed)
     share = generator.dirichlet(np.full(count, 2.0))
+    share = np.full(count, 1 / count) if alike else share
     mix = np.array(groups)[:, None] * generator.uniform(0.15, 0.85, (len(groups), count))
-    mix = np.tile(np.array(groups, float)[:, None], count) if moving else mix
+    mix = np.tile(np.array(groups, float)[:, None], count) if moving or alike else mix
     mix /= mix.sum(0)
     rates = np.tile(rate * generator.uniform(0.5, 1.5, count), (len(groups), 1))
     errors = np.sqrt(rates[-2:] * (1 - rates[-2:]) / (share * mix[-2:]))
@@ -87,7 +92,11 @@ def strata(
     if weights == "by group":  # of mean 1 in every group, so that the strata's shares stay as they are
         spread = np.where(s == len(groups) - 1, 1.0, 0.3)
         arguments["sample_weight"] = generator.lognormal(-(spread**2) / 2, spread)
-    return Draw.stratified(arguments | {"y_pred": luck < rates[s, f]}, share, rates)
+    draw = Draw.stratified(arguments | {"y_pred": luck < rates[s, f]}, share, rates)
+    if not positives:
+        return draw
+    draw.arguments["y"] = generator.random(rows)[customer] < positives
+    return draw._replace(error_rates=(mix * rates) @ share / (mix @ share))
 
 
 def outputs(
@@ -215,6 +224,7 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "small gap": partial(strata, gap=0.03),
     "large gap": partial(strata, gap=0.15),
     "gap in one stratum": partial(strata, gap=0.02, layout="one"),
+    "100 equal strata, 15,000 rows, fair": partial(strata, rows=15_000, count=100, groups=(2, 1), alike=True),
     "100 strata, 15,000 rows, fair": partial(strata, rows=15_000, count=100),
     "100 strata, 15,000 rows, hidden gap": partial(strata, gap=0.05, rows=15_000, count=100, layout="hidden"),
     "1,000 strata, 15,000 rows, hidden gap": partial(strata, gap=0.15, rows=15_000, count=1_000, layout="hidden"),
@@ -239,6 +249,10 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "8 rows a customer across strata, small group, fair": partial(
         strata, groups=(1, 0.02), rate=0.1, moving=True, **_CUSTOMERS
     ),
+    "2% positives, weights, gap": partial(
+        strata, gap=0.1, groups=(1, 0.3), rate=0.2, weights="by group", positives=0.02
+    ),
+    "10% positives, 8 rows a customer, gap": partial(strata, gap=0.1, rate=0.2, positives=0.1, **_CUSTOMERS),
     "3 classes, fair": partial(classes, gap=0),
     "3 classes, gap": partial(classes, gap=0.15),
     "means: unequal spreads, fair": partial(outputs, kind="spreads"),

@@ -109,7 +109,7 @@ def test_a_comparison_shows_every_verdict_and_the_groups_side_by_side(comparison
     text = written(comparison, tmp_path, check=after.check(max_gap=0.2)).text
     assert "<i>before</i>: Fail" in text and "after: Pass" in text
     first, second = (next(r for r in a.by_group if r["group"] != a.reference)["ratio"] for a in (before, after))
-    assert re.search(rf"Ratio +{first:.3f} \(.*\) +{second:.3f} \(", str(comparison))
+    assert re.search(rf"before.* {first:.3f} \(.*\n +after.* {second:.3f} \(", str(comparison))
 
 
 def test_a_page_refuses_the_verdict_of_another_audit(comparison, tmp_path):

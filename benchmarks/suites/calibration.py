@@ -15,7 +15,7 @@ from ..populations import CASES, Draw
 from ..sweep import Job
 
 BATCH = {"categorical": 100, "continuous": 20, "census": 100}  # draws in a job
-DRAWS = {"categorical": 200, "continuous": 40, "census": 400}
+DRAWS = {"categorical": 200, "continuous": 40, "census": 200}
 RAREST_RACES = (3, 4, 6)
 
 
@@ -50,6 +50,10 @@ def measure(draw: Draw, seed: int) -> dict[str, Any]:
         "wrong_pass": passed,
         "heavy": "heavy tails" in audit.summary,
     }
+    if draw.error_rates is not None:
+        for key in ("tpr", "fpr"):
+            rates = [(draw.error_rates[r["group"]], r[f"{key}_interval"]) for r in audit.by_group if r[key] is not None]
+            found[key] = np.mean([low <= truth <= high for truth, (low, high) in rates])
     adjusted = np.ones((len(audit.groups),) * 2) if draw.adjusted is None and not draw.gap else draw.adjusted
     if adjusted is None:
         return found
@@ -101,6 +105,14 @@ def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
             }
 
 
+def _error_rates(results: pd.DataFrame) -> str:
+    if "tpr" not in results:
+        return ""
+    means = results.dropna(subset="tpr").groupby("case")[["tpr", "fpr"]].mean()
+    rows = ({"case": r.Index, "covers TPR": _percent(r.tpr), "covers FPR": _percent(r.fpr)} for r in means.itertuples())
+    return f"\n{table(rows)}\n"
+
+
 def section(results: pd.DataFrame, figures: Path) -> str:
     draws = results.groupby(["kind", "case"]).draws.sum().groupby("kind").min()
     text = f"""## The audit against known truth
@@ -113,7 +125,7 @@ hair beyond the truth, and a wrong fail one against `min_ratio` set at the truth
 Categorical F, {draws["categorical"]} draws a case. Most have 5,000 rows in 25 uneven strata; means have 2,000 rows.
 
 {table(_rows(results, "categorical"))}
-
+{_error_rates(results)}
 Continuous F, {draws["continuous"]} draws a case, of 4,000 to 10,000 rows.
 
 {table(_rows(results, "continuous"))}

@@ -67,7 +67,7 @@ class Check:
                 f" If the estimates are true, about {self.rows_needed:,} rows give an {POWER:.0%} chance of passing."
             )
         elif self.outcome == "undecided":
-            line += " If the estimates are true, more rows alone will not bring a pass."
+            line += " At these estimates, no number of rows would bring a pass."
         return line
 
     def to_dict(self) -> dict[str, Any]:
@@ -163,7 +163,7 @@ class Judge:
             return f"ratio of {self.names[group]} to {self.names[other]} is {ratio} ({' to '.join(ends)})"
 
         if least.min() >= limit:
-            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. No pair's reaches below {limit:g}.")
+            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. All pairs are above {limit:g}.")
             return
         failed = strict.min(1) < limit
         for group in np.flatnonzero(failed):

@@ -23,7 +23,9 @@ class Table(NamedTuple):
 def figures(audits: Audits) -> Table:
     """One row per figure, one column per audit."""
     headers = ["", *map(plain, audits)] if any(audits) else []
-    return Table("", headers, _side_by_side([_figures(audit) for audit in audits.values()]))
+    columns = [_figures(audit) for audit in audits.values()]
+    names = dict.fromkeys(name for column in columns for name in column)
+    return Table("", headers, [[name, *(column.get(name, "") for column in columns)] for name in names])
 
 
 def groups(audits: Audits) -> list[Table]:
@@ -70,29 +72,25 @@ def _figures(audit: Figures) -> Cells:
     return found | {"Coverage": f"{audit.coverage:.1%}", "Rows": f"{audit.rows:,}"}
 
 
-def _side_by_side(columns: list[Cells]) -> list[list[str]]:
-    names = dict.fromkeys(name for column in columns for name in column)
-    return [[name, *(column.get(name, "") for column in columns)] for name in names]
-
-
 def _by_group(
     audits: Audits, caption: Callable[[Figures], str], cells: Callable[[Record, Figures], Cells]
 ) -> list[Table]:
-    """For one audit, a row per group. For several, a row per group and figure, and a column per audit."""
+    """A row for each group, or in a comparison for each group and audit."""
     found = {name: {r["group"]: cells(r, audit) for r in audit.by_group} for name, audit in audits.items()}
     captions = {name: caption(audit) for name, audit in audits.items()}
     if not found:
         return []
-    if list(found) == [""]:
-        rows = [[shown(group), *row.values()] for group, row in found[""].items()]
-        return [Table(captions[""], ["Group", *next(iter(found[""].values()))], rows)]
-    rows = []
-    for group in dict.fromkeys(group for by_group in found.values() for group in by_group):
-        block = [row for row in _side_by_side([column.get(group, {}) for column in found.values()]) if any(row[1:])]
-        rows += [["" if number else shown(group), *row] for number, row in enumerate(block)]
     if len(distinct := set(captions.values())) > 1:
         distinct = {" ".join(f"{plain(name)}: {text}" for name, text in captions.items())}
-    return [Table(distinct.pop(), ["Group", "", *map(plain, found)], rows, (0, 1))]
+    every = [row for by_group in found.values() for row in by_group.values()]
+    headers = list(dict.fromkeys(heading for row in sorted(every, key=len, reverse=True) for heading in row))
+    named, rows = any(found), []
+    for group in dict.fromkeys(group for by_group in found.values() for group in by_group):
+        block = [(name, by_group[group]) for name, by_group in found.items() if group in by_group]
+        for number, (name, row) in enumerate(block):
+            labels = ["" if number else shown(group), *[plain(name)] * named]
+            rows.append([*labels, *(row.get(heading, "") for heading in headers)])
+    return [Table(distinct.pop(), ["Group", *[""] * named, *headers], rows, (0, 1) if named else (0,))]
 
 
 def _with_interval(record: Record, key: str, write: Callable[[Any], str]) -> str:
