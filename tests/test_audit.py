@@ -173,7 +173,8 @@ def test_the_outputs_units_and_origin_change_nothing(continuous):
 
     plain = figures(1, 0)
     assert plain[2] > 0.1 and figures(1e-9, 0) == pytest.approx(plain, rel=1e-4)
-    assert figures(1e6, 1e12) == pytest.approx(plain, rel=1e-4)
+    # So large an origin rounds the outputs, which may tip a tree between two splits that are equally good.
+    assert figures(1e6, 1e12) == pytest.approx(plain, rel=1e-2 if continuous else 1e-4)
 
 
 def test_outputs_that_follow_from_the_stratum_have_no_gap_at_all():

@@ -52,7 +52,6 @@ LAYERS = [
     {"_runtime", "datasets", "_version"},
     {"core"},
     {"inputs"},
-    {"gaps"},
     {"propensity", "metrics", "functional"},
     {"targets", "auditing", "_release1"},
     {"learning"},

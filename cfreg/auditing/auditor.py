@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._version import __version__
-from ..gaps import check_cells
+from ..core import check_cells
 from ..inputs import Batch, Column, Declared, Outcome, Rows, Schema, encode_all, hard_labels, read_outcome
 from . import performance, records
 from .constants import CONFIDENCE, MAX_SCORES

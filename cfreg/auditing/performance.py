@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..gaps import check_cells
+from ..core import check_cells
 from ..inputs import Column, Outcome, Rows, hard_labels, read_outcome
 from .constants import CONFIDENCE
 from .estimators import Design

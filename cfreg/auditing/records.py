@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ..gaps import largest_gap
 from ..inputs import Schema
 from .constants import CONFIDENCE
 from .estimators import Design, Findings
@@ -74,7 +73,7 @@ def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[
     highest, lowest = np.where(present[:, None], rates, -np.inf), np.where(present[:, None], rates, np.inf)
     output = (highest.max(0) - lowest.min(0)).argmax(0)  # the class whose rates differ most
     higher, lower = highest.argmax(0)[output, at], lowest.argmin(0)[output, at]
-    gap = np.where(present.sum(0) > 1, largest_gap(rates, present, cells.classes), np.nan)
+    gap = np.where(present.sum(0) > 1, cells.gaps(), np.nan)
     names = np.array(groups, object)
 
     columns: dict[str, np.ndarray] = {

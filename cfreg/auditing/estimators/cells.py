@@ -4,8 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...gaps import output_scale
+from ...core.gap import Distance, largest_gaps, output_scale
 from .noise import divide
+
+
+def distance(outputs: int) -> Distance:
+    """An estimator's outputs are classes if there are several. Labels and cut-offs come to it one at a time."""
+    return "classes" if outputs > 1 else "mean"
+
+
+def scale(outputs: int) -> float:
+    return output_scale(outputs, distance(outputs))
+
+
+def largest_gap(rates: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """From (groups, outputs, n) and (groups, n) to (n,)."""
+    return largest_gaps(rates, present, distance(rates.shape[1]))[0]
 
 
 class Linked(NamedTuple):
@@ -40,7 +54,10 @@ class Cells(NamedTuple):
 
     @property
     def scale(self) -> float:
-        return output_scale(self.rates.shape[1], self.classes)
+        return scale(self.rates.shape[1])
+
+    def gaps(self) -> np.ndarray:
+        return largest_gap(self.rates, self.present)
 
     def side_variance(self) -> np.ndarray:
         """(groups, slices): at most this, for the group's side of any gap."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...gaps import largest_gap
 from ..constants import (
     BINS,
     DEPARTURE_LEAVES,
@@ -21,7 +20,7 @@ from ..constants import (
     NEIGHBOURHOODS,
     OVERLAP,
 )
-from .cells import Cells, Grid, Linked, sure_deviation, tails_of
+from .cells import Cells, Grid, Linked, largest_gap, sure_deviation, tails_of
 from .design import Design, numbered, progress
 from .findings import Bounds, Curve, Findings, overlap_histogram
 from .gap import Gap, PlugIn, contrast, two_largest
@@ -198,7 +197,7 @@ class Modelled:
     def _noise_floor(self, cells: Cells) -> float:
         generator = self.design.generator("floor")
         draws = (generator.normal(size=cells.rates.shape) * np.sqrt(cells.variance) for _ in range(MOST_REPEATS))
-        gaps = np.mean([largest_gap(draw, cells.present, cells.classes) for draw in draws], axis=0)
+        gaps = np.mean([largest_gap(draw, cells.present) for draw in draws], axis=0)
         return float(np.average(gaps, weights=cells.share))
 
 

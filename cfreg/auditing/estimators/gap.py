@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ...gaps import Table, largest_gap, output_scale
+from ...core import Table
 from ..constants import NOISIEST_GROUPS, NOT_NORMAL
-from .cells import Cells, Grid
+from .cells import Cells, Grid, distance, scale
 from .design import Design
 from .noise import Noise, divide, quantile
 
@@ -35,7 +35,7 @@ def joint_deviation(deviation: np.ndarray) -> np.ndarray:
     if outputs > 1 or groups == 2:
         noisiest = np.argsort(deviation.sum(1), axis=0)[-2:, None]
         pair = np.sqrt(np.square(np.take_along_axis(deviation, noisiest, 0)).sum(0))
-        return pair.sum(0) * output_scale(outputs, outputs > 1)
+        return pair.sum(0) * scale(outputs)
     # The mean range of independent normals is 2 ∫ P(max > x) − P(max < −x) over x > 0, here with x = 5 u² deviations.
     top = np.sort(deviation[:, 0], axis=0)[-NOISIEST_GROUPS:]
     sharpness, mean = divide(top[-1], top, np.inf), np.zeros(top.shape[1])
@@ -60,7 +60,7 @@ class PlugIn(NamedTuple):
         compared = cells.present.sum(0) > 1
         mass = cells.share @ compared
         share = cells.share * compared / mass
-        gaps = largest_gap(cells.rates, cells.present, cells.classes)
+        gaps = cells.gaps()
         value = float(share @ gaps)
         variance = np.square(share) @ two_largest(cells.side_variance())
         variance += (cells.share_variance * compared) @ np.square(gaps - value) / mass**2
@@ -160,12 +160,12 @@ def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     else:
         first, second, largest = np.zeros(n, int), np.zeros(n, int), np.zeros(n)
         for group in range(groups - 1):
-            distance = np.abs(rates[group + 1 :] - rates[group]).sum(1) * (eligible[group + 1 :] & eligible[group])
-            better = distance.max(0) > largest
-            first[better], second[better] = group, group + 1 + distance.argmax(0)[better]
-            largest = np.maximum(largest, distance.max(0))
+            apart = np.abs(rates[group + 1 :] - rates[group]).sum(1) * (eligible[group + 1 :] & eligible[group])
+            better = apart.max(0) > largest
+            first[better], second[better] = group, group + 1 + apart.argmax(0)[better]
+            largest = np.maximum(largest, apart.max(0))
     at = np.arange(n)
-    sign = np.sign(rates[first, :, at] - rates[second, :, at]) * output_scale(outputs, outputs > 1)
+    sign = np.sign(rates[first, :, at] - rates[second, :, at]) * scale(outputs)
     coefficients = np.zeros_like(rates)
     coefficients[first, :, at], coefficients[second, :, at] = sign, -sign
     return coefficients
@@ -189,4 +189,5 @@ def plain_gap(design: Design, outcome: np.ndarray, stratum: np.ndarray) -> float
     """The uncorrected gap given other strata than F's. The arrays are in the user's order."""
     shape = len(design.groups), stratum.max() + 1
     grid = Grid(design.group, stratum[design.order], shape, design.weight, None)
-    return Table(grid.total, grid.by_cell(outcome[:, design.order] * design.weight)).gap(len(outcome) > 1)
+    table = Table(grid.total, grid.by_cell(outcome[:, design.order] * design.weight))
+    return table.gaps(distance(len(outcome))).item()

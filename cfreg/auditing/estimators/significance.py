@@ -10,9 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...gaps import largest_gap
 from ..constants import FEWEST_DRAWS, MOST_DRAWS, WORK
-from .cells import Grid
+from .cells import Grid, largest_gap
 from .design import progress
 from .noise import divide
 
@@ -74,7 +73,7 @@ class _Test:
         aligned = divide(np.square(sums.sum(3)), self.variance.sum(2)).sum((1, 2))
         draws, groups, outputs, _ = sums.shape
         rates = divide(sums, self.units).transpose(1, 2, 0, 3).reshape(groups, outputs, -1)
-        gaps = largest_gap(rates, np.tile(self.grid.rows > 0, draws), outputs > 1).reshape(draws, -1)
+        gaps = largest_gap(rates, np.tile(self.grid.rows > 0, draws)).reshape(draws, -1)
         return np.array([scattered, aligned, gaps @ self.share / self.share.sum()])
 
     def counted(self, count: int) -> np.ndarray:
