@@ -1,6 +1,6 @@
 """From checked columns to verdicts and audits under the user's labels."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
@@ -114,7 +114,7 @@ class Auditor:
             strata=records.by_stratum(findings, design, schema, self.groups, outcome.labels),
             overlap=findings.overlap[np.argsort(design.groups)].tolist(),
             seed=design.seed,
-            versions={"cfreg": __version__, **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")}},
+            versions=dict(_versions()),
             by_group=by_group,
             reference=self.groups[self.reference],
             favourable=favourable,
@@ -132,6 +132,11 @@ class Auditor:
             raise ValueError(
                 f"With a continuous f, rows × groups × classes is limited to {MAX_SCORES:,}. Audit a sample."
             )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"cfreg": __version__, **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")}}
 
 
 def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
