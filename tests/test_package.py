@@ -65,7 +65,7 @@ LAYERS = [
 
 def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
-    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning"}
+    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities"}
     assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip"}
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}

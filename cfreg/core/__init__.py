@@ -7,7 +7,7 @@ comes last. A binary decision is one output, and k classes are k indicators.
 from .basis import Basis
 from .controller import Budget, Game, Quote
 from .gap import Distance, Table, check_cells
-from .rows import Cells, Odds, PointRows, Rows, StratumRows
+from .rows import Cells, Odds, PointRows, Rows, Shares, StratumRows
 from .smooth import Smooth
 from .strata import Strata
 
@@ -21,6 +21,7 @@ __all__ = [
     "PointRows",
     "Quote",
     "Rows",
+    "Shares",
     "Smooth",
     "Strata",
     "StratumRows",

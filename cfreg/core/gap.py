@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .rows import Cells
+from .rows import Cells, Shares
 
 MAX_CELLS = 20_000_000
 
@@ -17,8 +17,8 @@ class Table(NamedTuple):
     sums: np.ndarray  # (groups, outputs, strata) weighted sum of the outcome
 
     @classmethod
-    def of(cls, cells: Cells, outcome: np.ndarray, weight: np.ndarray | None) -> "Table":
-        if weight is None and len(outcome) == 1 and outcome.dtype.kind == "b":  # the commonest case, in one pass
+    def of(cls, cells: Cells | Shares, outcome: np.ndarray, weight: np.ndarray | None) -> "Table":
+        if weight is None and len(outcome) == 1 and outcome.dtype.kind == "b" and isinstance(cells, Cells):  # in one pass
             (groups, strata), position = cells.shape, cells.position
             counts = np.bincount(position + position + outcome[0], None, 2 * groups * strata).astype(np.float64)
             return cls((counts[::2] + counts[1::2]).reshape(groups, strata), counts[1::2].reshape(groups, 1, strata))

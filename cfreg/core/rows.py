@@ -32,6 +32,21 @@ class Cells(NamedTuple):
         return table.swapaxes(0, 1).reshape(table.shape[1], -1).take(self.position, axis=1)
 
 
+class Shares(NamedTuple):
+    """`Cells` for rows that count in every group, each by some share."""
+
+    stratum: np.ndarray  # (n,)
+    member: np.ndarray  # (groups, n), each row summing to 1
+    shape: tuple[int, int]
+
+    def add_up(self, values: np.ndarray | None) -> np.ndarray:
+        parts = self.member if values is None else self.member * values
+        return np.array([np.bincount(self.stratum, part, self.shape[1]) for part in parts], np.float64)
+
+    def look_up(self, table: np.ndarray) -> np.ndarray:
+        return np.einsum("gon,gn->on", table.take(self.stratum, axis=2), self.member)
+
+
 @dataclass(slots=True)
 class Rows:
     """Where several processes share a batch, the arrays are this one's and the two totals everyone's."""
@@ -50,7 +65,7 @@ class Rows:
 class StratumRows(Rows):
     """For a categorical F. The odds are those of each stratum."""
 
-    cells: Cells
+    cells: Cells | Shares
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from .batch import Batch
 from .columns import Column, Rows, read, row_taker
 from .options import Options
 from .outcomes import Outcome, hard_labels, read_outcome
+from .probabilities import Probabilities
 from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Declared",
     "Options",
     "Outcome",
+    "Probabilities",
     "Rows",
     "Schema",
     "encode_all",

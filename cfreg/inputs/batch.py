@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core import Cells
+from ..core import Cells, Shares
 
 
 @dataclass(slots=True)
@@ -18,6 +18,7 @@ class Batch:
     keep: np.ndarray | None = None  # where these rows stood in the call; None for all
     total_rows: float = 0.0
     total_weight: float = 0.0
+    chances: np.ndarray | None = None  # (groups, n) if S is only probable. Then `group` is just the likeliest
 
     def __len__(self) -> int:
         return len(self.group)
@@ -29,15 +30,21 @@ class Batch:
         """Each row's part of the batch: a weighted mean is the sum of `share() * values` over all ranks."""
         return (1.0 if self.weight is None else self.weight) / self.total_weight
 
-    def cells(self, groups: int, strata: int) -> Cells:
+    def cells(self, groups: int, strata: int) -> Cells | Shares:
+        if self.chances is not None:
+            return Shares(self.stratum, self.chances, (groups, strata))
         return Cells(self.group * strata + self.stratum, (groups, strata))
 
     def membership(self, groups: int) -> np.ndarray:
-        """S as one indicator per group, (groups, n)."""
+        """S as one indicator or probability per group, (groups, n)."""
+        if self.chances is not None:
+            return self.chances.astype(np.float32)
         return (self.group == np.arange(groups)[:, None]).astype(np.float32)
 
     def totals(self, groups: int) -> np.ndarray:
         """The weight of each group."""
+        if self.chances is not None:
+            return (self.chances * self.weights()).sum(1)
         return np.bincount(self.group, self.weight, groups).astype(np.float64, copy=False)
 
     def dealt(self, count: int) -> "list[Batch]":
@@ -54,7 +61,9 @@ class Batch:
     def take(self, rows: np.ndarray) -> "Batch":
         weight = None if self.weight is None else self.weight[rows]
         keep = rows if self.keep is None else self.keep[rows]
-        return Batch(self.group[rows], self.stratum[rows], self.continuous[:, rows], weight, keep).counted()
+        part = Batch(self.group[rows], self.stratum[rows], self.continuous[:, rows], weight, keep)
+        part.chances = None if self.chances is None else self.chances[:, rows]
+        return part.counted()
 
     def known(self) -> "Batch":
         """The rows whose labels the schema holds."""
@@ -64,6 +73,7 @@ class Batch:
 
     @staticmethod
     def join(batches: "list[Batch]") -> "Batch":
+        chances = [batch.chances for batch in batches if batch.chances is not None]
         return Batch(
             np.concatenate([batch.group for batch in batches]),
             np.concatenate([batch.stratum for batch in batches]),
@@ -71,4 +81,5 @@ class Batch:
             None if all(b.weight is None for b in batches) else np.concatenate([b.weights() for b in batches]),
             total_rows=sum(batch.total_rows for batch in batches),
             total_weight=sum(batch.total_weight for batch in batches),
+            chances=np.concatenate(chances, axis=1) if chances else None,
         )

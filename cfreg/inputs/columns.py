@@ -12,6 +12,20 @@ import torch
 _SAME = "Pass the same rows in the same order."
 
 
+class Chances:
+    """What `read` needs of `Probabilities`."""
+
+    groups: np.ndarray  # their labels
+    values: np.ndarray  # (groups, n), each row summing to 1
+    index: Any  # of the pandas table that they came from, or None
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def __getitem__(self, rows: Any) -> "Chances":
+        raise NotImplementedError
+
+
 class Column(NamedTuple):
     """Booleans, integers, finite floats or strings, with what an error needs to point at them."""
 
@@ -21,6 +35,7 @@ class Column(NamedTuple):
     values: np.ndarray
     typed_category: bool = False  # the container itself says that these are categories
     bfloat16: bool = False  # they were, before they were widened
+    chances: Chances | None = None  # then the values are only each row's likeliest group
 
     @property
     def title(self) -> str:
@@ -39,11 +54,18 @@ class Rows(NamedTuple):
     weight: np.ndarray | None
 
 
-def read(arguments: dict[str, Any], sample_weight: Any = None, size: int | None = None, of: str = "z") -> Rows:
+def read(
+    arguments: dict[str, Any], sample_weight: Any = None, size: int | None = None, of: str = "z", probable: bool = False
+) -> Rows:
     """Check that the arguments describe the same rows, and return their columns. Only `f` may be None.
 
-    `size` is the length they must have, that of the argument named `of`.
+    `size` is the length they must have, that of the argument named `of`. If `probable`, `s` may be Probabilities.
     """
+    if not probable and isinstance(arguments.get("s"), Chances):
+        raise TypeError(
+            "s is Probabilities, but each row's own group is needed here. Probabilities work in cfreg.audit, "
+            'cfreg.repair, cfreg.boosting, and with every target but "representation".'
+        )
     parts = {name: _split(name, data) for name, data in arguments.items() if name != "f" or data is not None}
     if sample_weight is not None:
         parts["sample_weight"] = _split("sample_weight", sample_weight)
@@ -73,6 +95,8 @@ def row_taker(argument: str, data: Any) -> Callable[[torch.Tensor], Any]:
     """A function that picks rows by position out of any container, keeping its names and kinds."""
     if data is None or isinstance(data, torch.Tensor):
         return lambda rows: None if data is None else data[rows]
+    if isinstance(data, Chances):
+        return lambda rows: data[rows]
     part = _split(argument, data)
     if part and part[0][0] is None:
         whole = part[0][1] if len(part) == 1 else np.ma.stack([column for _, column in part], axis=1)
@@ -101,6 +125,10 @@ def _split(argument: str, data: Any) -> list[tuple[Any, Any]]:
     """(name, array or Series) for each column. Series stay whole until the rows of weight 0 are gone."""
     if isinstance(data, torch.Tensor):
         data = _from_tensor(argument, data)
+    elif isinstance(data, Chances):
+        if argument != "s":
+            raise TypeError(f"{argument} is Probabilities, which can only be the whole of s.")
+        return [(None, data)]
     elif hasattr(data, "toarray"):
         raise TypeError(f"{argument} is a sparse {type(data).__name__}. Pass a column of labels, or call .toarray().")
     elif type(data).__module__.startswith("polars") and not hasattr(data, "shape"):
@@ -180,7 +208,7 @@ def _common_length(parts: dict[str, list[tuple[Any, Any]]], size: int | None, fi
                     f"Lengths differ: {_title(argument, name, None)} has {len(data)} rows, but {first} has {size}. "
                     + ("A list is read as rows: pass columns as a dict." if len(part) > 1 and name is None else _SAME)
                 )
-            if hasattr(data, "iloc"):
+            if hasattr(data, "iloc") or (isinstance(data, Chances) and data.index is not None):
                 if index is None:
                     indexed, index = _title(argument, name, None), data.index
                 elif not data.index.equals(index):
@@ -203,6 +231,9 @@ def _weights(part: list[tuple[Any, Any]]) -> np.ndarray:
 
 
 def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.ndarray | None) -> Column:
+    if isinstance(data, Chances):
+        data = data if keep is None else data[keep]
+        return Column(argument, name, position, data.groups[data.values.argmax(0)], chances=data)
     if keep is not None:
         data = _take(data, keep)
     if type(data) is np.ndarray and data.dtype.kind in "iub":

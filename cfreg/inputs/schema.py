@@ -14,7 +14,7 @@ from .categories import Categories, on_host
 from .columns import Column, Rows
 
 ColumnChoice = bool | str | int | Iterable[str | int] | None
-Kind = Literal["continuous", "declared", "inferred"]  # the last two are categorical
+Kind = Literal["continuous", "declared", "inferred", "probable"]  # all but the first are categorical
 
 MAX_STRATA = 100_000
 MAX_GROUPS = 256
@@ -109,8 +109,9 @@ class Values(NamedTuple):
     """Columns that were checked against a schema, in its order."""
 
     f: list[np.ndarray]  # categorical only
-    s: list[np.ndarray]
+    s: list[np.ndarray]  # for Probabilities, each group's label once
     continuous: np.ndarray
+    chances: np.ndarray | None = None  # (labels, n)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Schema:
     @classmethod
     def infer(cls, rows: Rows, declared: Declared) -> "Schema":
         f = tuple(map(Field.of, rows.columns["f"], declared.kinds(rows.columns["f"])))
-        s = tuple(Field.of(column, "declared") for column in rows.columns["s"])
+        s = tuple(Field.of(column, "declared" if column.chances is None else "probable") for column in rows.columns["s"])
         categorical = sum(field.kind != "continuous" for field in f)
         if len(f) - categorical > MAX_CONTINUOUS:
             raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")
@@ -141,12 +142,15 @@ class Schema:
     def continuous(self) -> list[Field]:
         return [field for field in self.f if field.kind == "continuous"]
 
+    @cached_property
+    def probable(self) -> bool:
+        return self.s[0].kind == "probable"
+
     def check(self, rows: Rows) -> Values:
         if not rows.size:  # an empty list has no dtype or width to check
-            nothing = np.zeros(0, np.int64)
-            return Values(
-                [nothing] * len(self.categorical), [nothing] * len(self.s), np.zeros((len(self.continuous), 0))
-            )
+            nothing, chances = np.zeros(0, np.int64), np.zeros((0, 0)) if self.probable else None
+            f, s = [nothing] * len(self.categorical), [nothing] * len(self.s)
+            return Values(f, s, np.zeros((len(self.continuous), 0)), chances)
         f, continuous = [], []
         for field, column in zip(self.f, _aligned("f", self.f, rows), strict=True):
             if field.kind != "continuous":
@@ -155,13 +159,26 @@ class Schema:
                 raise ValueError(f"{column.title} is continuous, but holds text such as {column.values[0].item()!r}.")
             else:
                 continuous.append(column.values)
-        s = list(map(_labels, self.s, _aligned("s", self.s, rows)))
-        return Values(f, s, np.array(continuous, np.float64) if continuous else np.empty((0, rows.size)))
+        quantities = np.array(continuous, np.float64) if continuous else np.empty((0, rows.size))
+        if (given := rows.columns["s"][0].chances) is None and not self.probable:
+            return Values(f, list(map(_labels, self.s, _aligned("s", self.s, rows))), quantities)
+        if given is None or not self.probable:
+            now, before = ("labels", "Probabilities") if self.probable else ("Probabilities", "labels")
+            raise ValueError(f"s changed: it holds {now}, but held {before} at first use. Keep to one of them.")
+        if self.groups.size and set(names := given.groups.tolist()) != set(known := self.groups.values(0).tolist()):
+            raise ValueError(f"The groups of s changed: they are {names}, but were {known} at first use.")
+        return Values(f, [given.groups], quantities, given.values)
 
     def encode(self, values: Values, rows: Rows) -> Batch:
         """Labels that the schema does not hold become -1."""
         group, stratum = self.groups.find(values.s, rows.size), self.strata.find(values.f, rows.size)
-        return Batch(group, stratum, values.continuous, rows.weight, rows.keep).counted()
+        chances = values.chances
+        if chances is not None and rows.size:
+            chances = chances[np.argsort(group)]
+            group = np.sort(group)[chances.argmax(0)]
+        elif chances is not None:
+            chances = np.zeros((self.groups.size, 0))
+        return Batch(group, stratum, values.continuous, rows.weight, rows.keep, chances=chances).counted()
 
     def design_matrix(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         """F for the user's own models: the continuous columns' scores, then one column per level."""
@@ -171,6 +188,8 @@ class Schema:
 
     def look_up(self, f: Any, s: Any, rows: int) -> Batch | None:
         """The short way for tensors of known labels or of finite floats. None sends a batch the long way."""
+        if self.probable:
+            return None
         if not self.continuous:
             stratum, continuous = self.strata.look_up(f, rows), np.empty((0, rows))
         elif self.categorical or (values := on_host(f)) is None or values.dtype.kind != "f":
