@@ -10,6 +10,9 @@ import pandas as pd
 import torch
 from scipy.special import expit, ndtr, ndtri
 
+import cfreg
+from cfreg.inputs import read, read_outcome
+
 from . import data, methods, synthetic
 
 
@@ -20,6 +23,7 @@ class Draw(NamedTuple):
     gap: float
     adjusted: np.ndarray | None  # [g, h]: g's true rate over the F that it shares with h
     error_rates: np.ndarray | None = None  # each group's, true and false positive alike, where there is a y
+    parts: tuple[Any, ...] = ()  # a draw for each label or cut-off
 
     @classmethod
     def of(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray, present: Any = True) -> "Draw":
@@ -33,14 +37,26 @@ class Draw(NamedTuple):
 
     @classmethod
     def stratified(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray) -> "Draw":
-        present = np.zeros(rates.shape, bool)
-        present[arguments["s"], arguments["f"]] = True
+        present = np.ones(rates.shape, bool)  # with probabilities, no cell is known to be empty
+        if not isinstance(arguments["s"], cfreg.Probabilities):
+            present[:] = False
+            present[arguments["s"], arguments["f"]] = True
         return cls.of(arguments | {"categorical": True}, share, rates, present)
 
 
 def _pick(chances: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """One of the rows of (choices, n) for each column."""
     return (generator.random(chances.shape[1]) > chances.cumsum(0)[:-1]).sum(0)
+
+
+def proxy(s: np.ndarray, mix: np.ndarray, told: float, seed: int, person: Any = slice(None)) -> cfreg.Probabilities:
+    """The exact chances of S, given F and a sign that is `told` standard deviations higher for one's own group.
+
+    `mix` is P(S | F), (groups, n). Rows of one `person` share their sign.
+    """
+    noise = np.random.default_rng([seed, 1]).normal(size=mix.shape)[:, person]
+    chances = mix * np.exp(told * (told * (s == np.arange(len(mix))[:, None]) + noise))
+    return cfreg.Probabilities(dict(enumerate(chances / chances.sum(0))))
 
 
 def strata(
@@ -57,6 +73,7 @@ def strata(
     moving: bool = False,
     positives: float = 0.0,
     alike: bool = False,
+    told: float = 0.0,
 ) -> Draw:
     """Decisions in uneven strata with uneven mixes of groups, all drawn anew for every seed.
 
@@ -64,6 +81,7 @@ def strata(
     each stratum's standard error, hidden and "aligned" to one sign, or all in "one" stratum. With `repeats`, each
     customer has that many rows, with a latent correlation of 0.8; `moving` ones change stratum from row to row.
     That share of customers are `positives`, by the toss of a coin. Strata that are `alike` have one size and one mix.
+    With `told`, S is given by a `proxy`.
     """
     generator = np.random.default_rng(seed)
     share = generator.dirichlet(np.full(count, 2.0))
@@ -84,6 +102,8 @@ def strata(
     s = _pick(mix[:, f], generator)[customer * repeats]
     luck = ndtr(0.8**0.5 * generator.normal(size=rows)[customer] + 0.2**0.5 * generator.normal(size=rows))
     arguments: dict[str, Any] = {"f": f, "s": s} | ({"cluster": customer} if repeats > 1 else {})
+    if told:
+        arguments["s"] = proxy(s, mix[:, f], told, seed, customer)
     if weights == "by decision":  # a fifth of the refusals were kept, as in a case-control study
         kept = (luck < rates[s, f]) | (generator.random(rows) < 0.2)
         arguments = {name: column[kept] for name, column in arguments.items()}
@@ -137,6 +157,7 @@ def smooth(
     dirty: bool = False,
     repeats: int = 1,
     regression: bool = False,
+    told: float = 0.0,
 ) -> Draw:
     """Two continuous columns that say much of S and of the outcome. The last group's rate differs by about `gap`.
 
@@ -156,6 +177,8 @@ def smooth(
     luck = 0.8**0.5 * generator.normal(size=rows)[customer] + 0.2**0.5 * generator.normal(size=rows)
     mean = rates_at(f)[s, np.arange(rows)]
     arguments: dict[str, Any] = {"y_pred": ndtr(luck) < mean, "f": f, "s": s}
+    if told:
+        arguments["s"] = proxy(s, mix / mix.sum(0), told, seed, customer)
     if regression:
         arguments |= {"y_pred": mean * np.exp(luck - 0.5), "target": "mean"}
     if repeats > 1:
@@ -164,11 +187,54 @@ def smooth(
         income = np.where(generator.random(rows) < 0.002, 99_999_999, np.exp(10 + 2 * f[:, 0]))
         arguments["f"] = {"income": income, "score": f[:, 1], "region": generator.choice(["north", "south"], rows)}
         arguments["sample_weight"] = generator.lognormal(0, 0.5, rows)
-    everyone = ndtri(torch.quasirandom.SobolEngine(2, scramble=True, seed=0).draw(2**14, dtype=torch.float64).numpy())
-    return Draw.of(arguments, np.ones(len(everyone)), rates_at(everyone))
+    return Draw.of(arguments, np.ones(len(_everyone())), rates_at(_everyone()))
 
 
-def wide(seed: int, columns: int, kind: str, rows: int = 10_000) -> Draw:
+@functools.cache
+def _everyone() -> np.ndarray:
+    """Evenly spread points of two normal columns."""
+    return ndtri(torch.quasirandom.SobolEngine(2, scramble=True, seed=0).draw(2**14, dtype=torch.float64).numpy())
+
+
+def graded(
+    seed: int,
+    target: str,
+    shift: float = 0.0,
+    spread: float = 0.0,
+    *,
+    rows: int = 4_000,
+    continuous: bool = False,
+    repeats: int = 1,
+    weights: bool = False,
+    told: float = 0.0,
+) -> Draw:
+    """Normal scores, which for the second group are higher by `shift` and wider by `spread`.
+
+    They are audited as they are, or as three correlated labels, of which the last is rare. F has ten strata, or is
+    `continuous`.
+    """
+    generator, customer = np.random.default_rng(seed), np.arange(rows) // repeats
+    places = _everyone()[:, 0] if continuous else np.linspace(-1.5, 1.5, 10)
+    at = generator.integers(len(places), size=rows)[customer]
+    second = expit(places[at] - 0.7)
+    s = 1 * (generator.random(rows)[customer] < second)
+    luck = 0.8**0.5 * generator.normal(size=rows)[customer] + 0.2**0.5 * generator.normal(size=(3, rows))
+    scores = 0.5 * places[at] + shift * s + (1 + spread * s) * luck
+    arguments = {"f": places[at] if continuous else at, "s": s, "target": target}
+    arguments |= {"s": proxy(s, np.array([1 - second, second]), told, seed, customer)} if told else {}
+    arguments |= {"cluster": customer} if repeats > 1 else {}
+    arguments |= {"sample_weight": generator.lognormal(0, 0.7, rows)} if weights else {}
+    if target == "score":
+        given = read({"y_pred": scores[0]}, arguments.get("sample_weight"))
+        arguments["y_pred"], cutoffs = scores[0], read_outcome(given.columns["y_pred"], target, given.weight).names
+    else:
+        arguments["y_pred"] = scores.T > (cutoffs := [0.0, 1.0, 2.5])
+    above = (ndtr((0.5 * places + [[0], [shift]] - cutoff) / [[1], [1 + spread]]) for cutoff in cutoffs)
+    parts = tuple(Draw.of(arguments, np.ones(len(places)), rates) for rates in above)
+    return Draw(arguments, max(part.gap for part in parts), None, parts=parts)
+
+
+def wide(seed: int, columns: int, kind: str, rows: int = 10_000, told: float = 0.0) -> Draw:
     """A decision that is a function of F alone, on which S depends too. The gap is 0."""
     generator = np.random.default_rng(seed)
     f = generator.normal(size=(rows, columns))
@@ -178,7 +244,9 @@ def wide(seed: int, columns: int, kind: str, rows: int = 10_000) -> Draw:
         f = np.exp(f / 2) if kind == "skewed" else f
         score = f.sum(1)
     score = (score - score.mean()) / score.std()
-    return Draw({"y_pred": score > 0, "f": f, "s": 1 * (generator.random(rows) < expit(1.5 * score))}, 0.0, None)
+    s = 1 * (generator.random(rows) < expit(1.5 * score))
+    given = proxy(s, expit([-1.5 * score, 1.5 * score]), told, seed) if told else s
+    return Draw({"y_pred": score > 0, "f": f, "s": given}, 0.0, None)
 
 
 @functools.cache
@@ -215,6 +283,23 @@ def census(seed: int, rows: int = 12_000) -> Draw:
     sample = people.sample(rows, replace=True, random_state=seed)
     draw = Draw.stratified({name: sample[name].to_numpy() for name in sample}, share, rates)
     return draw._replace(arguments=draw.arguments | {"s": {"RAC1P": draw.arguments["s"]}})
+
+
+@functools.cache
+def _merged(races: tuple[int, ...]) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """The census with all but these races as one last group, each group's rate at each education, and its share."""
+    people = _census()[0]
+    people = people.assign(s=people.s.map({race: n for n, race in enumerate(races)}).fillna(len(races)).astype(int))
+    cells = people.groupby(["s", "f"]).y_pred
+    sizes = cells.size().unstack().to_numpy()
+    return people, cells.mean().unstack().to_numpy(float), sizes / sizes.sum(0)
+
+
+def census_by_proxy(seed: int, races: tuple[int, ...], told: float, rows: int = 12_000) -> Draw:
+    """The truth is that of the whole population, with each person's real race."""
+    people, rates, mix = _merged(races)
+    y_pred, f, s = (column.to_numpy() for _, column in people.sample(rows, replace=True, random_state=seed).items())
+    return Draw.stratified({"y_pred": y_pred, "f": f, "s": proxy(s, mix[:, f], told, seed)}, _census()[1], rates)
 
 
 _RACES, _TINY = (70, 15, 9, 5, 1), (1, 0.005)
@@ -262,6 +347,27 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "means: lognormal σ 2, 40 in a group, gap": partial(outputs, kind="lognormal", gap=1, count=1, minority=0.02),
     "means: Pareto 1.5, gap": partial(outputs, kind="pareto", gap=0.5, count=5),
     "means: 95% zeros, gap": partial(outputs, kind="claims", gap=1, count=20),
+    "score: fair": partial(graded, target="score", rows=2_000),
+    "score: equal means, unequal spreads, weights and clusters": partial(
+        graded, target="score", spread=0.6, repeats=4, weights=True
+    ),
+    "labels: fair": partial(graded, target="labels"),
+    "labels: gap, weights and clusters": partial(graded, target="labels", shift=0.3, repeats=4, weights=True),
+    "probabilities: fair": partial(strata, count=10, told=1.5),
+    "probabilities: gap": partial(strata, gap=0.2, count=10, told=1.5),
+    "probabilities that say little: gap": partial(strata, gap=0.2, count=10, told=0.4),
+    "probabilities: 100 strata, hidden gap": partial(strata, gap=0.15, count=100, layout="hidden", told=1.5),
+    "probabilities: 4 groups, fair": partial(strata, count=5, groups=_RACES[:4], told=2),
+    "probabilities: 4 groups, hidden gap": partial(
+        strata, gap=0.3, count=5, groups=_RACES[:4], layout="hidden", told=2
+    ),
+    "probabilities: rare decision, gap": partial(
+        strata, gap=0.03, count=5, groups=(1, 0.15), rate=0.01, layout="aligned", told=1.5
+    ),
+    "probabilities: weights, gap": partial(strata, gap=0.15, count=10, weights="by group", told=1.5),
+    "probabilities: 8 rows a customer across strata, fair": partial(strata, moving=True, told=1.5, **_CUSTOMERS),
+    "probabilities: 8 rows a customer, hidden gap": partial(strata, gap=0.15, layout="hidden", told=1.5, **_CUSTOMERS),
+    "probabilities: labels, gap": partial(graded, target="labels", shift=0.5, told=1.5),
 }
 CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "synthetic task, fair rule": partial(task, rule="fair"),
@@ -277,9 +383,20 @@ CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "scorecard on 20 columns, fair": partial(wide, columns=20, kind="scorecard"),
     "scorecard on 10 skewed columns, fair": partial(wide, columns=10, kind="skewed"),
     "network on 10 columns, fair": partial(wide, columns=10, kind="network"),
+    "score: gap": partial(graded, target="score", shift=0.4, rows=2_000, continuous=True),
+    "labels: fair, weights and clusters": partial(graded, target="labels", continuous=True, repeats=4, weights=True),
+    "probabilities: 3 groups, fair": partial(smooth, groups=(1, 0.5, 0.3), told=1.5),
+    "probabilities: heavy tail, codes, a category and weights": partial(smooth, gap=0.2, dirty=True, told=1.5),
+    "probabilities: gap that changes sign": partial(smooth, gap=0.2, rows=10_000, waves=True, told=1.5),
+    "probabilities: scorecard on 10 columns, fair": partial(wide, columns=10, kind="scorecard", rows=4_000, told=1.5),
 }
 CASES: dict[str, dict[str, Callable[[int], Draw]]] = {
     "categorical": CATEGORICAL,
     "continuous": CONTINUOUS,
     "census": {"ACS income, race given education": census},
+    "proxy": {
+        "white and others, a good proxy": partial(census_by_proxy, races=(0,), told=2),
+        "white and others, a weak proxy": partial(census_by_proxy, races=(0,), told=0.7),
+        "white, Black, Asian and others, a good proxy": partial(census_by_proxy, races=(0, 1, 5), told=2),
+    },
 }

@@ -3,17 +3,20 @@
 Strata that hold a single group are left out and the rest reweighted. With more than two groups a stratum's gap is
 its largest between any two, and with more than two classes it is their total variation. These values are biased
 upward when strata are small; `cfreg.audit` corrects for that.
+
+`target="labels"` takes a column of decisions for each label, and gives the worst label's gap. `target="score"` takes
+scores, and gives the worst gap of 19 cut-offs, from the 5th to the 95th percentile.
 """
 
 import math
 from typing import Any, Literal
 
 from .core import Table, check_cells
-from .inputs import ColumnChoice, Declared, Rows, encode_strata, read, read_outcome
+from .inputs import ColumnChoice, Declared, Rows, encode_strata, paired, read, read_outcome
 
 __all__ = ["delta_cf", "delta_dp", "delta_eo"]
 
-Target = Literal["decision", "mean"]
+Target = Literal["decision", "score", "labels", "mean"]
 
 
 def delta_cf(
@@ -38,16 +41,21 @@ def delta_dp(y_pred: Any, *, s: Any, sample_weight: Any = None, target: Target =
 
 
 def delta_eo(y_pred: Any, *, y: Any, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
-    """Equation 4, equalized odds: the gap between groups given the true label."""
-    return _gap(read({"y_pred": y_pred, "y": y, "s": s}, sample_weight), "y", target, Declared())
+    """Equation 4, equalized odds: the gap between groups given the true label. Each of several labels has its own."""
+    rows = read({"y_pred": y_pred, "y": y, "s": s}, sample_weight)
+    if target != "labels":
+        return _gap(rows, "y", target, Declared())
+    labels = zip(rows.columns["y_pred"], paired(rows.columns["y_pred"], rows.columns["y"]), strict=True)
+    each = (rows._replace(columns=rows.columns | {"y_pred": [decided], "y": [truth]}) for decided, truth in labels)
+    return max(_gap(label, "y", target, Declared()) for label in each)
 
 
 def _gap(rows: Rows, given: str, target: str, declared: Declared) -> float:
-    outcome = read_outcome(rows.columns["y_pred"], target)
+    outcome = read_outcome(rows.columns["y_pred"], target, rows.weight)
     schema, batch = encode_strata(rows, given, declared)
     check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
     table = Table.of(batch.cells(schema.groups.size, schema.strata.size), outcome.values, batch.weight)
-    gap = float(table.gaps("classes" if outcome.classes else "mean").max())
+    gap = float(table.gaps(outcome.distance).max())
     if math.isnan(gap):
         cause = "s holds a single group" if schema.groups.size < 2 else f"no stratum of {given} holds two groups of s"
         raise ValueError(f"Nothing to compare: {cause}.")

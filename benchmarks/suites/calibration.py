@@ -14,8 +14,8 @@ from ..markdown import table
 from ..populations import CASES, Draw
 from ..sweep import Job
 
-BATCH = {"categorical": 100, "continuous": 20, "census": 100}  # draws in a job
-DRAWS = {"categorical": 200, "continuous": 40, "census": 200}
+BATCH = {"categorical": 100, "continuous": 20, "census": 100, "proxy": 100}  # draws in a job
+DRAWS = {"categorical": 200, "continuous": 40, "census": 200, "proxy": 200}
 RAREST_RACES = (3, 4, 6)
 
 
@@ -55,6 +55,12 @@ def measure(draw: Draw, seed: int) -> dict[str, Any]:
             rates = [(draw.error_rates[r["group"]], r[f"{key}_interval"]) for r in audit.by_group if r[key] is not None]
             found[key] = np.mean([low <= truth <= high for truth, (low, high) in rates])
     adjusted = np.ones((len(audit.groups),) * 2) if draw.adjusted is None and not draw.gap else draw.adjusted
+    if records := audit.by_cutoff + audit.by_label:
+        band = np.transpose([record["interval"] for record in records])
+        found["band"] = all(
+            low - slack <= part.gap <= high + slack for part, low, high in zip(draw.parts, *band, strict=True)
+        )
+        adjusted = draw.parts[[record["by_group"] is audit.by_group for record in records].index(True)].adjusted
     if adjusted is None:
         return found
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -64,7 +70,8 @@ def measure(draw: Draw, seed: int) -> dict[str, Any]:
         ends = {r["group"]: r[f"{key}_interval"] for r in others if r[f"{key}_interval"]}
         covered = {g: low - slack <= truth[g, audit.reference] <= high + slack for g, (low, high) in ends.items()}
         found |= {f"{key}s": len(covered), f"{key}s_covered": sum(covered.values())}
-    if covered and 0 < (worst := np.nanmin(truths["ratio"])) <= 1:
+    ratios = [part.adjusted / part.adjusted.T for part in draw.parts] or truths["ratio"]
+    if covered and 0 < (worst := np.nanmin(ratios)) <= 1:
         found["wrong_fail"] = audit.check(min_ratio=worst - slack).outcome == "fail"
         found["wrong_pass"] = passed or (worst < 1 - 2 * slack and bool(audit.check(min_ratio=worst + slack)))
     if "RAC1P" in audit.sensitive:
@@ -97,7 +104,7 @@ def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
                 "plug-in": mean.plug_in,
                 "estimate": mean.gap,
                 "upper end": mean.high,
-                "covers ΔCF": _percent(1 - mean.above - mean.below),
+                "covers ΔCF": _percent(np.fmin(mean.get("band", 1), 1 - mean.above - mean.below)),
                 **{key: _percent(share) for key, share in covered.items()},
                 "p ≤ .05": _percent(mean.rejects),
                 "wrong pass": _percent(mean.wrong_pass),
@@ -120,13 +127,14 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that
 each sample compared. A hidden gap is in proportion to each stratum's standard error, the layout hardest to see.
 "Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a
-hair beyond the truth, and a wrong fail one against `min_ratio` set at the truth.
+hair beyond the truth, and a wrong fail one against `min_ratio` set at the truth. For a score or
+labels the gap is the worst one's, and it counts as covered only if the gap at every cut-off or label is.
 
-Categorical F, {draws["categorical"]} draws a case. Most have 5,000 rows in 25 uneven strata; means have 2,000 rows.
+Categorical F, {draws["categorical"]} draws a case. Most have 4,000 or 5,000 rows in 10 or 25 uneven strata.
 
 {table(_rows(results, "categorical"))}
 {_error_rates(results)}
-Continuous F, {draws["continuous"]} draws a case, of 4,000 to 10,000 rows.
+Continuous F, {draws["continuous"]} draws a case, of 2,000 to 10,000 rows.
 
 {table(_rows(results, "continuous"))}
 """
@@ -141,4 +149,9 @@ three rarest races were all named as too small to decide in {mean.named:.1%} of 
 {table(_rows(results, "census"))}
 
 {table([{"race (RAC1P)": "its ratio to the largest is covered", **dict(sorted(races.items()))}])}
+
+The same samples with `Probabilities` in place of race. They are calibrated given education, and come from a noisy
+sign of each person's race. The truth is the whole population's, with its real races.
+
+{table(_rows(results, "proxy"))}
 """

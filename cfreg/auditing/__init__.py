@@ -4,7 +4,7 @@
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
 - `verdict` holds bounds against limits.
-- `estimators/` is the statistics, on arrays; `figures` and `labels` are plain data and text.
+- `estimators/` is the statistics, on arrays; `decided`, `figures` and `labels` are plain data and text.
 - `constants` names the numbers.
 """
 

@@ -2,50 +2,23 @@
 
 from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._version import __version__
 from ..core import check_cells
-from ..inputs import Batch, Column, Declared, Outcome, Rows, Schema, encode_all, hard_labels, read_outcome
+from ..inputs import Batch, Column, Declared, Rows, Schema, encode_all
 from . import performance, records
 from .constants import CONFIDENCE, MAX_SCORES
+from .decided import Decided
 from .estimators import Bounds, Design, Estimator, estimator_for
-from .estimators.gap import plain_gap
-from .labels import joined, position, shown
+from .estimators.design import progress
+from .labels import apart, joined, position, shown
 from .result import Audit
 from .verdict import Judge
 
-
-class Decided(NamedTuple):
-    """A model's outcome, and which of it the groups are compared on."""
-
-    outcome: Outcome
-    output: int = -1
-    no_ratio: str = ""  # why ratios do not apply, if they do not
-
-    @classmethod
-    def read(cls, columns: list[Column], target: str, favourable: Any) -> "Decided":
-        if target == "mean" and len(columns) > 1:
-            raise ValueError(f"y_pred has {len(columns)} columns. Audit one regression output at a time.")
-        outcome = read_outcome(columns, target)
-        if target == "mean":
-            if favourable is not None:
-                raise ValueError(f'favourable names a decision, and target="mean" has none, but it is {favourable!r}.')
-            signed = (outcome.values < 0).any()
-            return cls(
-                outcome, no_ratio="some outputs are negative, so a ratio means nothing. Use max_gap." * int(signed)
-            )
-        decisions = hard_labels(columns)
-        labels = np.unique(decisions).tolist()
-        if favourable is None:
-            unclear = outcome.classes or decisions.dtype.kind == "U"
-            return cls(outcome, no_ratio=f"pass favourable= to the audit, one of {labels[:10]}." if unclear else "")
-        output = position("favourable", favourable, labels, "y_pred")
-        if outcome.classes:
-            return cls(outcome, output)
-        return cls(Outcome((decisions == labels[output])[None], [labels[output]]))
+__all__ = ["Auditor", "Decided", "encode_for_audit"]
 
 
 class Auditor:
@@ -60,18 +33,18 @@ class Auditor:
     ) -> None:
         self.rows = rows
         self.schema, batch = encode_for_audit(rows, declared)
-        self._check_size(1 if ties is None else len(ties.outcome.values))
+        self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
         parts = self.schema.groups.labels()
         self.groups = joined(parts)
         if reference is None:
-            self.reference = int(np.bincount(batch.group, batch.weight).argmax())
+            self.reference = int(batch.totals(len(parts)).argmax())
         else:
             self.reference = position("reference", reference, self.groups, "s", parts)
         cluster = rows.columns.get("cluster")
         if cluster and len(cluster) > 1:
             raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")
         ids = cluster[0].values if cluster else None
-        self.design = Design.of(self.schema, batch, int(seed), ids, None if ties is None else ties.outcome.values)
+        self.design = Design.of(self.schema, batch, int(seed), ids, None if ties is None else ties.content())
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -79,32 +52,38 @@ class Auditor:
 
     def judge(self, decided: Decided) -> Judge:
         """The quick way to `.check(limits, confidence)`. Upper ends, and so passes, are exactly those of `audit`."""
-        self._check_size(len(decided.outcome.values))
-        return self._judge(self.estimator.bounds(decided.outcome.values, decided.output), decided)
+        parts = decided.parts()
+        self._check_size(len(parts[0].outcome.values))
+        steps = progress(parts, len(parts), "judging each decision") if len(parts) > 1 else parts
+        return self._judge([self.estimator.bounds(part.outcome.values, part.output) for part in steps], decided)
 
     def audit(self, decided: Decided, rows: Rows | None = None) -> Audit:
         """`rows` brings this outcome's own `y_pred`, `y` and `scores`."""
-        rows, schema, design, (outcome, output, _) = rows or self.rows, self.schema, self.design, decided
-        self._check_size(len(outcome.values))
-        favourable = outcome.labels[output] if outcome.labels else None
-        overall = performance.overall(rows, design, outcome) if "y" in rows.columns else {}
-        served = performance.by_group(rows, design, outcome.values[output], favourable) if "accuracy" in overall else []
+        rows, schema, design, parts = rows or self.rows, self.schema, self.design, decided.parts()
+        self._check_size(len(parts[0].outcome.values))
+        overall, served = performance.served(rows, design, decided)
+        # Of several labels or cut-offs, only the worst gets tables of strata.
+        judge = self.judge(decided) if decided.outcome.each else None
+        outcome, output, _ = parts[judge.worst if judge else 0]
         findings = self.estimator.findings(outcome.values, output)
-        judge, gap = self._judge(findings.bounds, decided), findings.bounds.gap
-        by_group = records.by_group(judge, design, outcome.values[output], self.groups)
-        for record, more in zip(by_group, served, strict=False):
-            record |= more
+        judge = judge or self._judge([findings.bounds], decided)
+        gap, each = judge.gap, records.by_part(judge, design, decided.outcome) if judge.each else [{}]
+        for number, (record, (figures, errors)) in enumerate(zip(each, served, strict=True)):
+            by_group = records.by_group(judge, number, design, output, self.groups, bool(outcome.labels))
+            for ours, more in zip(by_group, errors, strict=False):
+                ours |= more
+            record |= figures | {"by_group": by_group}
         return Audit(
             gap=gap.value if gap else np.nan,
             interval=gap.interval(CONFIDENCE) if gap else (np.nan, np.nan),
             p_value=gap.p_value if gap else np.nan,
             coverage=findings.coverage,
-            plug_in=gap.plug_in.value if gap else np.nan,
+            plug_in=gap.uncorrected if gap else np.nan,
             noise_floor=findings.noise_floor,
-            delta_dp=plain_gap(design, outcome.values, np.zeros(rows.size, int)),
+            delta_dp=max(part.raw_gap for part in judge.parts),
             **overall,
             rows=rows.size,
-            target="decision" if outcome.labels else "mean",
+            target=decided.target,
             decisions=outcome.labels,
             outcome_deviation=float(outcome.values[:, design.order].std()),
             sensitive=[field.name or field.title for field in schema.s],
@@ -115,23 +94,29 @@ class Auditor:
             overlap=findings.overlap[np.argsort(design.groups)].tolist(),
             seed=design.seed,
             versions=dict(_versions()),
-            by_group=by_group,
+            by_group=each[judge.worst]["by_group"],
             reference=self.groups[self.reference],
-            favourable=favourable,
+            favourable=outcome.labels[output] if outcome.labels else None,
             clusters=None if design.cluster is None else int(design.cluster.max()) + 1,
             caveats=judge.caveats(),
+            by_cutoff=each if decided.target == "score" else [],
+            by_label=each if decided.target == "labels" else [],
+            worst=decided.outcome.names[judge.worst] if judge.each else None,
+            probable=schema.probable,
             _judge=judge,
         )
 
-    def _judge(self, bounds: Bounds, decided: Decided) -> Judge:
-        return Judge(bounds, [shown(group) for group in self.groups], self.reference, decided.no_ratio)
+    def _judge(self, parts: list[Bounds], decided: Decided) -> Judge:
+        each, names = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names
+        groups, names = list(map(shown, self.groups)), apart(names) if each == "cut-off" else list(map(shown, names))
+        return Judge(parts, groups, self.reference, decided.no_ratio, each, names, self.schema.probable)
 
     def _check_size(self, outputs: int) -> None:
-        check_cells(self.schema.groups.size, outputs, self.schema.strata.size)
-        if self.schema.continuous and self.schema.groups.size * outputs * self.rows.size > MAX_SCORES:
-            raise ValueError(
-                f"With a continuous f, rows × groups × classes is limited to {MAX_SCORES:,}. Audit a sample."
-            )
+        schema, groups = self.schema, self.schema.groups.size
+        check_cells(groups, outputs * (groups if schema.probable else 1), schema.strata.size)
+        if (schema.continuous or schema.probable) and groups * outputs * self.rows.size > MAX_SCORES:
+            given = "a continuous f" if schema.continuous else "Probabilities"
+            raise ValueError(f"With {given}, rows × groups × classes is limited to {MAX_SCORES:,}. Audit a sample.")
 
 
 @cache

@@ -48,6 +48,13 @@ NETWORK_ROWS = 20_000  # enough for its few hundred weights
 NETWORK_COLUMNS, NETWORK_BATCHES = 3, 20  # the fewest continuous columns that get one, and its steps in an epoch
 LEAF_ROWS = (5, 40)  # a twentieth of the rows, kept within these
 
+# S that is only probable
+COLLINEAR = 1e-10  # of the largest eigenvalue of Σ b bᵀ; a smaller one is rounding error
+FULL_LEVERAGE = 0.99  # beyond it, a row's residual is too small to be scaled back up
+# With a continuous F, what the chances seem to tell beyond F may be only the error of the model of P(S | F).
+LEAST_TOLD = 0.01  # of what known groups would tell; even the best model errs by a part of this
+MOST_UNLEARNT = 0.5  # of what they seem to tell; a refit on fewer rows moves pure error by about its own size
+
 # The probe
 PROBE_TREE_WIDTH = 64  # a wider z reaches the trees through its principal components
 PROBE_OVERLAP = 0.02  # of S's variance: where F leaves less, the few rows of the rare group would carry all the weight

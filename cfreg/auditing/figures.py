@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from .labels import apart, shown
+
 Record = dict[str, Any]
 
 
@@ -36,6 +38,15 @@ class Figures:
     favourable: Any = None  # the decision whose rates `by_group` reports; None for regression
     clusters: int | None = None
     caveats: list[str] = field(default_factory=list)  # why no check can pass, whatever its limits
+    by_cutoff: list[Record] = field(default_factory=list)  # of a score; their intervals hold all at once
+    by_label: list[Record] = field(default_factory=list)  # likewise
+    worst: Any = None  # the cut-off or label that `by_group`, `strata` and `noise_floor` are about
+    probable: bool = False  # S was given as Probabilities
+
+    def parts(self) -> dict[str, Record]:
+        """The records of the cut-offs or the labels, under their names as they are shown."""
+        names = apart([record["cutoff"] for record in self.by_cutoff]) + [shown(r["label"]) for r in self.by_label]
+        return dict(zip(names, self.by_cutoff + self.by_label, strict=True))
 
     def number(self, value: float | None) -> str:
         """Rates to three decimals; a regression's figures to about a thousandth of its outputs' spread."""

@@ -32,13 +32,19 @@ def position(option: str, wanted: Any, labels: Sequence[Any], of: str, parts: Se
     raise ValueError(f"{option} is {wanted!r}, which does not occur in {of}. The labels that do: {occur}.")
 
 
-def spans(low: np.ndarray, high: np.ndarray) -> list[str]:
-    """Ranges of a continuous variable, with as many digits as it takes to tell their ends apart."""
-    ends = np.unique([low, high]).tolist()
-    for digits in range(6, 18):
-        written = {end: f"{end:.{digits}g}" for end in ends}
-        if len(set(written.values())) == len(ends):
+def apart(numbers: Sequence[float], fewest: int = 3) -> list[str]:
+    """Distinct numbers, with as many digits as it takes to tell them apart."""
+    for digits in range(fewest, 18):
+        written = [f"{float(f'{number:.{digits}g}'):.{max(digits, 6)}g}" for number in numbers]
+        if len(set(written)) == len(numbers):
             break
+    return written
+
+
+def spans(low: np.ndarray, high: np.ndarray) -> list[str]:
+    """Ranges of a continuous variable."""
+    ends = np.unique([low, high]).tolist()
+    written = dict(zip(ends, apart(ends, 6), strict=True))
     return [written[a] if a == b else f"{written[a]} to {written[b]}" for a, b in zip(low, high, strict=True)]
 
 

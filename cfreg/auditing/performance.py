@@ -1,14 +1,15 @@
 """What the true labels add to an audit: accuracy and ΔEO, and each group's error rates, AUC and calibration."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core import check_cells
-from ..inputs import Column, Outcome, Rows, hard_labels, read_outcome
+from ..inputs import Column, Outcome, Rows, hard_labels, paired, read_outcome
 from .constants import CONFIDENCE
-from .estimators import Design
+from .decided import Decided
+from .estimators import Design, shared
 from .estimators.errors import auc, calibration_error, error_rates
 from .estimators.gap import plain_gap
 from .figures import Record
@@ -16,12 +17,54 @@ from .figures import Record
 _FEW_CLASSES = 10  # among more, a sample may well miss a label on each side
 
 
-def overall(rows: Rows, design: Design, outcome: Outcome) -> dict[str, Any]:
-    if not outcome.labels:
-        truth = read_outcome(rows.columns["y"], "mean").values
-        if len(truth) > 1:
-            raise ValueError(f"y must be one value per row, but has {len(truth)} columns.")
-        return {"rmse": math.sqrt(np.average(np.square(outcome.values - truth)[0], weights=rows.weight))}
+class Served(NamedTuple):
+    overall: Record
+    by_group: list[Record]
+
+
+def served(rows: Rows, design: Design, decided: Decided) -> tuple[Record, list[Served]]:
+    """The figures of the whole model, and those of each of its parts."""
+    parts, each = decided.parts(), decided.outcome.each
+    nothing = [Served({}, [])] * len(parts)
+    if "y" not in rows.columns:
+        return {}, nothing
+    truth = rows.columns["y"]
+    if not decided.outcome.labels or (each == "cutoff" and len(np.unique(truth[0].values)) > 2):
+        return {"rmse": _rmse(rows)}, nothing
+    found, confidence = [], shared(CONFIDENCE, len(parts))
+    for part, columns in zip(parts, _columns(rows, decided), strict=True):
+        given, (outcome, output, _) = rows._replace(columns=rows.columns | columns), part
+        overall, known = _overall(given, design, outcome), design.chances is None  # chances may be off given y
+        groups = _by_group(given, design, outcome.values[output], outcome.labels[output], confidence) if known else []
+        found.append(Served(overall, groups))
+    whole = {key: [part.overall[key] for part in found] for key in found[0].overall}
+    return {
+        key: max(values) if key == "delta_eo" else float(np.mean(values))
+        for key, values in whole.items()
+        if key == "delta_eo" or each != "cutoff"  # a score has no accuracy until a cut-off is chosen
+    }, found
+
+
+def _columns(rows: Rows, decided: Decided) -> list[dict[str, list[Column]]]:
+    """Each label's or cut-off's own `y_pred`, `y` and `scores`."""
+    outcome, predicted, truth = decided.outcome, rows.columns.get("y_pred", []), rows.columns["y"]
+    if outcome.each == "label":
+        return [{"y_pred": [ours], "y": [y]} for ours, y in zip(predicted, paired(predicted, truth), strict=True)]
+    if outcome.each == "cutoff":
+        y = truth[0]._replace(values=read_outcome(truth, "decision").values[0])
+        above = outcome.values == outcome.labels[0]
+        return [{"y_pred": [predicted[0]._replace(values=values)], "y": [y], "scores": predicted} for values in above]
+    return [{}]
+
+
+def _rmse(rows: Rows) -> float:
+    outputs, truth = (read_outcome(rows.columns[name], "mean").values for name in ("y_pred", "y"))
+    if len(truth) > 1:
+        raise ValueError(f"y must be one value per row, but has {len(truth)} columns.")
+    return math.sqrt(np.average(np.square(outputs - truth)[0], weights=rows.weight))
+
+
+def _overall(rows: Rows, design: Design, outcome: Outcome) -> Record:
     predicted, truth = hard_labels(rows.columns["y_pred"]), hard_labels(rows.columns["y"])
     (labels, stratum), decisions = np.unique(truth, return_inverse=True), np.unique(predicted)
     ours, theirs = set(decisions.tolist()), set(labels.tolist())
@@ -30,13 +73,11 @@ def overall(rows: Rows, design: Design, outcome: Outcome) -> dict[str, Any]:
     if shifted or (predicted.dtype.kind == "U") != (truth.dtype.kind == "U"):
         raise ValueError(f"y and y_pred are coded differently: {labels[:5].tolist()} and {decisions[:5].tolist()}.")
     check_cells(len(design.groups), len(outcome.values), len(labels))
-    return {
-        "accuracy": float(np.average(predicted == truth, weights=rows.weight)),
-        "delta_eo": plain_gap(design, outcome.values, stratum),
-    }
+    found = {"accuracy": float(np.average(predicted == truth, weights=rows.weight))}
+    return found if design.chances is not None else found | {"delta_eo": plain_gap(design, outcome.values, stratum)}
 
 
-def by_group(rows: Rows, design: Design, decided: np.ndarray, favourable: Any) -> list[Record]:
+def _by_group(rows: Rows, design: Design, decided: np.ndarray, favourable: Any, confidence: float) -> list[Record]:
     """Positive means favourable, in the decisions and in `y`."""
     deserved = hard_labels(rows.columns["y"]) == favourable
     records: list[Record] = [
@@ -46,7 +87,7 @@ def by_group(rows: Rows, design: Design, decided: np.ndarray, favourable: Any) -
             "fpr": false and false.value,
             "fpr_interval": false and false.interval,
         }
-        for false, true in error_rates(design, decided, deserved, CONFIDENCE)
+        for false, true in error_rates(design, decided, deserved, confidence)
     ]
     if "scores" in rows.columns:
         scores, are_probabilities = _toward(decided, rows.columns["scores"])

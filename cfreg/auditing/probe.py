@@ -71,7 +71,7 @@ def _propensity(design: Design, features: Features, split: Split) -> np.ndarray:
     """From the training rows alone. Counted on all rows, it would make held-out guesses worse than chance."""
     groups, strata, train = len(design.groups), len(design.strata), split.train
     if len(design.continuous):
-        return features.propensity(design.group, groups, split)
+        return features.propensity(design.membership(), split)
     cell = design.group[train] * strata + design.stratum[train]
     total = np.bincount(cell, design.weight[train], groups * strata).reshape(groups, strata)
     return divide(total, total.sum(0))[:, design.stratum]

@@ -1,13 +1,13 @@
-"""Estimates as plain dicts under the user's labels: one for each group, and one for each stratum."""
+"""Estimates as plain dicts under the user's labels: one for each group, label, cut-off and stratum."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ..inputs import Schema
+from ..inputs import Outcome, Schema
 from .constants import CONFIDENCE
-from .estimators import Design, Findings
+from .estimators import Design, Findings, Worst, shared
 from .estimators.cells import Cells
 from .estimators.gap import slice_margins
 from .figures import Record
@@ -17,26 +17,23 @@ from .verdict import Judge
 _WITH_LABELS = ("tpr", "tpr_interval", "fpr", "fpr_interval", "auc", "calibration_error")
 
 
-def by_group(judge: Judge, design: Design, outcome: np.ndarray, groups: list[Any]) -> list[Record]:
-    """`outcome` is (n,), in the user's order."""
-    pairs, reference, group = judge.bounds.pairs, judge.reference, design.groups[design.group]
-    rates = np.bincount(group, design.weight * outcome[design.order]) / np.bincount(group, design.weight)
-    differences = np.clip(
-        pairs.difference_interval(CONFIDENCE), *((-1, 1) if outcome.dtype == bool else (None, np.inf))
-    )
-    ratio, ratios = pairs.ratio, np.array(pairs.ratio_interval(CONFIDENCE))
+def by_group(judge: Judge, part: int, design: Design, output: int, groups: list[Any], decisions: bool) -> list[Record]:
+    bounds, reference, confidence = judge.parts[part], judge.reference, shared(CONFIDENCE, len(judge.parts))
+    pairs, sizes = bounds.pairs, design.totals(np.ones(len(design.group)))[np.argsort(design.groups)]
+    differences = np.clip(pairs.difference_interval(confidence), *((-1, 1) if decisions else (None, np.inf)))
+    ratio, ratios = pairs.ratio, np.array(pairs.ratio_interval(confidence))
     differences[:, reference, reference], ratios[:, reference, reference] = 0, 1
     records = []
-    for number, rows in enumerate(np.bincount(group).tolist()):
+    for number, (rows, rate) in enumerate(zip(sizes.tolist(), bounds.raw[:, output].tolist(), strict=True)):
         met = pairs.met[number].any() if number == reference else pairs.met[number, reference]
         own, theirs = pairs.rate[number, reference].item(), pairs.rate[reference, number].item()
         has_ratio = met and not judge.no_ratio and not math.isnan(ratio[number, reference])
         records.append(
             {
                 "group": groups[number],
-                "rows": rows,
-                "coverage": judge.bounds.coverage[number].item(),
-                "rate": rates[number].item(),
+                "rows": round(rows),
+                "coverage": bounds.coverage[number].item(),
+                "rate": None if math.isnan(rate) else rate,
                 "adjusted_rate": own if met else None,
                 "reference_rate": theirs if met else None,
                 "difference": own - theirs if met else None,
@@ -47,6 +44,22 @@ def by_group(judge: Judge, design: Design, outcome: np.ndarray, groups: list[Any
             }
         )
     return records
+
+
+def by_part(judge: Judge, design: Design, outcome: Outcome) -> list[Record]:
+    """One record for each label or cut-off."""
+    gap, nothing = judge.gap, (math.nan, math.nan)
+    band = gap.band(CONFIDENCE) if isinstance(gap, Worst) else [nothing] * len(judge.parts)
+    return [
+        {
+            outcome.each: name,
+            "rate": float(np.average(values[design.order], weights=design.weight)),
+            "gap": part.gap.value if part.gap else math.nan,
+            "interval": interval,
+            "plug_in": part.gap.uncorrected if part.gap else math.nan,
+        }
+        for name, values, part, interval in zip(outcome.names, outcome.values, judge.parts, band, strict=True)
+    ]
 
 
 def by_stratum(
@@ -77,7 +90,7 @@ def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[
     names = np.array(groups, object)
 
     columns: dict[str, np.ndarray] = {
-        "rows": rows.sum(0),
+        "rows": rows.sum(0).round().astype(int),
         "share": cells.share,
         "gap": gap,
         "margin": np.where(np.isnan(gap), np.nan, slice_margins(cells, CONFIDENCE)),
@@ -87,7 +100,7 @@ def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[
     if decisions:
         columns["decision"] = np.array(decisions, object)[output]
     for number, group in enumerate(groups):
-        columns[f"rows {group}"] = rows[number]
+        columns[f"rows {group}"] = rows[number].round().astype(int)
         known = np.where(present[number], rates[number], np.nan)
         if cells.classes:
             columns |= {f"rate {group}: {decision}": rate for decision, rate in zip(decisions, known, strict=True)}

@@ -12,6 +12,8 @@ from .figures import Figures
 from .rendering import page, terminal, words
 from .verdict import Check, Judge, Limits
 
+_LISTS_SINCE_RELEASE_1 = ("by_group", "caveats", "by_cutoff", "by_label")  # which its pickles lack
+
 
 class _Shown:
     """One way to print, for an audit and for a comparison."""
@@ -51,7 +53,7 @@ class Audit(Figures, _Shown):
         object.__setattr__(self, "_judge", _judge)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"by_group": [], "caveats": []} | state)  # a pickle of release 1 has neither
+        vars(self).update({name: [] for name in _LISTS_SINCE_RELEASE_1} | state)
 
     @property
     def summary(self) -> str:
@@ -64,7 +66,7 @@ class Audit(Figures, _Shown):
         """Hold the intervals against limits. The result is true only on "pass".
 
         Args:
-            max_gap: The largest ΔCF allowed.
+            max_gap: The largest ΔCF allowed. Both limits apply to every label, and at every cut-off.
             min_ratio: The least ratio of adjusted rates allowed between any two groups, whatever the reference.
             min_coverage: The share of every group that must have been compared.
         """

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..inputs import ColumnChoice, Declared, read
-from .auditor import Auditor, Decided
+from ..inputs import ColumnChoice, Declared, Probabilities, read
+from .auditor import Auditor
+from .decided import Decided
 from .result import Audit
 
 
@@ -28,23 +29,29 @@ def audit(
     Use rows that the model was not trained on. `.check(...)` holds the result against limits.
 
     Args:
-        y_pred: Hard decisions, one per row; or regression outputs with `target="mean"`.
+        y_pred: Hard decisions, one per row, unless `target` says otherwise.
         f: The fair variables: categorical, continuous, mixed, or None for demographic parity.
-        s: The groups. Several columns mean their intersections.
+        s: The groups. Several columns mean their intersections. Or `cfreg.Probabilities`, where S is not known.
         y: The true labels, to report accuracy, ΔEO and each group's error rates (for regression, the RMSE) as well.
         sample_weight: Importance weights. Rows of weight 0 are ignored; a weight does not count as more rows.
+        target: "score" for scores, judged at 19 cut-offs; "labels" for a column of yes-or-no decisions for each label;
+            "mean" for regression outputs. The gap of the first two is the worst cut-off's or label's.
         categorical: Columns of `f` that are categories whatever their dtype, by name or position, or True for all.
         continuous: The same for quantities.
         seed: Fixes the folds, permutations and models, and so the whole report.
         reference: The group that the others are set against; by default the largest. For several columns, a tuple.
         favourable: The label of the good decision; by default the one that sorts last. A ratio needs it if the labels
-            are text, or more than two.
+            are text, or more than two. For a score, 1 is above the cut-off and 0 is not.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.
         scores: The probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
     """
     if scores is not None and (y is None or target != "decision"):
         raise ValueError('scores give each group\'s AUC and calibration error, which need y and target="decision".')
+    if scores is not None and isinstance(s, Probabilities):
+        raise ValueError(
+            "scores give each group's AUC and calibration error, which need known groups, not Probabilities."
+        )
     optional = {name: data for name, data in {"y": y, "cluster": cluster, "scores": scores}.items() if data is not None}
-    rows = read({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight)
-    decided = Decided.read(rows.columns["y_pred"], target, favourable if rows.size else None)
+    rows = read({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight, probable=True)
+    decided = Decided.read(rows.columns["y_pred"], target, favourable if rows.size else None, rows.weight)
     return Auditor(rows, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided).audit(decided)

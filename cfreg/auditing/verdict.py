@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -11,12 +11,19 @@ import numpy as np
 from scipy.special import pdtrc
 
 from .constants import CONFIDENCE, FEWEST_TO_DECIDE, MIN_COVERAGE, POWER
-from .estimators import Bounds
+from .estimators import Bounds, Worst, shared
+from .estimators.gap import Gap
+from .estimators.pairs import Pairs
 from .figures import ratio_text
 from .labels import listed
 
 Outcome = Literal["pass", "fail", "undecided"]
 _GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
+_GRAVITY = ["fail", "undecided", "pass"]
+ASSUMED = (
+    "S is only probable, so this assumes that the probabilities are calibrated given F, and that they tell nothing of "
+    "the outcome that S and F do not. That fails if the model reads what they were made from, such as location."
+)
 
 
 @dataclass(frozen=True)
@@ -81,52 +88,77 @@ class _Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Judge:
-    """Passing needs every interval within its limit, so it needs no allowance for their number. Failing does."""
+    """Passing needs every interval within its limit, so it needs no allowance for the number of pairs. Failing does.
 
-    bounds: Bounds
+    The intervals of several labels or cut-offs always hold for all at once, since the worst of them is picked out.
+    """
+
+    parts: list[Bounds]  # of one outcome, or of each label or cut-off
     names: list[str]  # of the groups, as they are shown
     reference: int
     no_ratio: str = ""  # why ratios do not apply, if they do not
+    each: str = ""  # "label" or "cut-off", if the parts are those
+    part_names: Sequence[str] = ()
+    probable: bool = False
+
+    @property
+    def gap(self) -> Gap | Worst | None:
+        """Over all parts. Who can be compared depends on F and S alone, so they have a gap each or none."""
+        gaps = [part.gap for part in self.parts if part.gap]
+        return None if not gaps else Worst(gaps) if self.each else gaps[0]
+
+    @property
+    def worst(self) -> int:
+        return gap.number if isinstance(gap := self.gap, Worst) else 0
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.parts[self.worst]
 
     def check(
         self, limits: Limits, confidence: float = CONFIDENCE, number: Callable[[float], str] = "{:.3f}".format
     ) -> Check:
         """Each end of an interval errs with a chance of (1 − confidence) / 2, and so does a pass."""
+        gap = self.gap
         if limits.min_ratio is not None and self.no_ratio:
             raise ValueError(f"min_ratio cannot be checked: {self.no_ratio}")
-        if limits.max_gap is not None and self.bounds.gap and limits.max_gap > self.bounds.gap.largest:
+        if limits.max_gap is not None and gap and limits.max_gap > gap.largest:
             raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
         points = [_Point("undecided", caveat) for caveat in self.caveats(limits.min_coverage)]
-        if self.bounds.gap and limits.max_gap is not None:
-            points.append(self._gap(limits.max_gap, confidence, number))
-        if self.bounds.gap and limits.min_ratio is not None:
-            points += self._ratios(limits.min_ratio, confidence)
-        points.sort(key=lambda point: ["fail", "undecided", "pass"].index(point.outcome))
+        if gap and limits.max_gap is not None:
+            points.append(self._gap(gap, limits.max_gap, confidence, number))
+        if gap and limits.min_ratio is not None:
+            points += self._every_ratio(limits.min_ratio, shared(confidence, len(self.parts)))
+        points.sort(key=lambda point: _GRAVITY.index(point.outcome))
         outcome = points[0].outcome
         needed = None if outcome == "fail" else self._rows_needed(limits, confidence, outcome == "pass")
-        return Check(outcome, [point.reason for point in points], needed, limits)
+        return Check(outcome, [point.reason for point in points] + [ASSUMED] * self.probable, needed, limits)
 
     def caveats(self, min_coverage: float = MIN_COVERAGE) -> list[str]:
         """What keeps any check from passing."""
         bounds, found = self.bounds, []
         if len(self.names) < 2:
             return ["There is no second group to compare with."]
+        if self.probable and not bounds.gap:
+            return ["The gap cannot be estimated: the probabilities do not tell any two groups apart at the same F."]
         rows, small = bounds.pairs.rows, np.flatnonzero(bounds.pairs.rows < FEWEST_TO_DECIDE)
         if len(small):
             groups = listed([f"{self.names[group]} ({rows[group]})" for group in small])
-            found.append(f"Too small to decide, with fewer than {FEWEST_TO_DECIDE} independent rows: {groups}.")
+            fewer = f"{'probabilities worth ' * self.probable}fewer than {FEWEST_TO_DECIDE}"
+            found.append(f"Too small to decide, with {fewer} independent rows: {groups}.")
         alone, thin, apart = (mask & (rows >= FEWEST_TO_DECIDE) for mask in self._uncompared(min_coverage))
         if alone.any():
             found.append(f"Never compared, for sharing no F with another group: {self._listed(alone)}.")
         if thin.any():
             groups = listed([f"{self.names[group]} ({bounds.coverage[group]:.1%})" for group in np.flatnonzero(thin)])
-            found.append(f"Under {100 * min_coverage:g}% of the group has anyone to be compared with: {groups}.")
+            how = "can be told from another at its F" if self.probable else "has anyone to be compared with"
+            found.append(f"Under {100 * min_coverage:g}% of the group {how}: {groups}.")
         if apart.any():
             found.append(f"Sharing no F with the reference, {self.names[self.reference]}: {self._listed(apart)}.")
         if bounds.heavy_tails:
             found.append(
                 "The outputs have such heavy tails that a mean hangs on values too rare to have been seen, so no upper "
-                "end can be trusted. Audit their logarithm, or cap them."
+                'end can be trusted. Audit their logarithm, cap them, or pass target="score".'
             )
         return found
 
@@ -139,23 +171,46 @@ class Judge:
         apart = ~alone & ~met[self.reference] & (np.arange(len(met)) != self.reference)
         return alone, ~alone & (self.bounds.coverage < min_coverage - 1e-12), apart
 
-    def _gap(self, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
-        assert self.bounds.gap
-        low, high = self.bounds.gap.interval(confidence)
-        found = f"The gap is {number(self.bounds.gap.value)} ({number(low)} to {number(high)})"
+    def _gap(self, gap: Gap | Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
+        low, high = gap.interval(confidence)
+        whose = f"worst {self.each}'s " if self.each else ""
+        found = f"The {whose}gap is {number(gap.value)} ({number(low)} to {number(high)})"
         if high <= limit:
             return _Point("pass", f"{found}, within {limit:g}.")
+        band = gap.band(confidence) if isinstance(gap, Worst) else []
+        which = self._which([at for at, ends in enumerate(band) if ends[0 if low > limit else 1] > limit])
         if low > limit:
-            return _Point("fail", f"{found}, above {limit:g}.")
-        return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.")
+            return _Point("fail", f"{found}, above {limit:g}.{which}")
+        return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.{which}")
 
-    def _ratios(self, limit: float, confidence: float) -> Iterator[_Point]:
+    def _which(self, parts: list[int]) -> str:
+        names = [self.part_names[at] for at in parts]
+        if self.each == "label":
+            return f" That goes for: {listed(names)}."
+        span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
+        return f" That goes for {len(names)} of {len(self.parts)} cut-offs: {span}." if self.each else ""
+
+    def _every_ratio(self, limit: float, confidence: float) -> list[_Point]:
+        """Of several labels or cut-offs, the points of the gravest, and the names of all that end as it does."""
+        found = [list(self._ratios(part.pairs, limit, confidence)) for part in self.parts]
+        if not self.each or not found[0]:
+            return found[0]
+        gravity = [min(_GRAVITY.index(point.outcome) for point in points) for points in found]
+        alike = [at for at, grave in enumerate(gravity) if grave == min(gravity)]
+        worst = min(alike, key=lambda at: self.parts[at].pairs.least_ratio(confidence))
+        first, *others = (
+            _Point(outcome, f"For the {self.each} {self.part_names[worst]}, t{reason[1:]}")
+            for outcome, reason in sorted(found[worst], key=lambda point: _GRAVITY.index(point.outcome))
+        )
+        return [first._replace(reason=first.reason + self._which(alike) * (len(alike) > 1)), *others]
+
+    def _ratios(self, pairs: Pairs, limit: float, confidence: float) -> Iterator[_Point]:
         """One point for each group that may be beyond the limit, against the group that shows it best."""
-        pairs, met = self.bounds.pairs, self.bounds.pairs.met
+        met = pairs.met
         if not met.any():
             return
         low, high = pairs.ratio_interval(confidence)
-        strict = np.where(met, pairs.ratio_interval(1 - (1 - confidence) / (met.sum() / 2))[1], np.inf)
+        strict = np.where(met, pairs.ratio_interval(shared(confidence, met.sum() // 2))[1], np.inf)
         least = np.where(met, low, np.inf)
 
         def found(group: Any, other: Any) -> str:
@@ -180,21 +235,23 @@ class Judge:
                 yield _Point("undecided", f"The {found(*pair)}, and may lie on either side of {limit:g}{allowing}.")
 
     def _rows_needed(self, limits: Limits, confidence: float, passed: bool) -> int | None:
-        gap, pairs = self.bounds.gap, self.bounds.pairs
+        gap, pairs, every = self.gap, self.bounds.pairs, [part.pairs for part in self.parts]
         large = pairs.rows >= FEWEST_TO_DECIDE
         if not gap or self.bounds.heavy_tails or (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any():
             return None
         if limits.max_gap is not None and gap.value >= limits.max_gap:
             return None
-        if limits.min_ratio is not None and not (pairs.ratio[pairs.met] > limits.min_ratio).all():
+        if limits.min_ratio is not None and not all((part.ratio[part.met] > limits.min_ratio).all() for part in every):
             return None
 
         def is_enough(times: float) -> bool:
             chance = pdtrc(FEWEST_TO_DECIDE - 1, pairs.rows * times).prod()
             chance *= 1 if limits.max_gap is None else gap.chance(limits.max_gap, confidence, times)
-            return (
-                chance * (1 if limits.min_ratio is None else pairs.chance(limits.min_ratio, confidence, times)) >= POWER
-            )
+            if limits.min_ratio is not None:
+                chance *= math.prod(
+                    part.chance(limits.min_ratio, shared(confidence, len(every)), times) for part in every
+                )
+            return chance >= POWER
 
         tried = _GROWTH if passed else _GROWTH[_GROWTH > 1]
         if (first := bisect_left(tried, True, key=is_enough)) == len(tried):

@@ -7,7 +7,7 @@ each column means and encodes rows as a `Batch`.
 from .batch import Batch
 from .columns import Column, Rows, read, row_taker
 from .options import Options
-from .outcomes import Outcome, hard_labels, read_outcome
+from .outcomes import Outcome, hard_labels, paired, read_outcome
 from .probabilities import Probabilities
 from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
@@ -24,6 +24,7 @@ __all__ = [
     "encode_all",
     "encode_strata",
     "hard_labels",
+    "paired",
     "read",
     "read_outcome",
     "row_taker",

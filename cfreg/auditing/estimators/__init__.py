@@ -8,9 +8,13 @@ from .categorical import Stratified
 from .continuous import Modelled
 from .design import Design
 from .findings import Bounds, Estimator, Findings
+from .probable import Probable, ProbableModelled
+from .worst import Worst, shared
 
-__all__ = ["Bounds", "Design", "Estimator", "Findings", "estimator_for"]
+__all__ = ["Bounds", "Design", "Estimator", "Findings", "Worst", "estimator_for", "shared"]
 
 
 def estimator_for(design: Design) -> Estimator:
+    if design.chances is not None:
+        return ProbableModelled(design) if len(design.continuous) else Probable(design)
     return Modelled(design) if len(design.continuous) and len(design.groups) > 1 else Stratified(design)

@@ -41,7 +41,9 @@ class Stratified:
         residual = self.grid.residuals(outcome) if cells.tails else None
         gap = self._gap(outcome if residual is None else residual[None], cells) if self.compared.any() else None
         pairs = Pairs.of(cells, output, self.rows, (float(outcome.min()), float(outcome.max())))
-        return Bounds.of(self.design, gap, pairs, self.compared[self.design.stratum], residual)
+        return Bounds.of(
+            self.design, gap, pairs, self.design.means(outcome), self.compared[self.design.stratum], residual
+        )
 
     def _gap(self, outcome: np.ndarray, cells: Cells) -> Gap:
         mass = cells.share @ self.compared

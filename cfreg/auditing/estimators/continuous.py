@@ -4,27 +4,16 @@ No two rows share an F, so models must say who is comparable. The result is soun
 groups' outcomes given F; its upper end also needs the gap not to change sign on a finer scale than they see.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ..constants import (
-    BINS,
-    DEPARTURE_LEAVES,
-    ERRORS_CORRELATION,
-    FEWER_ROWS,
-    FEWEST_TO_LEARN,
-    MAX_TRAINING_ROWS,
-    MOST_REPEATS,
-    NEIGHBOURHOODS,
-    OVERLAP,
-)
-from .cells import Cells, Grid, Linked, largest_gap, sure_deviation, tails_of
-from .design import Design, numbered, progress
-from .findings import Bounds, Curve, Findings, overlap_histogram
-from .gap import Gap, PlugIn, contrast, two_largest
-from .learners import Features, calibrated, splits
+from ..constants import DEPARTURE_LEAVES, ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
+from .cells import Cells, Grid, Linked, sure_deviation, tails_of
+from .design import Design, progress
+from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
+from .gap import Gap, PlugIn, contrast, noise_floor, two_largest
+from .learners import Features, calibrated, neighbourhoods, splits, weakened
 from .noise import Noise, divide
 from .pairs import Pairs
 
@@ -42,12 +31,12 @@ class _Scores(NamedTuple):
 class Modelled:
     def __init__(self, design: Design) -> None:
         self.design, self.features, self.splits = design, Features(design), splits(design)
-        self.rows, groups = design.independent_rows(), len(design.groups)
-        self.propensity = np.zeros((groups, len(design.group)))
+        self.rows, member = design.independent_rows(), design.membership()
+        self.propensity = np.zeros(member.shape)
         for split in progress(self.splits, len(self.splits), "learning S from F"):
-            self.propensity[:, split.test] = self.features.propensity(design.group, groups, split)[:, split.test]
+            self.propensity[:, split.test] = self.features.propensity(member, split)[:, split.test]
 
-        self.strata, member = self._grid(design.stratum), design.group == np.arange(groups)[:, None]
+        self.strata = self._grid(design.stratum)
         floor = OVERLAP * self.strata.total.sum(1, keepdims=True) / design.weight.sum()
         found = (self.propensity > floor) & (self.strata.rows > 0)[:, design.stratum]
         # A model seldom says 0, even where a group never is. So it must also be seen among rows with such a propensity.
@@ -57,35 +46,30 @@ class Modelled:
         found &= (found & member & (found.sum(0) > 1)).sum(1, keepdims=True) >= FEWEST_TO_LEARN
         self.found = found & (found.sum(0) > 1)
         self.member = member & self.found
-        first = self.splits[0]
-        self.weak = first._replace(train=first.train[: int(FEWER_ROWS * len(first.train))])
-        shift = self.features.propensity(design.group, groups, self.weak) - self.propensity
-        self.propensity_error = self._size(divide(shift * self.found, self.propensity))
-        self.neighbourhoods = self._grid(_neighbourhoods(design, self.features.ranks))
+        self.weak = weakened(self.splits[0])
+        shift = self.features.propensity(member, self.weak) - self.propensity
+        self.propensity_error = self.weak.size(divide(shift * self.found, self.propensity), design.weight)
+        self.neighbourhoods = self._grid(neighbourhoods(design, self.features.ranks))
 
     def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
         return self._bounds(self._scores(outcome), output)
 
     def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
         design, scores = self.design, self._scores(outcome)
-        bounds, columns = self._bounds(scores, output), zip(design.continuous, self.features.ranks.T, strict=True)
+        bounds, generator = self._bounds(scores, output), design.generator("floor")
+        columns = zip(design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return Findings(
             bounds,
             float(np.average(self.found.any(0), weights=design.weight)),
-            self._noise_floor(self._cells(scores, self.neighbourhoods)) if bounds.gap else np.nan,
+            noise_floor(self._cells(scores, self.neighbourhoods), generator) if bounds.gap else np.nan,
             self._shown(scores, self.strata),
-            [self._curve(scores, column, ranks) for column, ranks in columns],
+            [Curve.of(column, place, self._shown(scores, self._grid(place))) for column, place in columns],
             overlap_histogram(design, self.propensity[design.groups.argmax()]),
         )
 
     def _grid(self, place: np.ndarray) -> Grid:
         design = self.design
         return Grid(design.group, place, (len(design.groups), place.max() + 1), design.weight, design.cluster)
-
-    def _size(self, values: np.ndarray) -> np.ndarray:
-        """The root mean square of each of (k, n), over the rows that the weak models have not seen."""
-        test = self.weak.test
-        return np.sqrt(np.average(np.square(values[:, test]), axis=1, weights=self.design.weight[test]))
 
     def _scores(self, outcome: np.ndarray) -> _Scores:
         outcome, group = outcome[:, self.design.order], self.design.group
@@ -110,11 +94,12 @@ class Modelled:
         gap = None
         if self.found.any():
             weak = [self.features.predict(values, self.weak, network=True) for values in scores.outcome]
-            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, self._size(weak - scores.mean))
+            error = self.weak.size(weak - scores.mean, self.design.weight)
+            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, error)
             gap = self._gap(scores, rows, two_largest(rows.scale * bias.sum(1)))
             pairs = pairs.allowing(bias[:, output])
         residual = (scores.outcome - scores.mean)[0] if scores.tails else None
-        return Bounds.of(self.design, gap, pairs, self.member.any(0), residual)
+        return Bounds.of(self.design, gap, pairs, self.design.means(scores.outcome), self.member.any(0), residual)
 
     def _rows(self, scores: _Scores) -> Cells:
         """Every row as a slice of its own, in which each group has the expected number of rows."""
@@ -186,27 +171,3 @@ class Modelled:
         return cells._replace(
             present=seen, share=grid.share, rates=cells.rates if cells.tails else cells.rates.clip(0, 1)
         )
-
-    def _curve(self, scores: _Scores, column: np.ndarray, ranks: np.ndarray) -> Curve:
-        place = numbered((ranks * BINS).astype(int))
-        sizes, ordered = np.bincount(place), np.sort(column)
-        ends = sizes.cumsum()
-        cells = self._shown(scores, self._grid(place))
-        return Curve(ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], cells)
-
-    def _noise_floor(self, cells: Cells) -> float:
-        generator = self.design.generator("floor")
-        draws = (generator.normal(size=cells.rates.shape) * np.sqrt(cells.variance) for _ in range(MOST_REPEATS))
-        gaps = np.mean([largest_gap(draw, cells.present) for draw in draws], axis=0)
-        return float(np.average(gaps, weights=cells.share))
-
-
-def _neighbourhoods(design: Design, ranks: np.ndarray) -> np.ndarray:
-    """k-means on the ranks, within each stratum."""
-    from sklearn.cluster import KMeans
-
-    generator = design.generator("neighbourhoods")
-    some = ranks[generator.permutation(len(ranks))[:MAX_TRAINING_ROWS]]
-    count = min(math.ceil(NEIGHBOURHOODS / len(design.strata)), len(np.unique(some, axis=0)))
-    clusters = KMeans(count, n_init=1, random_state=int(generator.integers(2**31))).fit(some).predict(ranks)
-    return numbered(design.stratum * count + clusters)

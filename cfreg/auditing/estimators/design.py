@@ -25,6 +25,7 @@ class Design(NamedTuple):
     strata: np.ndarray  # and for each stratum
     members: np.ndarray  # (strata, columns): the levels that make up each stratum
     seed: int
+    chances: np.ndarray | None  # (groups, n) if S is only probable. Then `group` is just the likeliest
 
     @classmethod
     def of(
@@ -35,6 +36,7 @@ class Design(NamedTuple):
         weight = np.ones(n) if batch.weight is None else batch.weight / batch.weight.max()
         # Whole numbers, so that no rounding depends on the order of the sums.
         traits = [numbered(column) for column in (*batch.continuous, weight) if np.ptp(column)]
+        traits += [] if batch.chances is None else [numbered(batch.chances.max(0).round(9))]
         traits += [] if ties is None else [_content(ties)]
         cell = batch.group * shape[1] + batch.stratum
         sums = np.array([np.bincount(cell, trait, shape[0] * shape[1]).reshape(shape) for trait in (*traits, None)])
@@ -58,7 +60,20 @@ class Design(NamedTuple):
             strata,
             schema.strata.members[strata],
             seed,
+            None if batch.chances is None else batch.chances[groups][:, order],
         )
+
+    def membership(self) -> np.ndarray:
+        """(groups, n): an indicator for each group, or its chance."""
+        return self.group == np.arange(len(self.groups))[:, None] if self.chances is None else self.chances
+
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Each group's sum of (n,) values. With chances, the values may differ by group too."""
+        return np.bincount(self.group, values) if self.chances is None else (self.chances * values).sum(1)
+
+    def means(self, outcome: np.ndarray) -> np.ndarray:
+        """(groups, outputs), for groups that are known."""
+        return np.transpose([self.totals(self.weight * row) / self.totals(self.weight) for row in outcome])
 
     def generator(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no result depends on what was computed before it."""

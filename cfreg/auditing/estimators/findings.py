@@ -4,11 +4,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..constants import HEAVY_TAIL, OVERLAP_BINS
-from .cells import Cells
-from .design import Design
+from ..constants import BINS, HEAVY_TAIL, OVERLAP_BINS
+from .cells import Cells, largest_gap
+from .design import Design, numbered
 from .gap import Gap
-from .noise import has_heavy_tails
+from .noise import divide, has_heavy_tails
 from .pairs import Pairs
 
 
@@ -17,19 +17,31 @@ class Bounds(NamedTuple):
 
     gap: Gap | None  # None if nobody can be compared
     pairs: Pairs
+    raw: np.ndarray  # (groups, outputs) rates that ignore F
     coverage: np.ndarray  # (groups,) the share of each group that has anyone to be compared with
     rows: int
     heavy_tails: bool  # a regression's mean may hang on outputs beyond any that were seen
 
     @classmethod
     def of(
-        cls, design: Design, gap: Gap | None, pairs: Pairs, compared: np.ndarray, residual: np.ndarray | None
+        cls,
+        design: Design,
+        gap: Gap | None,
+        pairs: Pairs,
+        raw: np.ndarray,
+        compared: np.ndarray,
+        residual: np.ndarray | None,
     ) -> "Bounds":
-        """`compared` marks rows, and `residual` is a regression's."""
+        """`compared` marks rows, for each group if S is only probable, and `residual` is a regression's."""
         order = np.argsort(design.groups)
-        coverage = np.bincount(design.group, design.weight * compared) / np.bincount(design.group, design.weight)
-        heavy = residual is not None and has_heavy_tails(residual[compared], HEAVY_TAIL)
-        return cls(gap, pairs.take(order), coverage[order], len(design.group), heavy)
+        coverage = divide(design.totals(design.weight * compared), design.totals(design.weight))
+        heavy = residual is not None and has_heavy_tails(residual[np.atleast_2d(compared).any(0)], HEAVY_TAIL)
+        return cls(gap, pairs.take(order), raw[order], coverage[order], len(design.group), heavy)
+
+    @property
+    def raw_gap(self) -> float:
+        known = ~np.isnan(self.raw[:, :1])
+        return largest_gap(np.nan_to_num(self.raw)[..., None], known).item() if known.sum() > 1 else np.nan
 
 
 class Curve(NamedTuple):
@@ -39,6 +51,16 @@ class Curve(NamedTuple):
     high: np.ndarray
     middle: np.ndarray
     cells: Cells
+
+    @classmethod
+    def of(cls, column: np.ndarray, place: np.ndarray, cells: Cells) -> "Curve":
+        sizes, ordered = np.bincount(place), np.sort(column)
+        ends = sizes.cumsum()
+        return cls(ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], cells)
+
+
+def tenths(ranks: np.ndarray) -> np.ndarray:
+    return numbered((ranks * BINS).astype(int))
 
 
 class Findings(NamedTuple):
@@ -66,6 +88,5 @@ class Estimator(Protocol):
 
 def overlap_histogram(design: Design, probability: np.ndarray) -> np.ndarray:
     bins = np.minimum(probability * OVERLAP_BINS, OVERLAP_BINS - 1).astype(int)
-    size = len(design.groups) * OVERLAP_BINS
-    counts = np.bincount(design.group * OVERLAP_BINS + bins, design.weight, size).reshape(-1, OVERLAP_BINS)
-    return counts / counts.sum(1, keepdims=True)
+    counts = np.transpose([design.totals(design.weight * (bins == number)) for number in range(OVERLAP_BINS)])
+    return divide(counts, counts.sum(1, keepdims=True))

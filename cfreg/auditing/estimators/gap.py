@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from ...core import Table
-from ..constants import NOISIEST_GROUPS, NOT_NORMAL
-from .cells import Cells, Grid, distance, scale
+from ..constants import MOST_REPEATS, NOISIEST_GROUPS, NOT_NORMAL
+from .cells import Cells, Grid, distance, largest_gap, scale
 from .design import Design
 from .noise import Noise, divide, quantile
 
@@ -125,6 +125,10 @@ class Gap(NamedTuple):
         return min(max(self.estimate, 0.0), self.largest)
 
     @property
+    def uncorrected(self) -> float:
+        return min(self.plug_in.value, self.largest)
+
+    @property
     def p_value(self) -> float:
         if self.tested is not None:
             return self.tested
@@ -174,6 +178,13 @@ def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:
 def two_largest(variance: np.ndarray) -> np.ndarray:
     """The variance of the noisiest gap between two groups, for each slice of (groups, slices)."""
     return np.sort(variance, axis=0)[-2:].sum(0)
+
+
+def noise_floor(cells: Cells, generator: np.random.Generator) -> float:
+    """The plug-in of a fair model, if the rates' errors are normal."""
+    draws = (generator.normal(size=cells.rates.shape) * np.sqrt(cells.variance) for _ in range(MOST_REPEATS))
+    gaps = np.mean([largest_gap(draw, cells.present) for draw in draws], axis=0)
+    return float(np.average(gaps, weights=cells.share * (cells.present.sum(0) > 1)))
 
 
 def slice_margins(cells: Cells, confidence: float) -> np.ndarray:

@@ -6,6 +6,7 @@ may include a small network.
 """
 
 import copy
+import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from ..constants import (
+    FEWER_ROWS,
     FEWEST_TO_LEARN,
     FOLDS,
     INDEX_WIDTH,
@@ -21,6 +23,7 @@ from ..constants import (
     LEAVES,
     MAX_TRAINING_ROWS,
     MODEL_FOLDS,
+    NEIGHBOURHOODS,
     NETWORK,
     NETWORK_BATCHES,
     NETWORK_COLUMNS,
@@ -28,7 +31,7 @@ from ..constants import (
     TREE_LEVELS,
     TREES,
 )
-from .design import Design, numbered_as_they_come
+from .design import Design, numbered, numbered_as_they_come
 from .noise import divide
 
 
@@ -36,6 +39,10 @@ class Split(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     seed: int
+
+    def size(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The root mean square of each of (k, n), over the test rows."""
+        return np.sqrt(np.average(np.square(values[:, self.test]), axis=1, weights=weight[self.test]))
 
 
 def splits(design: Design, count: int = MODEL_FOLDS) -> list[Split]:
@@ -47,6 +54,22 @@ def splits(design: Design, count: int = MODEL_FOLDS) -> list[Split]:
         for number, seed in enumerate(generator.integers(2**31, size=count).tolist())
         if len(test := np.flatnonzero(fold == number))
     ]
+
+
+def weakened(split: Split) -> Split:
+    """With fewer rows to learn from. How far a model then moves is a gauge of its error."""
+    return split._replace(train=split.train[: int(FEWER_ROWS * len(split.train))])
+
+
+def neighbourhoods(design: Design, points: np.ndarray) -> np.ndarray:
+    """k-means on (n, columns), within each stratum."""
+    from sklearn.cluster import KMeans
+
+    generator = design.generator("neighbourhoods")
+    some = points[generator.permutation(len(points))[:MAX_TRAINING_ROWS]]
+    count = min(math.ceil(NEIGHBOURHOODS / len(design.strata)), len(np.unique(some, axis=0)))
+    clusters = KMeans(count, n_init=1, random_state=int(generator.integers(2**31))).fit(some).predict(points)
+    return numbered(design.stratum * count + clusters)
 
 
 def ranks(column: np.ndarray) -> np.ndarray:
@@ -91,10 +114,12 @@ class Features:
             found.append(learnt)
         return _blend(np.array(found)[:, test], target[test], self.weight[test]) @ np.array(found)
 
-    def propensity(self, group: np.ndarray, groups: int, split: Split) -> np.ndarray:
-        """P(S | F), (groups, n), filled in at the split's rows."""
-        columns = np.array([self.predict(group == number, split) for number in range(1 if groups == 2 else groups)])
-        return np.concatenate([columns, 1 - columns]) if groups == 2 else divide(columns, columns.sum(0))
+    def propensity(self, member: np.ndarray, split: Split) -> np.ndarray:
+        """P(S | F), filled in at the split's rows, from each group's indicator or chance. Both are (groups, n)."""
+        columns = np.array([self.predict(row, split) for row in (member[:1] if len(member) == 2 else member)]).clip(
+            0, 1
+        )
+        return np.concatenate([columns, 1 - columns]) if len(member) == 2 else divide(columns, columns.sum(0))
 
     def trees(self, target: np.ndarray, split: Split, leaves: int = LEAVES) -> np.ndarray:
         """E[target | F] at the split's test rows."""

@@ -102,6 +102,9 @@ class Pairs(NamedTuple):
         low = divide(c.clip(0), b + np.sqrt(np.maximum(np.square(b) - a * c, 0))) * (top > 0)
         return np.where(np.isnan(top), np.nan, low), np.where(np.isnan(top), np.nan, divide(1, low.T, np.inf))
 
+    def least_ratio(self, confidence: float) -> float:
+        return float(self.ratio_interval(confidence)[0][self.met].min())
+
     def chance(self, limit: float, confidence: float, times: float) -> float:
         """That with `times` the rows every ratio's interval clears the limit, if the estimates less noise are true."""
         variance, middle, difference = self.fall.variance, (self.rate + self.rate.T) / 2, self.rate - self.rate.T

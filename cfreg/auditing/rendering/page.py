@@ -37,12 +37,12 @@ th { vertical-align: bottom } td span { white-space: nowrap }
 
 def summary(audits: Audits) -> str:
     """For a notebook, which brings its own style."""
-    shown = (tables.figures(audits), *tables.groups(audits), *tables.errors(audits))
+    shown = tables.overview(audits)
     return "\n".join([*(_tag("p", sentence) for sentence in words.summaries(audits)), *map(_table, shown)])
 
 
 def document(audits: Audits, checks: Mapping[str, Check]) -> str:
-    leading, later = _plots(audits, checks)
+    leading, each, later = _plots(audits, checks)
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -54,6 +54,7 @@ def document(audits: Audits, checks: Mapping[str, Check]) -> str:
     parts += [_verdict(name, check) for name, check in checks.items()] or findings
     parts += _section("Groups", [*map(_table, tables.groups(audits)), *leading])
     parts += _section("The gap overall", [*(findings if checks else []), _table(tables.figures(audits))])
+    parts += _section("Each decision", [*each, *map(_table, tables.parts(audits))])
     parts += [*_section("Errors", map(_table, tables.errors(audits))), *later]
 
     notes = dict.fromkeys(note for audit in audits.values() for note in words.method(audit))
@@ -98,11 +99,11 @@ def _table(table: tables.Table) -> str:
     return f'{caption}<div class="scroll"><table>{head}<tbody>{body}</tbody></table></div>'
 
 
-def _plots(audits: Audits, checks: Mapping[str, Check]) -> tuple[list[str], list[str]]:
-    """The plot of the groups, and the sections of all the others."""
+def _plots(audits: Audits, checks: Mapping[str, Check]) -> tuple[list[str], list[str], list[str]]:
+    """The plot of the groups, those of cut-offs and labels, and the sections of all the others."""
     if find_spec("matplotlib") is None:
         warn(_HINT)
-        return [_tag("p", _HINT, "note")], []
+        return [_tag("p", _HINT, "note")], [], []
     from . import plots
 
     def figure(plot: plots.Plot, titled: bool) -> str:
@@ -110,5 +111,7 @@ def _plots(audits: Audits, checks: Mapping[str, Check]) -> tuple[list[str], list
         image = f'<img alt="{escape(plot.title)}" src="{source}">'
         return f"<figure>{_tag('h2', plot.title) if titled else ''}{_tag('p', plot.caption, 'note')}{image}</figure>"
 
-    leading, later = plots.draw(audits, next((check.limits.min_ratio for check in checks.values()), None))
-    return [figure(plot, False) for plot in leading], [figure(plot, True) for plot in later]
+    limits = next((check.limits for check in checks.values()), None)
+    leading, later = plots.draw(audits, limits.min_ratio if limits else None)
+    each = plots.draw_parts(audits, limits.max_gap if limits else None)
+    return [figure(p, False) for p in leading], [figure(p, False) for p in each], [figure(p, True) for p in later]

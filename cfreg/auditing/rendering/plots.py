@@ -5,6 +5,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -27,6 +28,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "font.size": 10,
 }
+_LIMIT: Any = {"color": "#b3261e", "linestyle": "dashed", "linewidth": 1}
 _BARS = "Bars are 95% intervals for each point alone, so a few miss by chance."
 _WIDTH, _LINE = 9, 0.17  # inches: the page, and a line of text
 _RATIOS = (0.0, 2.0)  # the most that is drawn, so that one tiny group's interval does not shrink all the others
@@ -39,10 +41,24 @@ class Plot(NamedTuple):
 
 
 def draw(audits: Audits, min_ratio: float | None) -> tuple[list[Plot], list[Plot]]:
-    """The plot of the groups, if there is one, and the others."""
+    """The plot of the groups, if there is one, and those along F."""
+    with _styled():
+        return list(_groups(audits, min_ratio)), [*_forest(audits), *_curves(audits), *_overlap(audits)]
+
+
+def draw_parts(audits: Audits, max_gap: float | None) -> list[Plot]:
+    """The gap against the cut-off, and for each label."""
+    found = {name: audit for name, audit in audits.items() if not math.isnan(audit.gap)}
+    scored, labelled = ({name: a for name, a in found.items() if a.target == kind} for kind in ("score", "labels"))
+    with _styled():
+        return [draw(some, max_gap) for draw, some in ((_cutoffs, scored), (_labels, labelled)) if some]
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        return list(_groups(audits, min_ratio)), [*_forest(audits), *_curves(audits), *_overlap(audits)]
+        yield
 
 
 def _plot(title: str, caption: str, figure: Figure) -> Plot:
@@ -88,7 +104,7 @@ def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
         if min_ratio:
             ends += [min_ratio, 1 / min_ratio]
             axes.axvspan(min_ratio, 1 / min_ratio, color="#edf7ef")
-            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, color="#b3261e", linestyle="dashed", linewidth=1)
+            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, **_LIMIT)
             caption += f" The dashed lines are the limit, {min_ratio:g}, and its inverse."
         ends = np.clip(ends, *_RATIOS).tolist()
     pad = 0.04 * (max(ends) - min(ends)) or 1
@@ -109,6 +125,46 @@ def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
     axes.set(xlabel=f"{key} against the reference", xlim=(left, right))
     _legend(axes, handles, list(audits))
     yield _plot(f"Each group's {key}", caption, figure)
+
+
+def _cutoffs(audits: Audits, max_gap: float | None) -> Plot:
+    """Against percentiles, on which the scores of different models can be compared."""
+    figure = Figure((_WIDTH, 3.4), layout="constrained")
+    axes, handles = figure.subplots(), []
+    for number, audit in enumerate(audits.values()):
+        rates, gaps, band = (np.array([r[key] for r in audit.by_cutoff]) for key in ("rate", "gap", "interval"))
+        below = 100 * (1 - rates if audit.favourable else rates)
+        handles += axes.plot(below, gaps, "o-", color=f"C{number}", markersize=4)
+        axes.fill_between(below, *band.T, color=f"C{number}", alpha=0.2)
+    if max_gap:
+        axes.axhline(max_gap, **_LIMIT)
+    axes.set(xlabel="cut-off, as a percentile of the scores", ylabel="gap", xlim=(0, 100), ylim=(0, None))
+    _legend(axes, handles, list(audits))
+    return _plot("The gap at each cut-off", f"The 95% band holds for all cut-offs at once.{_dashed(max_gap)}", figure)
+
+
+def _labels(audits: Audits, max_gap: float | None) -> Plot:
+    names = list(dict.fromkeys(record["label"] for audit in audits.values() for record in _worst_labels(audit)))
+    (figure, axes, offsets), handles = _rows(_fitted(names), audits), []
+    for number, (audit, offset) in enumerate(zip(audits.values(), offsets, strict=True)):
+        records = [record for record in audit.by_label if record["label"] in names]
+        rows = [names.index(record["label"]) + offset for record in records]
+        axes.hlines(rows, *np.transpose([record["interval"] for record in records]), color=f"C{number}", linewidth=1.4)
+        handles += axes.plot([r["gap"] for r in records], rows, "o", color=f"C{number}", markersize=4, clip_on=False)
+    if max_gap:
+        axes.axvline(max_gap, **_LIMIT)
+    axes.set(xlabel="gap", xlim=(0, None))
+    _legend(axes, handles, list(audits))
+    caption = f"The labels with the largest gaps. The 95% intervals hold for all labels at once.{_dashed(max_gap)}"
+    return _plot("The gap for each label", caption, figure)
+
+
+def _worst_labels(audit: Figures) -> list[Record]:
+    return sorted(audit.by_label, key=lambda record: -record["gap"])[:MAX_PLOTTED_STRATA]
+
+
+def _dashed(max_gap: float | None) -> str:
+    return f" The dashed line is the limit, {max_gap:g}." if max_gap else ""
 
 
 def _pair(audits: Audits) -> list[Any] | None:

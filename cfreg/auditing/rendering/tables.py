@@ -33,17 +33,34 @@ def groups(audits: Audits) -> list[Table]:
 
 
 def errors(audits: Audits) -> list[Table]:
-    judged = {name: audit for name, audit in audits.items() if audit.by_group and audit.accuracy is not None}
+    judged = {name: audit for name, audit in audits.items() if audit.by_group and audit.delta_eo is not None}
     return _by_group(judged, words.errors, _errors)
+
+
+def parts(audits: Audits) -> list[Table]:
+    """For each audit of a score or of labels, a row for each cut-off or label."""
+    tables = []
+    for name, audit in audits.items():
+        if cells := {part: _part(record, audit) for part, record in audit.parts().items()}:
+            caption = f"Each {words.each(audit)}. The gaps' 95% intervals hold for all at once."
+            headers = [words.each(audit).capitalize(), *next(iter(cells.values()))]
+            rows = [[part, *row.values()] for part, row in cells.items()]
+            tables.append(Table(f"{plain(name)}: {caption}" if name else caption, headers, rows))
+    return tables
+
+
+def overview(audits: Audits) -> list[Table]:
+    """All but the strata, for a terminal or a notebook."""
+    return [figures(audits), *parts(audits), *groups(audits), *errors(audits)]
 
 
 def strata(audit: Figures) -> list[Table]:
     """One table for the categorical columns together, and one for each continuous variable."""
-    parts: dict[tuple[str, bool], list[Record]] = {}
+    variables: dict[tuple[str, bool], list[Record]] = {}
     for record in audit.strata:
-        parts.setdefault((record["variable"], "median" in record), []).append(record)
+        variables.setdefault((record["variable"], "median" in record), []).append(record)
     tables = []
-    for (variable, continuous), records in parts.items():
+    for (variable, continuous), records in variables.items():
         caption = "By tenths of the rows, with rates adjusted for all of F." if continuous else ""
         if len(records) > MAX_TABLE_ROWS:
             caption = f"The {MAX_TABLE_ROWS} largest of {len(records):,} strata; to_dict() has them all."
@@ -70,6 +87,17 @@ def _figures(audit: Figures) -> Cells:
         if value is not None:
             found[name] = audit.number(value)
     return found | {"Coverage": f"{audit.coverage:.1%}", "Rows": f"{audit.rows:,}"}
+
+
+def _part(record: Record, audit: Figures) -> Cells:
+    gap, low, high = map(audit.number, (record["gap"], *record["interval"]))
+    cells = {
+        "Rate": audit.number(record["rate"]),
+        "Gap": "n/a" if math.isnan(record["gap"]) else f"{gap} ({low} to {high})",
+        "Uncorrected": audit.number(record["plug_in"]),
+    }
+    more = (("ΔEO", "delta_eo"), ("Accuracy", "accuracy"))
+    return cells | {heading: audit.number(record[key]) for heading, key in more if key in record}
 
 
 def _by_group(

@@ -8,7 +8,7 @@ from .words import Audits
 
 def text(audits: Audits) -> str:
     parts = ["\n".join(words.summaries(audits))]
-    for caption, headers, rows, labels in (tables.figures(audits), *tables.groups(audits), *tables.errors(audits)):
+    for caption, headers, rows, labels in tables.overview(audits):
         align = ["left" if column in labels else "right" for column in range(len(rows[0]))]
         parts.append(f"{caption}\n{tabulate(rows, headers, disable_numparse=True, colalign=align)}".lstrip("\n"))
     return "\n\n".join(parts)

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from ..constants import CONFIDENCE, FEWEST_TO_DECIDE, INCONCLUSIVE, MIN_COVERAGE, NEIGHBOURHOODS
 from ..figures import Figures
 from ..labels import listed, plain, shown
+from ..verdict import ASSUMED
 
 Audits = Mapping[str, Figures]
 
 
 def summary(audit: Figures) -> str:
-    return " ".join([_finding(audit), *(audit.caveats if len(audit.groups) > 1 else [])])
+    said = len(audit.groups) < 2 or (audit.probable and math.isnan(audit.gap))  # by the finding itself
+    return " ".join([_finding(audit), *([] if said else audit.caveats), *[ASSUMED] * audit.probable])
 
 
 def summaries(audits: Audits) -> list[str]:
@@ -22,22 +24,29 @@ def _finding(audit: Figures) -> str:
     if math.isnan(audit.gap):
         if len(audit.groups) < 2:
             cause = "s holds a single group"
+        elif audit.probable:
+            cause = "the probabilities say too little of S beyond F"
         else:
             cause = "too few rows of two groups have a similar F" if audit.continuous else "no stratum holds two groups"
         return f"The gap cannot be estimated: {cause}, so there is nobody to compare, and this is not a pass."
 
     gap, low, high = (audit.number(value) for value in (audit.gap, *audit.interval))
-    subject = "the mean prediction" if audit.target == "mean" else "decisions"
+    subject = {"mean": "the mean prediction", "score": "the scores"}.get(audit.target, "decisions")
     given = " with the same F" if audit.categorical or audit.continuous else ""
     unit = audit.outcome_deviation if audit.target == "mean" else 1
     if audit.interval[0] > 0:
         finding = f"there is a gap in {subject} of {gap} between groups{given} (95% interval {low} to {high})"
+        finding += f", for the worst {each(audit)}, {worst(audit)}" if audit.parts() else ""
     elif audit.p_value <= 1 - CONFIDENCE:
         finding = f"there are signs of a gap in {subject} between groups{given}, of up to {high}"
-    elif audit.interval[1] > INCONCLUSIVE[audit.target] * unit or audit.rows * audit.coverage < FEWEST_TO_DECIDE:
+    elif (
+        audit.interval[1] > INCONCLUSIVE["mean" if audit.target == "mean" else "decision"] * unit
+        or audit.rows * audit.coverage < FEWEST_TO_DECIDE
+    ):
         finding = f"there are too few rows to conclude anything: the gap may be 0, or as much as {high}"
     else:
         finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
+        finding += f" for any of the {len(audit.parts())} {each(audit)}s" if len(audit.parts()) > 1 else ""
     if audit.coverage < MIN_COVERAGE:
         covered = f"only {audit.coverage:.1%} of rows have anyone to be compared with"
         finding = f"coverage is low: {covered}, and among those {finding}"
@@ -46,18 +55,33 @@ def _finding(audit: Figures) -> str:
     return f"{finding[0].upper()}{finding[1:]}."
 
 
+def each(audit: Figures) -> str:
+    return "cut-off" if audit.target == "score" else "label"
+
+
+def worst(audit: Figures) -> str:
+    return next(name for name, r in audit.parts().items() if r.get("cutoff", r.get("label")) == audit.worst)
+
+
+def _favourable(audit: Figures) -> str:
+    if audit.target == "score":
+        return f"a score {'above' if audit.favourable else 'of at most'} {worst(audit)}, the worst cut-off,"
+    decision = f"the decision {shown(audit.favourable)}"
+    return f"{decision} for the worst label, {worst(audit)}," if audit.by_label else decision
+
+
 def scope(audit: Figures) -> str:
     fair = ", ".join([*audit.categorical, *(f"{name} (continuous)" for name in audit.continuous)]) or "none"
     clusters = f" in {audit.clusters:,} clusters" if audit.clusters else ""
-    return (
-        f"{audit.rows:,} rows{clusters}. Sensitive attribute S: {', '.join(audit.sensitive)}. Fair variables F: {fair}."
-    )
+    sensitive = f"probabilities of {len(audit.groups)} groups" if audit.probable else ", ".join(audit.sensitive)
+    return f"{audit.rows:,} rows{clusters}. Sensitive attribute S: {sensitive}. Fair variables F: {fair}."
 
 
 def against(audit: Figures) -> str:
     """What the table of groups holds."""
-    what = "Mean predictions" if audit.target == "mean" else f"Rates of the decision {shown(audit.favourable)}"
+    what = "Mean predictions" if audit.target == "mean" else f"Rates of {_favourable(audit)}"
     text = f"{what} against the reference, {shown(audit.reference)}, with 95% intervals."
+    text += " Rows are expected counts." * audit.probable
     if audit.target != "mean" and (len(audit.decisions) > 1 or isinstance(audit.favourable, str)):
         return text if has_ratios(audit) or math.isnan(audit.gap) else f"{text} For ratios, pass favourable=."
     return text
@@ -69,7 +93,8 @@ def has_ratios(audit: Figures) -> bool:
 
 def errors(audit: Figures) -> str:
     """What the table of error rates holds, and what ΔEO cannot see."""
-    text = f"Error rates, where positive means {shown(audit.favourable)}."
+    positive = _favourable(audit).rstrip(",") if audit.parts() else shown(audit.favourable)
+    text = f"Error rates, where positive means {positive}."
     for key, rate, kind in (("tpr", "true", "positives"), ("fpr", "false", "negatives")):
         if lacking := [shown(record["group"]) for record in audit.by_group if record[key] is None]:
             text += (
@@ -92,15 +117,29 @@ def method(audit: Figures) -> list[str]:
         "A group's adjusted rate is its rate at each F, averaged over everyone's F where both it and the reference are "
         "found. Opposite differences can cancel in it, which they cannot in the gap.",
     ]
+    if audit.parts():
+        notes.append(
+            f"Each {each(audit)} is audited as a decision of its own, and the gap is the worst one's. They share the "
+            "error rate, so their intervals and the p-value hold for all at once."
+            + " The cut-offs lie at every 5% of the rows, ties permitting."
+            * bool(audit.by_cutoff)
+        )
+    if audit.probable:
+        notes.append(
+            "Each group's rate comes from a regression of the outcome on all the probabilities, among rows with the "
+            "same F, and the p-value is a normal approximation. A group is compared where the probabilities tell as "
+            f"much of it as one row of known S would. {ASSUMED}"
+        )
     if audit.continuous:
         notes.append(
-            "F is continuous, so the figures come from cross-fitted, doubly robust scores, with blends of simple "
-            "and flexible models for P(S | F) and for each group's outcome; the uncorrected gap is over about "
+            f"F is continuous, so the figures come from cross-fitted{', doubly robust' * (not audit.probable)} scores, "
+            "with blends of simple and flexible models for P(S | F) and the outcome; the uncorrected gap is over about "
             f"{NEIGHBOURHOODS} neighbourhoods of F, and the p-value is a normal approximation. Assumption: those "
-            "models can learn P(S | F) or the outcomes, and the gap does not change sign on a finer scale than they "
-            "and the neighbourhoods resolve. No upper end is free of such an assumption."
+            f"models can learn P(S | F){' or the outcomes' * (not audit.probable)}, and the gap does not change "
+            f"{'much' if audit.probable else 'sign'} on a finer scale than they and the neighbourhoods resolve. "
+            "No upper end is free of such an assumption."
         )
-    else:
+    elif not audit.probable and not audit.parts():
         notes.append("The p-value and the noise floor come from resampling the outcomes within each stratum.")
     if audit.target == "mean":
         notes.append("The intervals allow each group outputs as extreme as any that were seen, and no more.")

@@ -1,0 +1,59 @@
+"""A model's outcome as the audit reads it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..inputs import Column, Outcome, hard_labels, read_outcome
+from .labels import position
+
+
+class Decided(NamedTuple):
+    """A model's outcome, and which of it the groups are compared on."""
+
+    outcome: Outcome
+    output: int = -1
+    no_ratio: str = ""  # why ratios do not apply, if they do not
+
+    @classmethod
+    def read(cls, columns: list[Column], target: str, favourable: Any, weight: np.ndarray | None = None) -> "Decided":
+        """The weights place a score's cut-offs."""
+        if target == "mean" and len(columns) > 1:
+            raise ValueError(f"y_pred has {len(columns)} columns. Audit one regression output at a time.")
+        outcome = read_outcome(columns, target, weight)
+        if target == "mean":
+            if favourable is not None:
+                raise ValueError(f'favourable names a decision, and target="mean" has none, but it is {favourable!r}.')
+            signed = (outcome.values < 0).any()
+            return cls(
+                outcome, no_ratio="some outputs are negative, so a ratio means nothing. Use max_gap." * int(signed)
+            )
+        if target == "score":
+            labels, of = [False, True], "the decisions score > cutoff"
+        else:
+            labels, of = np.unique(np.hstack([np.unique(hard_labels([c])) for c in columns])).tolist(), "y_pred"
+        if favourable is None:
+            unclear = outcome.classes or any(isinstance(label, str) for label in labels)
+            return cls(outcome, no_ratio=f"pass favourable= to the audit, one of {labels[:10]}." if unclear else "")
+        output = position("favourable", favourable, labels, of)
+        if outcome.classes:
+            return cls(outcome, output)
+        values = outcome.values if labels[output] == outcome.labels[0] else ~outcome.values
+        return cls(outcome._replace(values=values, labels=[labels[output]]))
+
+    @property
+    def target(self) -> str:
+        return {"cutoff": "score", "label": "labels"}.get(
+            self.outcome.each, "decision" if self.outcome.labels else "mean"
+        )
+
+    def parts(self) -> "list[Decided]":
+        """Each label or cut-off as a decision of its own."""
+        if not self.outcome.each:
+            return [self]
+        return [self._replace(outcome=Outcome(values[None], self.outcome.labels)) for values in self.outcome.values]
+
+    def content(self) -> np.ndarray:
+        """(outputs, n), by which rows can be put in order. Several decisions become one number."""
+        values = self.outcome.values
+        return np.array([sum(row * 2.0 ** (at % 50) for at, row in enumerate(values))]) if self.outcome.each else values

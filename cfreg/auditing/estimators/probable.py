@@ -1,0 +1,186 @@
+"""The gap when S is only probable. The rates come from unmixing.py, and their bounds are those of any other rates."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..constants import (
+    DEPARTURE_LEAVES,
+    ERRORS_CORRELATION,
+    FOLDS,
+    LEAST_TOLD,
+    MOST_REPEATS,
+    MOST_UNLEARNT,
+    PRIOR_ROWS,
+    WORK,
+)
+from .cells import Cells
+from .design import Design, progress
+from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
+from .gap import Gap, PlugIn, contrast, noise_floor, two_largest
+from .learners import Features, neighbourhoods, splits, weakened
+from .noise import Noise, divide
+from .pairs import Pairs
+from .unmixing import Unmixed, Unmixing
+
+# A direction for each row that its own outcome had no part in, (groups, outputs, n), and the outcome to measure in it.
+Trial = tuple[np.ndarray, np.ndarray]
+
+
+class Probable:
+    """For a categorical F."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.slices = self._unmixing(design.stratum)
+
+    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
+        outcome = outcome[:, self.design.order]
+        expected, bias = self._expected(outcome)
+        return self._bounds(outcome, self.slices.unmix(outcome, expected), bias, output)
+
+    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
+        design, outcome = self.design, outcome[:, self.design.order]
+        expected, bias = self._expected(outcome)
+        unmixed = self.slices.unmix(outcome, expected)
+        bounds = self._bounds(outcome, unmixed, bias, output)
+        return Findings(
+            bounds,
+            float(np.average(self.slices.compared.any(0), weights=self.slices.grid.share)),
+            noise_floor(unmixed.for_gap, design.generator("floor")) if bounds.gap else np.nan,
+            self._shown(design.stratum, outcome, expected),
+            self._curves(outcome, expected),
+            overlap_histogram(design, self._propensity()[design.groups.argmax()]),
+        )
+
+    def _unmixing(self, place: np.ndarray) -> Unmixing:
+        return Unmixing(self.design.membership(), place, self.design.weight, self.design.cluster)
+
+    def _propensity(self) -> np.ndarray:
+        return (self.slices.mass / self.slices.grid.total)[:, self.design.stratum]
+
+    def _expected(self, outcome: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        """What F explains of the outcome within a slice, and the bias that this may leave, (groups, outputs)."""
+        return None, np.zeros((len(self.design.groups), len(outcome)))
+
+    def _curves(self, outcome: np.ndarray, expected: np.ndarray | None) -> list[Curve]:
+        return []
+
+    def _shown(self, place: np.ndarray, outcome: np.ndarray, expected: np.ndarray | None) -> Cells:
+        slices = self._unmixing(place)
+        cells = slices.unmix(outcome, expected).for_gap
+        return cells._replace(rows=slices.rows, rates=cells.rates if cells.tails else cells.rates.clip(0, 1))
+
+    def _bounds(self, outcome: np.ndarray, unmixed: Unmixed, bias: np.ndarray, output: int) -> Bounds:
+        slices, cells, ends = self.slices, unmixed.for_gap, (float(outcome.min()), float(outcome.max()))
+        worth = np.floor((slices.effective * slices.present).sum(1) + 1e-6).astype(int)
+        pairs = Pairs.of(unmixed.for_pairs, output, worth, ends).allowing(bias[:, output])
+        gap = None
+        if slices.compared.any():
+            gap = self._gap(unmixed, two_largest(cells.scale * bias.sum(1)), int(worth.sum()))
+        known = (slices.mass * slices.present)[:, None]
+        raw = divide((known * cells.rates).sum(2), known.sum(2), np.nan).clip(*ends)
+        residual = unmixed.centred[0] if cells.tails else None
+        return Bounds.of(self.design, gap, pairs, raw, slices.compared[:, slices.grid.place], residual)
+
+    def _gap(self, unmixed: Unmixed, bias: np.ndarray, rows: int) -> Gap:
+        slices, cells, cluster = self.slices, unmixed.for_gap, self.design.cluster
+        compared = slices.compared.any(0)
+        mass = cells.share @ compared
+        share, found = cells.share * compared / mass, []
+        for direction, values in self._trials(unmixed.centred):
+            terms = np.einsum("gon,gn,on->n", direction, slices.part, values)
+            gaps, terms = slices.sums(terms), share[slices.grid.place] * terms
+            variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
+            variance += (cells.share_variance * compared) @ np.square(gaps - terms.sum()) / mass**2
+            found.append((terms.sum(), variance, slices.sums(np.abs(direction).max(1) > 0) / slices.grid.rows))
+        estimate, variance, usage = (np.mean(part, axis=0) for part in zip(*found, strict=True))
+        noise = Noise.of(variance, share * usage * cells.side_reach(), cells.effective)._replace(bias=bias)
+        plug_in, coarse = PlugIn.of(cells), len(self.design.continuous) > 0
+        plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
+        return Gap(float(estimate), noise, plug_in, rows, np.inf if cells.tails else 1.0, coarse)
+
+    def _trials(self, centred: np.ndarray) -> Iterator[Trial]:
+        """Each fold of a stratum takes its direction, and the mean that it is measured from, from the other folds."""
+        design, slices, generator = self.design, self.slices, self.design.generator("folds")
+        weighted, size = slices.part[:, None] * centred, FOLDS * len(design.strata)
+        departure = slices.sums(weighted) * (slices.effective * slices.compared)[:, None]
+        elsewhere = divide(departure.sum(2, keepdims=True) - departure, slices.effective.sum(1)[:, None, None])
+        trust = (slices.effective / (slices.effective + PRIOR_ROWS))[:, None]
+        trust, elsewhere, eligible = (table.repeat(FOLDS, -1) for table in (trust, elsewhere, slices.compared))
+
+        def rest(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
+            return slices.sums(values).repeat(FOLDS, -1) - slices.sums(values, cell, size)
+
+        for _ in range(np.clip(WORK // (FOLDS * weighted.size), 1, MOST_REPEATS)):
+            cell = design.stratum * FOLDS + design.folds(design.stratum, FOLDS, generator)
+            mean = divide(rest(design.weight * centred, cell), rest(design.weight, cell))
+            seen = rest(weighted, cell) - rest(slices.part, cell)[:, None] * mean
+            # A row lies farther from the others' mean than from everyone's, which the last factor undoes.
+            yield (
+                contrast(trust * seen + 1e-6 * elsewhere, eligible)[..., cell],
+                (centred - mean[:, cell]) * slices.others,
+            )
+
+
+class ProbableModelled(Probable):
+    """For a continuous or mixed F. Models take F out of the chances and the outcome, and neighbourhoods are the slices.
+
+    A neighbourhood's rates lean toward its rows whose chances tell most. Its rows have a like P(S | F), to limit that.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.features, self.splits = design, Features(design), splits(design)
+        self.weak, chances = weakened(self.splits[0]), design.membership()
+        self.propensity = np.zeros_like(chances)
+        for split in progress(self.splits, len(self.splits), "learning S from F"):
+            self.propensity[:, split.test] = self.features.propensity(chances, split)[:, split.test]
+        self.seen = np.isin(np.arange(len(design.group)), self.weak.test)
+        self.shift = (self.features.propensity(chances, self.weak) - self.propensity) * self.seen
+        ranks = self.features.ranks
+        points = np.column_stack([ranks / np.sqrt(ranks.shape[1]), np.sqrt(self.propensity.T)])
+        self.slices = slices = self._unmixing(neighbourhoods(design, points))
+        error = slices.solve(self.shift) * (slices.compared * slices.grid.total)[:, slices.grid.place]
+        self.propensity_error = self.weak.size(error, design.weight)
+
+    def _unmixing(self, place: np.ndarray) -> Unmixing:
+        design = self.design
+        slices = Unmixing(design.membership(), place, design.weight, design.cluster, self.propensity)
+        # Chances that follow from F leave only the model's error, which must not pass for knowledge of S.
+        told, unlearnt = (
+            slices.sums(np.square(design.weight * slices.solve(values)))
+            for values in ((design.membership() - self.propensity) * self.seen, self.shift)
+        )
+        exact = divide(np.square(slices.mass), slices.sums(np.square(design.weight) * design.membership()))
+        slices.present &= unlearnt <= MOST_UNLEARNT * told + 1e-12 * divide(1, exact)
+        slices.present &= LEAST_TOLD * exact * slices.sums(np.square(slices.part)) <= 1
+        return slices
+
+    def _propensity(self) -> np.ndarray:
+        return self.propensity
+
+    def _expected(self, outcome: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        if not self.slices.compared.any():
+            return super()._expected(outcome)
+        mean = np.zeros(outcome.shape)
+        for split in progress(self.splits, len(self.splits), "learning the outcome from F"):
+            mean[:, split.test] = [self.features.predict(row, split, network=True)[split.test] for row in outcome]
+        weak = [self.features.predict(row, self.weak, network=True) for row in outcome]
+        error = self.weak.size(weak - mean, self.design.weight)
+        return mean, ERRORS_CORRELATION * np.outer(self.propensity_error, error)
+
+    def _curves(self, outcome: np.ndarray, expected: np.ndarray | None) -> list[Curve]:
+        columns = zip(self.design.continuous, map(tenths, self.features.ranks.T), strict=True)
+        return [Curve.of(column, place, self._shown(place, outcome, expected)) for column, place in columns]
+
+    def _trials(self, centred: np.ndarray) -> Iterator[Trial]:
+        """Trees learn each group's departure from the mean, which may change sign within a neighbourhood."""
+        slices, place = self.slices, self.slices.grid.place
+        found, departure = slices.compared[:, place], np.zeros((len(slices.part), *centred.shape))
+        for group in np.flatnonzero(found.any(1)):
+            scores = slices.part[group] * slices.grid.total[0, place] / self.design.weight * centred
+            for split in self.splits:
+                own = split._replace(train=split.train[found[group, split.train]])
+                for output, values in enumerate(scores):
+                    departure[group, output, split.test] = self.features.trees(values, own, DEPARTURE_LEAVES)
+        yield contrast(departure, found), centred
