@@ -71,21 +71,28 @@ class Stratified:
         departure = sums - total[:, None] * sums.sum(0) / total.sum(0)
         elsewhere = (departure.sum(2, keepdims=True) - departure) / total.sum(1)[:, None, None]
 
-        gaps, mass = np.zeros((2, grid.shape[1]))
-        direction, usage = np.zeros_like(sums), np.zeros_like(total)
-        for number in range(FOLDS):
-            held = np.flatnonzero(fold == number)
-            table = grid.by_cell(np.vstack([np.ones(len(held)), grid.weight[held], weighted[:, held]]), grid.cell[held])
-            rest_rows, held_total, held_sums = grid.rows - table[:, 0], table[:, 1], table[:, 2:]
-            rest_total, rest_sums = (total - held_total)[:, None], sums - held_sums
-            rest = divide(rest_sums, rest_total) - divide(rest_sums.sum(0), rest_total.sum(0))
-            eligible = (held_total > 0) & (rest_rows > 0)
-            chosen = contrast(rest * (rest_rows / (rest_rows + PRIOR_ROWS))[:, None] + 1e-6 * elsewhere, eligible)
-            weight = held_total.sum(0) * (eligible.sum(0) > 1)
-            gaps += weight * (chosen * divide(held_sums, held_total[:, None])).sum((0, 1))
-            direction += weight * chosen
-            usage += np.square(weight) * chosen.any(1) * divide(total, held_total)
-            mass += weight
+        # Each fold of each stratum becomes a slice of its own.
+        cell, size = grid.cell * FOLDS + fold, FOLDS * total.size
+        table = np.stack(
+            [np.bincount(cell, row, size).reshape(len(total), -1) for row in (None, grid.weight, *weighted)], 1
+        )
+        whole = np.concatenate([grid.rows[:, None], total[:, None], sums], axis=1).repeat(FOLDS, 2)
+        (rest_rows, rest_total, rest_sums), (_, held_total, held_sums) = (
+            np.split(part, [1, 2], axis=1) for part in (whole - table, table)
+        )
+        rest = divide(rest_sums, rest_total) - divide(rest_sums.sum(0), rest_total.sum(0))
+        eligible = ((held_total > 0) & (rest_rows > 0))[:, 0]
+        chosen = contrast(rest * (rest_rows / (rest_rows + PRIOR_ROWS)) + 1e-6 * elsewhere.repeat(FOLDS, 2), eligible)
+        weight = held_total.sum((0, 1)) * (eligible.sum(0) > 1)
+        gaps, direction, usage, mass = (
+            (weight * part).reshape(*np.shape(part)[:-1], -1, FOLDS).sum(-1)
+            for part in (
+                (chosen * divide(held_sums, held_total)).sum((0, 1)),
+                chosen,
+                weight * chosen.any(1) * divide(whole[:, 1], held_total[:, 0]),
+                1,
+            )
+        )
         unsplit = contrast(elsewhere, grid.rows > 0) * (mass == 0)
         return (
             divide(gaps, mass) + (unsplit * divide(sums, total[:, None])).sum((0, 1)),
