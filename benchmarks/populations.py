@@ -374,6 +374,7 @@ CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "synthetic task, regularized model": partial(task, rule="regularized"),
     "synthetic task, plain model": partial(task, rule="plain"),
     "gap that changes sign": partial(smooth, gap=0.06, waves=True),
+    "large gap that changes sign": partial(smooth, gap=0.2, rows=10_000, waves=True),
     "heavy tail, codes, a category and weights": partial(smooth, gap=0.1, dirty=True),
     "3 groups, one of 1.5%, rare decision, fair": partial(smooth, groups=(1, 0.3, 0.02), rate=0.04),
     "3 groups, one of 1.5%, rare decision, gap": partial(smooth, gap=0.05, groups=(1, 0.3, 0.02), rate=0.04),

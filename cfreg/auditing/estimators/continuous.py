@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..constants import DEPARTURE_LEAVES, ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
+from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .design import Design, progress
 from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
-from .gap import Gap, PlugIn, contrast, noise_floor, two_largest
-from .learners import Features, calibrated, neighbourhoods, splits, weakened
+from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
+from .learners import Features, calibrated, in_turn, neighbourhoods, splits, weakened
 from .noise import Noise, divide
 from .pairs import Pairs
 
@@ -24,6 +24,7 @@ class _Scores(NamedTuple):
     outcome: np.ndarray  # (outputs, n)
     mean: np.ndarray  # (outputs, n) of everyone
     departure: np.ndarray  # (groups, outputs, n)
+    rival: np.ndarray  # the departure as a model of other rows has it
     correction: np.ndarray  # (groups, outputs, n): a row's residual over its propensity, in its own group
     tails: tuple[float, float] | None
 
@@ -73,18 +74,19 @@ class Modelled:
 
     def _scores(self, outcome: np.ndarray) -> _Scores:
         outcome, group = outcome[:, self.design.order], self.design.group
-        mean, departure = np.zeros(outcome.shape), np.zeros((len(self.found), *outcome.shape))
-        for split in progress(self.splits if self.found.any() else [], len(self.splits), "learning the outcome from F"):
+        mean, learnt = np.zeros(outcome.shape), np.zeros((2, len(self.found), *outcome.shape))
+        turns = in_turn(self.splits) if self.found.any() else []
+        for split, other in progress(turns, len(turns), "learning the outcome from F"):
             for output, values in enumerate(outcome):
                 # A shared mean first, then each group's departure from it, so that they differ only with evidence.
                 shared = self.features.predict(values, split, network=True)
                 mean[output, split.test] = shared[split.test]
                 for number in np.flatnonzero(self.found.any(1)):
-                    own = split._replace(train=split.train[group[split.train] == number])
-                    departure[number, output, split.test] = self.features.trees(values - shared, own, DEPARTURE_LEAVES)
+                    self.features.departure(values - shared, split, other, group == number, learnt[:, number, output])
+        departure, rival = learnt
         correction = (outcome - mean - departure) * divide(self.member, self.propensity)[:, None]
         return _Scores(
-            outcome, mean, departure, correction, None if outcome.dtype == bool else tails_of(outcome - mean)
+            outcome, mean, departure, rival, correction, None if outcome.dtype == bool else tails_of(outcome - mean)
         )
 
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
@@ -130,7 +132,8 @@ class Modelled:
         # Where the models cannot tell the direction that estimate leans low, so the upper end also needs a plug-in.
         plug_in = PlugIn.of(self._cells(scores, self.neighbourhoods))
         plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
-        return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, coarse=True)
+        hidden = missed(direction, scores.rival, self.found, share)
+        return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, True, hidden)
 
     def _cells(self, scores: _Scores, grid: Grid) -> Cells:
         """Average each group's scores over all rows of a slice, so that the groups are compared at the same F."""

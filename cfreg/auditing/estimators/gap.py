@@ -118,6 +118,7 @@ class Gap(NamedTuple):
     rows: int  # independent ones
     largest: float  # that a gap can be
     coarse: bool  # the plug-in's slices are neighbourhoods, within which gaps may cancel
+    missed: float = 0.0  # what wrong directions may hide from the estimate, as a part of it
     tested: float | None = None  # the p-value of a resampling test, if one was run
 
     @property
@@ -140,7 +141,7 @@ class Gap(NamedTuple):
         z = quantile(confidence, self.rows)
         margin = float(self.noise.margin(z))
         low = max(self.estimate - margin, 0.0) if self.p_value <= (1 - confidence) / 2 else 0.0
-        high = max(self.plug_in.high(z), self.estimate + margin * self.coarse)
+        high = max(self.plug_in.high(z), self.estimate + (margin + self.missed * self.value) * self.coarse)
         return min(low, self.value), min(high, self.largest)
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
@@ -148,7 +149,18 @@ class Gap(NamedTuple):
         gap, z = math.sqrt(max(self.value**2 - self.noise.variance, 0)), quantile(confidence, self.rows * times)
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
         if self.coarse:
-            return min(chance, float(ndtr(divide(limit - gap - noise.margin(z), np.sqrt(noise.variance), np.inf))))
+            return min(
+                chance,
+                float(
+                    ndtr(
+                        divide(
+                            limit - gap * (1 + self.missed / max(times, 1)) - noise.margin(z),
+                            np.sqrt(noise.variance),
+                            np.inf,
+                        )
+                    )
+                ),
+            )
         return chance
 
 
@@ -173,6 +185,12 @@ def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     coefficients = np.zeros_like(rates)
     coefficients[first, :, at], coefficients[second, :, at] = sign, -sign
     return coefficients
+
+
+def missed(direction: np.ndarray, rival: np.ndarray, eligible: np.ndarray, weight: np.ndarray) -> float:
+    """The part of a rival model's gap that these directions fail to see. Arrays are laid out as for `contrast`."""
+    seen, whole = ((way * rival).sum((0, 1)) @ weight for way in (direction, contrast(rival, eligible)))
+    return float(np.clip(1 - divide(seen, whole, 1), 0, 1))
 
 
 def two_largest(variance: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit, ndtri
 
 from ..constants import (
+    DEPARTURE_LEAVES,
     FEWER_ROWS,
     FEWEST_TO_LEARN,
     FOLDS,
@@ -54,6 +55,11 @@ def splits(design: Design, count: int = MODEL_FOLDS) -> list[Split]:
         for number, seed in enumerate(generator.integers(2**31, size=count).tolist())
         if len(test := np.flatnonzero(fold == number))
     ]
+
+
+def in_turn(splits: list[Split]) -> list[tuple[Split, Split]]:
+    """Each split with the next."""
+    return list(zip(splits, splits[1:] + splits[:1], strict=True))
 
 
 def weakened(split: Split) -> Split:
@@ -153,6 +159,11 @@ class Features:
         found[1] = np.average(y, weights=weight)
         checked, found = np.split(found, [(~known).sum()], axis=1)
         return origin + scale * _blend(checked, y[~known], weight[~known]) @ found
+
+    def departure(self, target: np.ndarray, split: Split, other: Split, own: np.ndarray, out: np.ndarray) -> None:
+        """Learn from the split's `own` rows. Fill `out`, (2, n), at its test rows and, as a rival, at the other's."""
+        both = Split(split.train[own[split.train]], np.concatenate([split.test, other.test]), split.seed)
+        out[0, split.test], out[1, other.test] = np.split(self.trees(target, both, DEPARTURE_LEAVES), [len(split.test)])
 
     def _constant(self, target: np.ndarray, train: np.ndarray) -> float | None:
         """The mean, if there is too little to learn more from."""

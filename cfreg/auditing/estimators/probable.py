@@ -1,11 +1,11 @@
 """The gap when S is only probable. The rates come from unmixing.py, and their bounds are those of any other rates."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..constants import (
-    DEPARTURE_LEAVES,
     ERRORS_CORRELATION,
     FOLDS,
     LEAST_TOLD,
@@ -17,14 +17,17 @@ from ..constants import (
 from .cells import Cells
 from .design import Design, progress
 from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
-from .gap import Gap, PlugIn, contrast, noise_floor, two_largest
-from .learners import Features, neighbourhoods, splits, weakened
+from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
+from .learners import Features, in_turn, neighbourhoods, splits, weakened
 from .noise import Noise, divide
 from .pairs import Pairs
 from .unmixing import Unmixed, Unmixing
 
-# A direction for each row that its own outcome had no part in, (groups, outputs, n), and the outcome to measure in it.
-Trial = tuple[np.ndarray, np.ndarray]
+
+class _Trial(NamedTuple):
+    direction: np.ndarray  # (groups, outputs, n): for each row, one that its own outcome had no part in
+    values: np.ndarray  # (outputs, n) to be measured in it
+    missed: float = 0.0
 
 
 class Probable:
@@ -88,19 +91,19 @@ class Probable:
         compared = slices.compared.any(0)
         mass = cells.share @ compared
         share, found = cells.share * compared / mass, []
-        for direction, values in self._trials(unmixed.centred):
+        for direction, values, hidden in self._trials(unmixed.centred):
             terms = np.einsum("gon,gn,on->n", direction, slices.part, values)
             gaps, terms = slices.sums(terms), share[slices.grid.place] * terms
             variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
             variance += (cells.share_variance * compared) @ np.square(gaps - terms.sum()) / mass**2
-            found.append((terms.sum(), variance, slices.sums(np.abs(direction).max(1) > 0) / slices.grid.rows))
-        estimate, variance, usage = (np.mean(part, axis=0) for part in zip(*found, strict=True))
+            found.append((terms.sum(), variance, slices.sums(np.abs(direction).max(1) > 0) / slices.grid.rows, hidden))
+        estimate, variance, usage, hidden = (np.mean(part, axis=0) for part in zip(*found, strict=True))
         noise = Noise.of(variance, share * usage * cells.side_reach(), cells.effective)._replace(bias=bias)
         plug_in, coarse = PlugIn.of(cells), len(self.design.continuous) > 0
         plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
-        return Gap(float(estimate), noise, plug_in, rows, np.inf if cells.tails else 1.0, coarse)
+        return Gap(float(estimate), noise, plug_in, rows, np.inf if cells.tails else 1.0, coarse, float(hidden))
 
-    def _trials(self, centred: np.ndarray) -> Iterator[Trial]:
+    def _trials(self, centred: np.ndarray) -> Iterator[_Trial]:
         """Each fold of a stratum takes its direction, and the mean that it is measured from, from the other folds."""
         design, slices, generator = self.design, self.slices, self.design.generator("folds")
         weighted, size = slices.part[:, None] * centred, FOLDS * len(design.strata)
@@ -116,11 +119,9 @@ class Probable:
             cell = design.stratum * FOLDS + design.folds(design.stratum, FOLDS, generator)
             mean = divide(rest(design.weight * centred, cell), rest(design.weight, cell))
             seen = rest(weighted, cell) - rest(slices.part, cell)[:, None] * mean
+            direction = contrast(trust * seen + 1e-6 * elsewhere, eligible)[..., cell]
             # A row lies farther from the others' mean than from everyone's, which the last factor undoes.
-            yield (
-                contrast(trust * seen + 1e-6 * elsewhere, eligible)[..., cell],
-                (centred - mean[:, cell]) * slices.others,
-            )
+            yield _Trial(direction, (centred - mean[:, cell]) * slices.others)
 
 
 class ProbableModelled(Probable):
@@ -173,14 +174,14 @@ class ProbableModelled(Probable):
         columns = zip(self.design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return [Curve.of(column, place, self._shown(place, outcome, expected)) for column, place in columns]
 
-    def _trials(self, centred: np.ndarray) -> Iterator[Trial]:
+    def _trials(self, centred: np.ndarray) -> Iterator[_Trial]:
         """Trees learn each group's departure from the mean, which may change sign within a neighbourhood."""
         slices, place = self.slices, self.slices.grid.place
-        found, departure = slices.compared[:, place], np.zeros((len(slices.part), *centred.shape))
+        found, learnt = slices.compared[:, place], np.zeros((2, len(slices.part), *centred.shape))
         for group in np.flatnonzero(found.any(1)):
             scores = slices.part[group] * slices.grid.total[0, place] / self.design.weight * centred
-            for split in self.splits:
-                own = split._replace(train=split.train[found[group, split.train]])
+            for split, other in in_turn(self.splits):
                 for output, values in enumerate(scores):
-                    departure[group, output, split.test] = self.features.trees(values, own, DEPARTURE_LEAVES)
-        yield contrast(departure, found), centred
+                    self.features.departure(values, split, other, found[group], learnt[:, group, output])
+        direction = contrast(learnt[0], found)
+        yield _Trial(direction, centred, missed(direction, learnt[1], found, self.design.weight))
