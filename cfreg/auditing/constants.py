@@ -50,6 +50,7 @@ LEAF_ROWS = (5, 40)  # a twentieth of the rows, kept within these
 
 # S that is only probable
 COLLINEAR = 1e-10  # of the largest eigenvalue of Σ b bᵀ; a smaller one is rounding error
+PRIOR_WORTH = 100  # like PRIOR_ROWS, but rare groups are now in every stratum; so many rows just resolve a gap of 0.05
 FULL_LEVERAGE = 0.99  # beyond it, a row's residual is too small to be scaled back up
 # With a continuous F, what the chances seem to tell beyond F may be only the error of the model of P(S | F).
 LEAST_TOLD = 0.01  # of what known groups would tell; even the best model errs by a part of this

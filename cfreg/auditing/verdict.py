@@ -186,9 +186,9 @@ class Judge:
     def _which(self, parts: list[int]) -> str:
         names = [self.part_names[at] for at in parts]
         if self.each == "label":
-            return f" That goes for: {listed(names)}."
+            return f" Labels concerned: {listed(names)}."
         span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
-        return f" That goes for {len(names)} of {len(self.parts)} cut-offs: {span}." if self.each else ""
+        return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}." if self.each else ""
 
     def _every_ratio(self, limit: float, confidence: float) -> list[_Point]:
         """Of several labels or cut-offs, the points of the gravest, and the names of all that end as it does."""
@@ -225,7 +225,7 @@ class Judge:
             yield _Point("fail", f"The {found(group, strict[group].argmin())}, below {limit:g}.")
         # An open pair is laid at the door of its smaller group, whose noise it mostly is.
         size = np.argsort(np.argsort(pairs.rows, kind="stable"))
-        unsure = (least < limit) & (strict >= limit)
+        unsure = (least < limit) & ~failed[:, None]
         for group in np.flatnonzero(~failed):
             mine = (unsure[group] | unsure[:, group]) & (size > size[group])
             if mine.any():

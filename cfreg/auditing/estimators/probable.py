@@ -11,7 +11,7 @@ from ..constants import (
     LEAST_TOLD,
     MOST_REPEATS,
     MOST_UNLEARNT,
-    PRIOR_ROWS,
+    PRIOR_WORTH,
     WORK,
 )
 from .cells import Cells
@@ -109,7 +109,7 @@ class Probable:
         weighted, size = slices.part[:, None] * centred, FOLDS * len(design.strata)
         departure = slices.sums(weighted) * (slices.effective * slices.compared)[:, None]
         elsewhere = divide(departure.sum(2, keepdims=True) - departure, slices.effective.sum(1)[:, None, None])
-        trust = (slices.effective / (slices.effective + PRIOR_ROWS))[:, None]
+        trust = (slices.effective / (slices.effective + PRIOR_WORTH))[:, None]
         trust, elsewhere, eligible = (table.repeat(FOLDS, -1) for table in (trust, elsewhere, slices.compared))
 
         def rest(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
@@ -152,9 +152,10 @@ class ProbableModelled(Probable):
             slices.sums(np.square(design.weight * slices.solve(values)))
             for values in ((design.membership() - self.propensity) * self.seen, self.shift)
         )
-        exact = divide(np.square(slices.mass), slices.sums(np.square(design.weight) * design.membership()))
-        slices.present &= unlearnt <= MOST_UNLEARNT * told + 1e-12 * divide(1, exact)
-        slices.present &= LEAST_TOLD * exact * slices.sums(np.square(slices.part)) <= 1
+        worth = divide(1, slices.sums(np.square(slices.part)))
+        if_known = divide(np.square(slices.mass), slices.sums(np.square(design.weight) * design.membership()))
+        slices.present &= (unlearnt <= MOST_UNLEARNT * told) & (worth >= LEAST_TOLD * if_known)
+        slices.present &= ((worth * slices.present).sum(1) >= LEAST_TOLD * if_known.sum(1))[:, None]
         return slices
 
     def _propensity(self) -> np.ndarray:

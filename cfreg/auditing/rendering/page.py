@@ -54,7 +54,8 @@ def document(audits: Audits, checks: Mapping[str, Check]) -> str:
     parts += [_verdict(name, check) for name, check in checks.items()] or findings
     parts += _section("Groups", [*map(_table, tables.groups(audits)), *leading])
     parts += _section("The gap overall", [*(findings if checks else []), _table(tables.figures(audits))])
-    parts += _section("Each decision", [*each, *map(_table, tables.parts(audits))])
+    kinds = " and ".join(dict.fromkeys(words.each(audit) for audit in audits.values() if audit.parts()))
+    parts += _section(f"Each {kinds}", [*each, *map(_table, tables.parts(audits))])
     parts += [*_section("Errors", map(_table, tables.errors(audits))), *later]
 
     notes = dict.fromkeys(note for audit in audits.values() for note in words.method(audit))
@@ -62,7 +63,8 @@ def document(audits: Audits, checks: Mapping[str, Check]) -> str:
     for name, audit in audits.items():
         versions = ", ".join(f"{package} {version}" for package, version in audit.versions.items())
         parts.append(_tag("p", f"{name and f'{name}: '}seed {audit.seed}; {versions}.", "note"))
-    parts += _section("Strata", [_tag("p", "Gaps come with a 95% margin, and rates with their rows.", "note")])
+    note = f"Gaps come with a 95% margin, and rates with their rows.{words.of_the_worst(audits)}"
+    parts += _section("Strata", [_tag("p", note, "note")])
     for name, audit in audits.items():
         parts += [_tag("h3", name) if name else "", *map(_table, tables.strata(audit))]
     return "\n".join([*parts, "</body></html>\n"])

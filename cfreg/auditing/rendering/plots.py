@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from ..constants import LABEL_WIDTH, MAX_CURVES, MAX_OVERLAP_GROUPS, MAX_PLOTTED_STRATA
 from ..figures import Figures, Record
 from ..labels import plain, shown
-from .words import Audits, has_ratios
+from .words import Audits, has_ratios, of_the_worst
 
 _STYLE: Any = {
     "text.parse_math": False,  # "$10 to $20" is a label, not a formula
@@ -215,7 +215,8 @@ def _forest(audits: Audits) -> Iterator[Plot]:
     axes.set(xlabel=_axis_label(audits), xlim=np.clip(axes.get_xlim(), least, most))
     _legend(axes, handles, list(audits))
     which = f"The {len(largest)} largest of {len(sizes):,} strata" if len(sizes) > len(largest) else "The strata"
-    yield _plot("The gap in each stratum", f"{which} that hold two groups, with their rows. {_BARS}", figure)
+    caption = f"{which} that hold two groups, with their rows. {_BARS}{of_the_worst(audits)}"
+    yield _plot("The gap in each stratum", caption, figure)
 
 
 def _curves(audits: Audits) -> Iterator[Plot]:
@@ -235,7 +236,9 @@ def _curves(audits: Audits) -> Iterator[Plot]:
         axes.set(xlabel=_fitted([variable])[0], ylabel=_axis_label(audits).replace(" minus ", "\nminus "))
         _legend(axes, handles, list(audits))
         yield _plot(
-            f"The gap along {plain(variable)}", f"By tenths of the rows, adjusted for all of F. {_BARS}", figure
+            f"The gap along {plain(variable)}",
+            f"By tenths of the rows, adjusted for all of F. {_BARS}{of_the_worst(audits)}",
+            figure,
         )
 
 

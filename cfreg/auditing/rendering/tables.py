@@ -42,10 +42,12 @@ def parts(audits: Audits) -> list[Table]:
     tables = []
     for name, audit in audits.items():
         if cells := {part: _part(record, audit) for part, record in audit.parts().items()}:
-            caption = f"Each {words.each(audit)}. The gaps' 95% intervals hold for all at once."
+            caption = f"The 95% intervals hold for all {words.each(audit)}s at once."
             headers = [words.each(audit).capitalize(), *next(iter(cells.values()))]
             rows = [[part, *row.values()] for part, row in cells.items()]
-            tables.append(Table(f"{plain(name)}: {caption}" if name else caption, headers, rows))
+            caption += " The ratio is that of the group farthest from the reference." * ("Ratio" in headers)
+            labels = (0, *(at for at, heading in enumerate(headers) if heading == "Group"))
+            tables.append(Table(f"{plain(name)}: {caption}" if name else caption, headers, rows, labels))
     return tables
 
 
@@ -96,6 +98,11 @@ def _part(record: Record, audit: Figures) -> Cells:
         "Gap": "n/a" if math.isnan(record["gap"]) else f"{gap} ({low} to {high})",
         "Uncorrected": audit.number(record["plug_in"]),
     }
+    if any(r["ratio_interval"] for part in audit.parts().values() for r in part["by_group"]):
+        others = [r for r in record["by_group"] if r["group"] != audit.reference]
+        far = max(others, key=lambda r: -1 if r["ratio"] is None else abs(r["ratio"] - 1) / (r["ratio"] + 1))
+        cells["Ratio"] = _with_interval(far, "ratio", ratio_text)
+        cells |= {"Group": shown(far["group"])} if len(others) > 1 else {}
     more = (("ΔEO", "delta_eo"), ("Accuracy", "accuracy"))
     return cells | {heading: audit.number(record[key]) for heading, key in more if key in record}
 

@@ -63,6 +63,12 @@ def worst(audit: Figures) -> str:
     return next(name for name, r in audit.parts().items() if r.get("cutoff", r.get("label")) == audit.worst)
 
 
+def of_the_worst(audits: Audits) -> str:
+    """Which label or cut-off the figures along F are about."""
+    found = [f"{each(a)} {worst(a)}{name and f' ({name})'}" for name, a in audits.items() if a.parts()]
+    return f" Shown for the worst: {listed(found)}." if found else ""
+
+
 def _favourable(audit: Figures) -> str:
     if audit.target == "score":
         return f"a score {'above' if audit.favourable else 'of at most'} {worst(audit)}, the worst cut-off,"
