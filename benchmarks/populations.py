@@ -228,7 +228,7 @@ def graded(
         given = read({"y_pred": scores[0]}, arguments.get("sample_weight"))
         arguments["y_pred"], cutoffs = scores[0], read_outcome(given.columns["y_pred"], target, given.weight).names
     else:
-        arguments["y_pred"] = scores.T > (cutoffs := [0.0, 1.0, 2.5])
+        arguments["y_pred"] = (cutoffs := [0.0, 1.0, 2.5]) < scores.T
     above = (ndtr((0.5 * places + [[0], [shift]] - cutoff) / [[1], [1 + spread]]) for cutoff in cutoffs)
     parts = tuple(Draw.of(arguments, np.ones(len(places)), rates) for rates in above)
     return Draw(arguments, max(part.gap for part in parts), None, parts=parts)

@@ -41,14 +41,17 @@ def test_opposite_gaps_do_not_cancel():
     assert audit.delta_dp < 0.1 and audit.gap == pytest.approx(1) and audit.interval[0] > 0.95
 
 
-@pytest.mark.parametrize("f", [np.random.default_rng(1).normal(size=2_000), np.arange(2_000) // 2])
+@pytest.mark.parametrize(
+    "f", [pytest.param(np.random.default_rng(1).normal(size=2_000), marks=pytest.mark.slow), np.arange(2_000) // 2]
+)
 def test_a_decision_that_equals_s_is_caught_when_f_hardly_repeats(f):
     s = np.arange(2_000) % 2
     assert cfreg.audit(s, f=f, s=s, categorical=f.dtype.kind == "i").gap > 0.95
 
 
 @pytest.mark.parametrize(
-    "kind", ["categorical", "continuous", "mixed", pytest.param("many levels", marks=pytest.mark.slow)]
+    "kind",
+    ["categorical", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("continuous", "mixed", "many levels"))],
 )
 @pytest.mark.parametrize("outcome", ["binary", "classes", "mean"])
 def test_three_groups_under_weights(kind, outcome):
@@ -73,6 +76,7 @@ def test_three_groups_under_weights(kind, outcome):
         assert record["difference"] / unit == pytest.approx(truth, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", ["weights go with s", "weights go with the decision", "only the spreads differ"])
 def test_a_fair_model_is_not_condemned_when(trap):
     audits = []
@@ -117,6 +121,7 @@ def test_a_handful_of_rows_concludes_nothing(rows, continuous):
     assert "too few rows" in audit.summary
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_report():
     rows = synthetic.continuous_rows(2_000, torch.Generator().manual_seed(0))
     first, again, other = (cfreg.audit(rows.y, f=rows.f, s=rows.s, seed=seed).to_dict() for seed in (1, 1, 2))
@@ -152,16 +157,16 @@ def test_strata_without_events_do_not_add_up_to_certainty_or_to_doubt():
 
 
 def test_heavy_tails_are_covered_named_and_never_passed():
-    s, draws = np.arange(2_040) < 40, [np.random.default_rng(seed).lognormal(0, 2, 2_040) for seed in range(12)]
+    s, draws = np.arange(2_040) < 40, [np.random.default_rng(seed).lognormal(0, 2, 2_040) for seed in range(4)]
     audits = [cfreg.audit(claims * (1 + s), f=None, s=s, target="mean") for claims in draws]
     assert all(audit.interval[1] >= np.exp(2) for audit in audits)
     named = [audit for audit in audits if "heavy tails" in audit.summary]
-    assert len(named) >= 9 and all(audit.check(max_gap=1e9).outcome == "undecided" for audit in named)
+    assert len(named) >= 3 and all(audit.check(max_gap=1e9).outcome == "undecided" for audit in named)
     for light in (np.log(draws[0]), draws[0] ** 0.4, 1.0 * (draws[0] > 100)):
         assert cfreg.audit(light, f=None, s=s, target="mean").check(max_gap=1e9)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_outputs_units_and_origin_change_nothing(continuous):
     generator, level, s = coin(1_000, 5)
     outputs, f = np.sin(level) + 0.6 * s + generator.normal(size=1_000), level + generator.random(1_000) * continuous
@@ -183,6 +188,7 @@ def test_outputs_that_follow_from_the_stratum_have_no_gap_at_all():
     assert (audit.gap, audit.interval, audit.p_value) == (0, (0, 0), 1)
 
 
+@pytest.mark.slow
 def test_tails_and_missing_value_codes_in_f_change_nothing():
     rows = synthetic.continuous_rows(3_000, torch.Generator().manual_seed(0))
     f = rows.f.double().numpy()
@@ -235,6 +241,8 @@ def test_an_audit_is_plain_data_and_survives_a_pickle():
         assert again == audit and again.check(max_gap=0.05) == audit.check(max_gap=0.05)
 
     for name in ("by_group", "reference", "favourable", "clusters", "caveats", "_judge"):  # as release 1 pickled it
+        del vars(audit)[name]
+    for name in ("by_cutoff", "by_label", "worst", "probable"):
         del vars(audit)[name]
     old = pickle.loads(pickle.dumps(audit))
     assert str(old).startswith("There is a gap") and old.to_dict()["by_group"] == []

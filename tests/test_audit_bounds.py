@@ -91,6 +91,7 @@ def calibrated(kind, case, draws):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "estimate", "high", "rejects"),
     [("fair", (0, 0.012), 0.08, 0), ("small gap", (0.008, 0.035), 0.09, 0.12), ("large gap", (0.125, 0.16), 0.19, 1)],
@@ -101,14 +102,22 @@ def test_calibration_with_categorical_f(case, estimate, high, rejects):
     assert found["rejects"] == pytest.approx(rejects, abs=0.16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["means: unequal spreads, fair", "8 rows a customer across strata, small group, fair"])
 def test_a_true_null_is_kept_where_one_kind_of_resampling_would_reject_it(case):
     assert calibrated("categorical", case, 15)["rejects"] <= 0.14
 
 
+@pytest.mark.slow
 def test_a_scorecard_on_many_columns_is_no_finding():
     audit = cfreg.audit(**populations.wide(0, 12, "scorecard", rows=3_000).arguments)
     assert audit.delta_dp > 0.4 and audit.gap < 0.015 and audit.p_value > 0.05 and audit.interval[1] < 0.08
+
+
+@pytest.mark.slow
+def test_a_large_gap_that_changes_sign_is_not_underestimated():
+    found = calibration.run("continuous", "large gap that changes sign", first=0, draws=5)
+    assert not found["above"] and found["high"] < found["truth"] + 0.04
 
 
 @pytest.mark.slow
@@ -132,6 +141,7 @@ def test_races_given_education_on_the_census():
     train, test = data.acs()
     assert (train.x.shape[0], test.x.shape, test.part().f.max().item()) == (332_900, train.x.shape, 24)
     assert calibrated("census", "ACS income, race given education", 12)["named"] >= 0.8
+    assert calibrated("proxy", "white and others, a good proxy", 12)["rejects"] == 1
 
 
 def test_the_audits_imports_have_no_circle_and_estimators_import_no_rendering():

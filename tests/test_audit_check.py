@@ -54,6 +54,12 @@ def test_the_ratio_is_that_of_the_worst_pair_whatever_the_reference(reference):
     assert check.outcome == "fail" and "ratio of b to c is 0.750" in check.reasons[0]
 
 
+def test_a_group_that_fails_is_not_listed_again_against_every_other():
+    rows = counted((0, "a", 2_500, 5_000), (0, "b", 600, 2_000), (0, "c", 85, 200))
+    reasons = cfreg.audit(**rows).check(min_ratio=0.7).reasons
+    assert len(reasons) == 1 and "b to a is 0.600" in reasons[0]
+
+
 def test_failing_allows_for_the_number_of_groups():
     pair = (0, "a", 500, 1_000), (0, "b", 350, 1_000)
     assert cfreg.audit(**counted(*pair)).check(min_ratio=0.8).outcome == "fail"
@@ -80,7 +86,7 @@ def test_a_group_of_few_clusters_is_too_small():
     assert check.outcome == "undecided" and "b (25)" in check.reasons[0] and 1_440 < check.rows_needed < 2_000
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_group_that_is_never_compared_is_named_and_no_rows_can_help(continuous):
     generator, f, s = coin(4_000, 10)
     s = np.where(f == 0, "apart", np.array(["a", "b"])[s])
@@ -128,6 +134,7 @@ def test_an_estimate_near_the_limit_needs_more_rows_and_one_beyond_it_none():
     assert 4_000 < 4 * checks[0].rows_needed < checks[1].rows_needed and checks[2].rows_needed is None
 
 
+@pytest.mark.slow
 def test_a_fair_model_passes_with_the_rows_that_it_was_told():
     def checks(rows):
         return [cfreg.audit(**fair_rows(seed, rows, (2 / 3, 1 / 3))).check(**LIMITS) for seed in range(12)]
@@ -154,7 +161,7 @@ def test_bad_limits_are_refused(limits, message):
         cfreg.audit(["approve", "deny"] * 50, f=None, s=np.arange(100) // 50).check(**limits)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_one_auditor_judges_many_outcomes_at_any_confidence(continuous, monkeypatch):
     generator, f, s = coin(1_500, 4)
     luck = generator.random(1_500)

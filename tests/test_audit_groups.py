@@ -45,7 +45,7 @@ def test_with_many_rows_the_intervals_are_the_textbook_ones():
     assert b["ratio_interval"] == pytest.approx(0.8 * np.exp(ends * np.sqrt(0.5 / 3_000 + 0.6 / 1_600)), abs=1e-3)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_mix_of_f_is_uncertain_too(continuous):
     """Every cell is unanimous, so all the error is in the strata's shares."""
     _, f, s = coin(2_000, 2)
@@ -69,7 +69,7 @@ def test_a_label_may_be_given_in_any_type(label):
     assert (audit.reference, audit.favourable) == (1, 1)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_favourable_label_sets_whose_rates_are_shown_and_not_the_gap(continuous):
     generator, level, s = coin(1_000, 3)
     approved, f = generator.random(1_000) < 0.2 + 0.2 * s, level + generator.random(1_000) if continuous else level
@@ -143,7 +143,7 @@ def test_a_group_without_positives_has_no_true_positive_rate():
     assert "the true positive rate does not exist, and ΔEO leaves it out, for: b." in str(audit)
 
 
-@pytest.mark.parametrize("favourable", [1, 0])
+@pytest.mark.parametrize("favourable", [pytest.param(1, marks=pytest.mark.slow), 0])
 def test_scores_add_each_groups_auc_and_calibration_error(favourable):
     generator, f, s = coin(20_000, 3)
     chance, weight = generator.uniform(0.1, 0.7, 20_000), generator.uniform(1, 3, 20_000)
@@ -163,7 +163,7 @@ def test_scores_add_each_groups_auc_and_calibration_error(favourable):
         assert record["tpr"] == pytest.approx(np.average((scores > 0.5) == favourable, weights=weight * deserving))
 
 
-@pytest.mark.parametrize("kind", ["categorical", "continuous"])
+@pytest.mark.parametrize("kind", ["categorical", pytest.param("continuous", marks=pytest.mark.slow)])
 def test_copies_of_a_row_in_one_cluster_are_no_more_evidence(kind):
     generator, level, s = coin(600, 4)
     f = level if kind == "categorical" else generator.random(600)

@@ -21,6 +21,7 @@ def test_adult_matches_table_1():
     assert np.concatenate([train.y, test.y]).mean() == pytest.approx(0.248, abs=5e-4)
 
 
+@pytest.mark.slow
 def test_sex_is_an_input_only_when_asked_for():
     without, with_sex = load_adult()[0], load_adult(include_sensitive=True)[0]
     assert not any(name.startswith("sex") for name in without.feature_names)
@@ -55,6 +56,26 @@ def test_a_stratum_with_one_group_is_left_out():
 
 def test_classes_are_compared_by_total_variation():
     assert metrics.delta_dp(list("aabc") + list("abbb"), s=[0] * 4 + [1] * 4) == 0.5
+
+
+def test_labels_give_the_worst_labels_gap():
+    decided, s = {"a": [1, 1, 0, 0, 1, 0, 0, 0], "b": [0, 0, 0, 0, 1, 1, 1, 0]}, [0] * 4 + [1] * 4
+    assert metrics.delta_dp(decided, s=s, target="labels") == 0.75
+
+
+def test_a_score_gives_the_worst_gap_of_its_percentiles():
+    generator = np.random.default_rng(0)
+    f, s, weight = generator.integers([[3], [2], [4]], size=(3, 1_000))
+    scores = generator.normal(size=1_000) * (1 + s)
+    gaps = [metrics.delta_cf(scores > cutoff, f=f, s=s) for cutoff in np.quantile(scores, np.arange(1, 20) / 20)]
+    assert metrics.delta_cf(scores, f=f, s=s, target="score") == pytest.approx(max(gaps))
+    repeated = metrics.delta_dp(np.exp(scores).repeat(weight), s=s.repeat(weight), target="score")
+    assert metrics.delta_dp(scores, s=s, sample_weight=weight, target="score") == pytest.approx(repeated)
+
+
+def test_tied_scores_get_a_cutoff_on_each_side():
+    scores, s = np.r_[np.linspace(0, 0.9, 48), np.ones(52)], np.arange(100) >= 48
+    assert metrics.delta_dp(scores, s=s, target="score") == metrics.delta_dp(-scores, s=s, target="score") == 1
 
 
 def test_means_and_float_categories():

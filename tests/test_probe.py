@@ -7,8 +7,10 @@ import cfreg
 from tests.test_audit import coin
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-@pytest.mark.parametrize("groups", [2, 3])
+@pytest.mark.parametrize(
+    ("continuous", "groups"),
+    [(True, 2), *(pytest.param(*case, marks=pytest.mark.slow) for case in [(False, 2), (False, 3), (True, 3)])],
+)
 def test_the_probe_finds_only_what_f_does_not_explain(continuous, groups):
     generator, level, _ = coin(3_000, 4)
     s, noise = (level + generator.integers(4, size=3_000)) * groups // 7, generator.normal(size=(3_000, 2, 2))
@@ -23,6 +25,7 @@ def test_the_probe_finds_only_what_f_does_not_explain(continuous, groups):
     assert max(abs(clean.accuracy - 0.5), abs(clean.baseline - 0.5)) < 0.04 and leaky.accuracy > 0.75
 
 
+@pytest.mark.slow
 def test_the_probe_is_at_chance_on_noise_in_small_strata():
     generator, f, s = coin(4_000, 200)
     assert cfreg.probe(generator.normal(size=(4_000, 80)), f=f.astype(str), s=s) == pytest.approx((0.5, 0.5), abs=0.03)
@@ -41,7 +44,7 @@ def proxied(rows=1_500):
     return s + generator.normal(size=rows), score, s
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_the_scale_of_the_weights_changes_nothing(continuous):
     z, score, s = proxied()
     f, weight = score if continuous else score > 0, 1.0 + np.arange(len(s)) % 3
@@ -59,6 +62,7 @@ def test_weights_choose_the_rows_that_count():
     assert high > 0.99 and low < 0.55
 
 
+@pytest.mark.slow
 def test_tails_and_missing_value_codes_in_f_change_nothing():
     z, score, s = proxied()
     clean = cfreg.probe(z, f=score, s=s)

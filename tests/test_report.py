@@ -55,6 +55,7 @@ def test_the_page_is_self_contained_and_labels_stay_text(comparison, tmp_path):
     assert all(label in drawn for label in (*LABELS[:4], "$x$", "_$women$", "<i>before</i>"))
 
 
+@pytest.mark.slow
 def test_the_same_audit_writes_the_same_page(comparison, tmp_path):
     assert comparison.to_html(tmp_path / "a.html").read_bytes() == comparison.to_html(tmp_path / "b.html").read_bytes()
 
@@ -74,6 +75,7 @@ def test_without_matplotlib_the_page_has_a_hint(comparison, tmp_path, monkeypatc
     assert not page.sources and "table" in page.tags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
