@@ -92,7 +92,7 @@ def test_a_group_that_is_never_compared_is_named_and_no_rows_can_help(continuous
     s = np.where(f == 0, "apart", np.array(["a", "b"])[s])
     audit = cfreg.audit((generator.random(4_000) < 0.5) & (f > 0), f=f, s=s, continuous=continuous)
     apart, check = groups(audit)["apart"], audit.check(max_gap=0.5, min_coverage=0)
-    assert "sharing no F with another group: apart." in audit.summary
+    assert "sharing no F with another group: apart." in audit.summary and "groups that were compared" in audit.summary
     assert (apart["coverage"], apart["rate"], apart["difference"], apart["ratio_interval"]) == (0, 0, None, None)
     assert (check.outcome, check.rows_needed) == ("undecided", None)
 

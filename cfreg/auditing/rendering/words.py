@@ -45,7 +45,8 @@ def _finding(audit: Figures) -> str:
     ):
         finding = f"there are too few rows to conclude anything: the gap may be 0, or as much as {high}"
     else:
-        finding = f"no gap was found in {subject} between groups{given}, and one above {high} is unlikely"
+        which = "groups" if all(record["coverage"] for record in audit.by_group) else "the groups that were compared"
+        finding = f"no gap was found in {subject} between {which}{given}, and one above {high} is unlikely"
         finding += f" for any of the {len(audit.parts())} {each(audit)}s" if len(audit.parts()) > 1 else ""
     if audit.coverage < MIN_COVERAGE:
         covered = f"only {audit.coverage:.1%} of rows have anyone to be compared with"
