@@ -4,12 +4,14 @@ import functools
 import io
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from cfreg import Probabilities
 from cfreg.datasets import Split, load_adult
 
 from .sources import SOURCES, fetch
@@ -20,7 +22,7 @@ class Part:
     x: Tensor
     y: Tensor
     f: Tensor  # (n,) int64 strata, or (n, columns) float32 quantities
-    s: Tensor
+    s: Any  # (n,) int64 groups, or Probabilities
 
     def __len__(self) -> int:
         return len(self.y)
@@ -46,6 +48,7 @@ class Task:
     regression: bool = False
     true_gap: Callable[[Predictor], float] | None = None  # where the data is synthetic
     validation: Part | None = None
+    encoder: Callable[[], torch.nn.Module] | None = None  # in place of the hidden layer
 
     def held_out(self, fold: int = 0) -> "Task":
         """A fifth of the training rows, counted from the end, becomes the validation set."""
@@ -62,8 +65,8 @@ class Task:
         return replace(self, **{name: replace(part, f=f(part)) for name, part in parts.items() if part is not None})
 
 
-def _adult(f: Callable[[pd.DataFrame], np.ndarray] | None = None, s: list[str] | None = None) -> Task:
-    splits: tuple[Split, Split] = load_adult(include_sensitive=True)
+def _adult(f: Callable[[pd.DataFrame], np.ndarray] | None = None, s: list[str] | None = None, blind: bool = False) -> Task:
+    splits: tuple[Split, Split] = load_adult(include_sensitive=not blind)
     whole = Part(*(torch.cat([getattr(split, name) for split in splits]) for name in "xyfs"))
     frame = pd.concat([pd.DataFrame(split.columns) for split in splits]).assign(white=lambda t: t.race == "White")
     if f is not None:
@@ -147,6 +150,27 @@ def acs() -> tuple[Census, Census]:
     return train, test
 
 
+def acs_task(seed: int, rows: int, validation: int = 0, f: str | list[str] = "SCHL", s: str = "SEX") -> Task:
+    """Blind ACS income: so many rows drawn for training and for validation, and all of the test rows."""
+    train, test = (census.part(f, s) for census in acs())
+    order = torch.randperm(len(train), generator=torch.Generator().manual_seed(seed))
+    held = train[order[rows : rows + validation]] if validation else None
+    return Task(train[order[:rows]], test, hidden=60, epochs=30 if rows <= 30_000 else 10, validation=held)
+
+
+def four_races(part: Part) -> Part:
+    """White, Black, Asian, and all others together."""
+    return replace(part, s=torch.tensor([0, 1, 3, 3, 3, 2, 3, 3, 3])[part.s])
+
+
+def probable(part: Part, seed: int, signal: float = 2.0) -> Part:
+    """S by Bayes' rule from F and a clue, such as a surname: noise, plus `signal` on the row's own group."""
+    member = torch.nn.functional.one_hot(part.s).double()
+    clue = signal * member + torch.randn(member.shape, generator=torch.Generator().manual_seed(seed))
+    prior = member.new_zeros(int(part.f.max()) + 1, member.shape[1]).index_add_(0, part.f, member)[part.f]
+    return replace(part, s=Probabilities(dict(enumerate((prior.log() + signal * clue).softmax(1).T))))
+
+
 def _arff(name: str, dtype: type) -> pd.DataFrame:
     """By hand, because the law school file breaks its own header and strict readers refuse it."""
     header, rows = fetch(SOURCES[name]).read_text().split("@data")
@@ -171,6 +195,7 @@ def _split(x: pd.DataFrame, y: pd.Series, f: np.ndarray, s: pd.Series, shuffle: 
 
 LOADERS: dict[str, Callable[[], Task]] = {
     "adult": _adult,
+    "adult-blind": lambda: _adult(blind=True),
     "adult-intersections": lambda: _adult(s=["white", "sex"]),
     "adult-sparse": lambda: _adult(f=lambda t: _codes(t[["occupation", "hours-per-week", "education-num"]])),
     "adult-continuous": lambda: _adult(f=lambda t: t[["hours-per-week", "education-num"]].to_numpy(np.float32)),

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from cfreg import ConditionalFairnessRegularizer as Regularizer
 
 from .data import Part, Predictor, Task
 
@@ -14,11 +17,13 @@ Penalty = Callable[[Tensor, Tensor, Part], Tensor]  # of the hidden layer, the o
 def network(task: Task, seed: int) -> nn.Sequential:
     """`[0]` is the encoder and `[1]` the head."""
     torch.manual_seed(seed)
-    encoder = nn.Sequential(nn.Linear(task.train.x.shape[1], task.hidden), nn.ReLU())
+    encoder = task.encoder() if task.encoder else nn.Sequential(nn.Linear(task.train.x.shape[1], task.hidden), nn.ReLU())
     return nn.Sequential(encoder, nn.Linear(task.hidden, task.outputs))
 
 
 def prediction_loss(task: Task, output: Tensor, y: Tensor) -> Tensor:
+    if y.dim() == 2:
+        return nn.functional.binary_cross_entropy_with_logits(output, y)
     if task.outputs > 1:
         return nn.functional.cross_entropy(output, y)
     return (nn.functional.mse_loss if task.regression else nn.functional.binary_cross_entropy_with_logits)(
@@ -26,9 +31,9 @@ def prediction_loss(task: Task, output: Tensor, y: Tensor) -> Tensor:
     )
 
 
-def fit(task: Task, penalty: Penalty | None, seed: int, batch_size: int = 512) -> nn.Sequential:
+def fit(task: Task, penalty: Penalty | None, seed: int, batch_size: int = 512, after_epoch: Callable[[nn.Module], None] | None = None) -> nn.Sequential:
     model = network(task, seed)
-    optimizer = torch.optim.Adam(model.parameters(), task.rate)
+    optimizer = torch.optim.Adam(model.parameters(), task.rate, fused=task.encoder is not None or None)
     generator = torch.Generator().manual_seed(seed)
     steps, step = task.epochs * math.ceil(len(task.train) / batch_size), 0
     for _ in range(task.epochs):
@@ -45,7 +50,25 @@ def fit(task: Task, penalty: Penalty | None, seed: int, batch_size: int = 512) -
                 optimizer.param_groups[0]["lr"] = task.rate * min(1, 2 * (1 - step / steps))
             optimizer.step()
             step += 1
+        if after_epoch is not None:
+            with torch.no_grad():
+                after_epoch(model)
     return model.eval()
+
+
+def regularized(task: Task, seed: int, batch_size: int = 512, steer: bool | None = None, **options: Any) -> tuple[nn.Sequential, Regularizer]:
+    """Unless `steer` is None, the task's validation rows go to `validate` after each epoch."""
+    reg = Regularizer(seed=seed, categorical=task.train.f.dim() == 1, **options)
+    hidden, held = reg.target == "representation", task.validation
+
+    def penalty(z: Tensor, output: Tensor, batch: Part) -> Tensor:
+        return reg(z if hidden else output, f=batch.f, s=batch.s)
+
+    def validate(model: nn.Module) -> None:
+        if steer is not None and held is not None:
+            reg.validate(model(held.x), f=held.f, s=held.s, steer=steer)
+
+    return fit(task, penalty, seed, batch_size, validate), reg
 
 
 def predictor(task: Task, model: nn.Module) -> Predictor:

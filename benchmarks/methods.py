@@ -19,8 +19,6 @@ from fairret.statistic import PositiveRate
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-import cfreg
-
 from . import baselines, loop
 from .data import Part, Predictor, Task
 
@@ -32,9 +30,7 @@ def plain(task: Task, setting: None, seed: int) -> Predictor:
 
 
 def regularized(task: Task, seed: int, **options: Any) -> Predictor:
-    reg = cfreg.ConditionalFairnessRegularizer(seed=seed, categorical=task.train.f.dim() == 1, **options)
-    hidden = reg.target == "representation"
-    return loop.predictor(task, loop.fit(task, lambda z, out, b: reg(z if hidden else out, f=b.f, s=b.s), seed))
+    return loop.predictor(task, loop.regularized(task, seed, **options)[0])
 
 
 def decision(task: Task, max_gap: float | None, seed: int, propensity: str = "auto") -> Predictor:

@@ -43,6 +43,12 @@ SOURCES = {
     "cps": Source(
         "cps/CPSSW8.csv", f"{_AER}/CPSSW8.csv", "908a60fa4fb5f12d6dad1e5beb2181e5da606346b75046f41f0316572bcfaf27"
     ),
+    "snippets": Source(
+        "vader/hutto_ICWSM_2014.tar.gz",
+        f"{_GITHUB}/cjhutto/vaderSentiment/18c86513ea60b02fce8f3b1b598da43042d91b08"
+        "/additional_resources/hutto_ICWSM_2014.tar.gz",
+        "d5bb07d87474b3eb8d30b4deccbc23f19d742a6c5718fbacc65485b70b95c5fa",
+    ),
     "acs": Source(
         "acs/ACSIncome.test.parquet",
         f"{_AEQUITAS}/ACSIncome.test.parquet",

@@ -90,3 +90,33 @@ def strata(count: int) -> Task:
 
     train, test, validation = (rows(20_000) for _ in range(3))
     return Task(train, test, hidden=64, epochs=30, rate=3e-3, decay=True, validation=validation, true_gap=true_gap)
+
+
+def labels(continuous: bool) -> Task:
+    """Four independent labels that lean on one proxy for S: up, down, up and rare, and not at all."""
+    generator = torch.Generator().manual_seed(0)
+
+    def rows(n: int) -> Part:
+        level = torch.randint(6, (n,), generator=generator)
+        trait = level / 2.5 - 1
+        s = _coin(0.5 + 0.25 * trait, generator).long()
+        quality, proxy = _normal(generator, n, 4), 1.5 * (s - 0.5) + _normal(generator, n)
+        score = 2 * quality + trait[:, None] + proxy[:, None] * torch.tensor([1, -0.7, 1, 0]) + torch.tensor([0, -1.5, -5, 0.5])
+        x = torch.column_stack([trait, quality, proxy, s])
+        return Part(x, _coin(score.sigmoid(), generator), trait[:, None] if continuous else level, s)
+
+    return Task(rows(20_000), rows(100_000), hidden=64, epochs=30, rate=3e-3, decay=True, outputs=4)
+
+
+def wide(seed: int, columns: int = 200) -> Task:
+    """4,000 rows that a wide network learns by heart. F is the label, and the groups differ in its base rate."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def rows(n: int) -> Part:
+        s = _coin(torch.full((n,), 0.5), generator).long()
+        y, x = _coin(0.35 + 0.3 * s, generator), _normal(generator, n, columns)
+        x[:, :10] += 0.7 * (y[:, None] - 0.5)
+        x[:, 10:20] += 1.0 * (s[:, None] - 0.5)
+        return Part(x, y, y.long(), s)
+
+    return Task(rows(4_000), rows(40_000), hidden=256, epochs=100, validation=rows(4_000))

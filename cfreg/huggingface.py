@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Trainer
 
+from ._runtime.alerts import warn
 from .regularizer import ConditionalFairnessRegularizer
 
 __all__ = ["FairTrainer"]
@@ -37,7 +38,7 @@ def _stacked(values: list[Any]) -> Any:
 
 
 class FairTrainer(Trainer):
-    """A `Trainer` with four more keyword arguments.
+    """A `Trainer` with a few more keyword arguments.
 
     Args:
         regularizer: One that hooks this model. Its state goes into each checkpoint as a file of its own, and never
@@ -45,8 +46,11 @@ class FairTrainer(Trainer):
         f: The data set's column of fair variables, several, or None for demographic parity.
         s: The column of the sensitive attribute, or several.
         sample_weight: A column of weights for the penalty: 0 where S is unknown.
+        steer_by: The held-out set whose gap is to be closed, at each evaluation during training: True for
+            `eval_dataset`, or its key if that is a dict. See `validate`.
+        best_within_budget: Only an evaluation that meets `max_gap` and `min_ratio` can make the best checkpoint.
 
-    Evaluation reports the model's own loss, and needs none of these columns.
+    Evaluation reports the model's own loss. If the set has the columns, it adds its gap, as `eval_fairness_gap`.
     """
 
     def __init__(
@@ -56,11 +60,21 @@ class FairTrainer(Trainer):
         f: str | Sequence[str] | None,
         s: str | Sequence[str],
         sample_weight: str | None = None,
+        steer_by: bool | str = False,
+        best_within_budget: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         self.regularizer = regularizer
         self._check_model()
+        self._steering = self._steering_prefix(steer_by)
+        self._best_within_budget = best_within_budget
+        self._held_out: str | None = None  # during an evaluation, whether its rows "steer" or "report"
+        if best_within_budget and not (self.args.metric_for_best_model and regularizer._loop.options.goal()):
+            raise ValueError(
+                "best_within_budget needs a regularizer with max_gap or min_ratio, and TrainingArguments with "
+                "load_best_model_at_end or metric_for_best_model."
+            )
         self._roles = {"f": _names(f), "s": _names(s), "sample_weight": _names(sample_weight)}
         names = [name for role in self._roles.values() for name in role]
         self._set_signature_columns_if_needed()
@@ -92,15 +106,29 @@ class FairTrainer(Trainer):
                 "The regularizer does not hook this model. Create it from the model that the Trainer gets."
             )
 
+    def _steering_prefix(self, steer_by: bool | str) -> str | None:
+        """That of the metrics of the set that steers."""
+        if steer_by is False:
+            return None
+        if self.eval_dataset is None or self.args.eval_strategy == "no":
+            raise ValueError("steer_by needs an eval_dataset, and an eval_strategy that evaluates during training.")
+        choices = list(self.eval_dataset) if isinstance(self.eval_dataset, dict) else [True]
+        if steer_by not in choices:
+            raise ValueError(f"steer_by is {steer_by!r}, but for this eval_dataset it must be one of {choices}.")
+        return "eval" if steer_by is True else f"eval_{steer_by}"
+
+    def _read(self, columns: Mapping[str, Any], which: str) -> list[Any]:
+        """f, s and sample_weight."""
+        if missing := [name for role in self._roles.values() for name in role if name not in columns]:
+            raise ValueError(f"The {which} set has no column {missing[0]!r}, which f, s or sample_weight names.")
+        return [{name: columns[name] for name in role} or None for role in self._roles.values()]
+
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        columns = inputs.get(_KEY, {})
         loss, outputs = super().compute_loss(model, _without_ours(inputs), True, num_items_in_batch)
         if model.training:
-            if missing := [name for role in self._roles.values() for name in role if name not in columns]:
-                raise ValueError(f"The training set has no column {missing[0]!r}, which f, s or sample_weight names.")
-            f, s, weight = ({name: columns[name] for name in role} or None for role in self._roles.values())
+            f, s, weight = self._read(inputs.get(_KEY, {}), "training")
             penalty = self.regularizer.penalty(None, f, s, sample_weight=weight)
             loss = loss + penalty / (self.current_gradient_accumulation_steps if self._loss_is_scaled else 1)
         return (loss, outputs) if return_outputs else loss
@@ -112,7 +140,66 @@ class FairTrainer(Trainer):
         return loss
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().prediction_step(model, _without_ours(inputs), *args, **kwargs)
+        found = super().prediction_step(model, _without_ours(inputs), *args, **kwargs)
+        if self._held_out is not None:
+            self._validate(inputs.get(_KEY, {}), steer=self._held_out == "steer")
+        return found
+
+    def _validate(self, columns: Mapping[str, Any], steer: bool) -> None:
+        """A set that only reports may lack the columns, or their values. It is then evaluated without a gap."""
+        try:
+            f, s, weight = self._read(columns, "evaluation")
+            rows, state = len(next(iter(s.values()))), self.accelerator.gradient_state
+            weight = torch.ones(rows) if weight is None else torch.as_tensor(next(iter(weight.values()))).cpu()
+            if state.end_of_dataloader and state.remainder > 0:  # the last batches are padded with repeats
+                weight = weight * (torch.arange(rows) + rows * self.args.process_index < state.remainder)
+            self.regularizer.validate(f=f, s=s, sample_weight=weight, steer=steer)
+        except (ValueError, RuntimeError) as error:
+            if steer:
+                raise
+            self._held_out = None
+            if all(name in columns for role in self._roles.values() for name in role):
+                warn(f"This evaluation reports no gap. {error}")
+
+    def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
+        loop = self.regularizer._loop
+        loop.close_pass()  # each set is a pass of its own
+        steer = self.is_in_train and metric_key_prefix == self._steering
+        self._held_out = None if loop.capture is None else "steer" if steer else "report"
+        output = super().evaluation_loop(*args, **kwargs, metric_key_prefix=metric_key_prefix)  # type: ignore[misc]
+        if self._held_out is not None and output.metrics is not None:
+            found = {name: value for name, value in loop.stats().items() if name.startswith("validation_")}
+            output.metrics.update({name.replace("validation", f"{metric_key_prefix}_fairness"): value for name, value in found.items()})
+        self._held_out = None
+        return output
+
+    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
+        if self._best_within_budget and not self._within_budget(metrics):
+            return False
+        return super()._determine_best_metric(metrics, trial)
+
+    def _within_budget(self, metrics: dict[str, float]) -> bool:
+        """On the set that the best checkpoint is chosen by."""
+        chosen = "eval_" + str(self.args.metric_for_best_model).removeprefix("eval_")
+        sets = [name.removesuffix("fairness_gap") for name in metrics if name.endswith("_fairness_gap")]
+        prefix = max((name for name in sets if chosen.startswith(name)), key=len, default=None)
+        if prefix is None:
+            raise ValueError(f"best_within_budget needs the columns of f and s in the set that gives {chosen}.")
+        max_gap, min_ratio = self.regularizer.max_gap, self.regularizer.min_ratio
+        gap, ratio = metrics[f"{prefix}fairness_gap"], metrics.get(f"{prefix}fairness_ratio", 1.0)
+        return (max_gap is None or gap <= max_gap) and (min_ratio is None or ratio >= min_ratio)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().train(*args, **kwargs)
+        if self._best_within_budget and self.state.best_metric is None:
+            warn("No evaluation met the budget, so there is no best checkpoint: this is the last model, and it is over.")
+        return output
+
+    def _load_best_model(self) -> None:
+        """The regularizer goes back with it, since with `positive_rate` it holds that model's threshold."""
+        super()._load_best_model()
+        if (path := Path(str(self.state.best_model_checkpoint), STATE_FILE)).exists():
+            self.regularizer.load_state_dict(load_file(path))
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:

@@ -1,8 +1,7 @@
 """The public front. It holds the interface, and hands each call on to `learning`."""
 
 import inspect
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -14,8 +13,10 @@ from ._runtime.modes import outside_graphs
 from ._runtime.network import OptimizerFactory
 from ._runtime.ranks import Ranks
 from .inputs import ColumnChoice, Declared, Options
-from .inputs.options import ASSIGNABLE, AdversaryFactory
+from .inputs.options import ASSIGNABLE, FIXED_VOLUME, AdversaryFactory
 from .learning import Loop, storage
+
+_HALF = float("0.5")  # told from the user's own 0.5 by identity
 
 
 class ConditionalFairnessRegularizer(nn.Module):
@@ -31,10 +32,14 @@ class ConditionalFairnessRegularizer(nn.Module):
         model: The model to hook. Without one, pass z to each call.
         layer: The submodule whose output is z, or its dotted name. By default the model's own output.
         target: What z is. "representation": anything, made independent of S given F (the paper's DCFR).
-            "decision": class scores, whose hard decisions are made fair. "mean": a regression output.
-        weight: The paper's λ; 0 gives exactly the plain model. It may be reassigned, as may the next two.
-        max_gap: For "decision" and "mean", the gap to allow. The weight in force then adapts.
-        threshold: The probability above which a binary decision is positive.
+            "decision": class scores, whose hard decisions are made fair. "labels": independent yes-or-no logits.
+            "score": one score, made fair at every cut-off. "mean": a regression output, whose means are made equal.
+        weight: The paper's λ; 0 gives exactly the plain model. It may be reassigned, as may the next three.
+        max_gap: The gap to allow, for any target but "representation". The weight in force then adapts.
+        min_ratio: For decisions and labels, the least ratio to allow between two groups' adjusted favourable rates.
+        threshold: The probability above which a binary decision is positive. For labels, one or one each.
+        positive_rate: In place of `threshold`, the share of rows to accept. `reg.threshold` then follows.
+        favourable: The class that `min_ratio` counts.
         from_logits: False if z holds probabilities.
         select: Picks or pools z out of the hooked output. An output with `.logits` needs none.
         propensity: "counts", "logistic", "mlp", "auto", or an estimator with `fit` and `predict_proba`.
@@ -55,7 +60,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         target: str = "representation",
         weight: float = 1.0,
         max_gap: float | None = None,
-        threshold: float = 0.5,
+        threshold: float | Sequence[float] = _HALF,
         from_logits: bool = True,
         select: Callable[[Any], Tensor] | None = None,
         propensity: Any = "auto",
@@ -66,11 +71,17 @@ class ConditionalFairnessRegularizer(nn.Module):
         adversary_steps: int = 5,
         seed: int = 0,
         process_group: Any = None,
+        positive_rate: float | None = None,
+        min_ratio: float | None = None,
+        favourable: int = 1,
     ) -> None:
         super().__init__()
         options = Options(
-            target, weight, max_gap, threshold, from_logits, propensity, adversary, optimizer, adversary_steps, seed
-        )
+            target, weight, max_gap, threshold, from_logits, propensity, adversary, optimizer, adversary_steps, seed,
+            positive_rate, min_ratio, favourable,
+        )  # fmt: skip
+        if positive_rate is not None and threshold is not _HALF:
+            raise ValueError(FIXED_VOLUME)
         self._loop = Loop(options, Declared(categorical, continuous), Ranks(process_group))
         if model is None and (layer is not None or select is not None):
             raise ValueError("layer and select say where to find z in a model, but model is None.")
@@ -94,8 +105,14 @@ class ConditionalFairnessRegularizer(nn.Module):
         return self._loop.options.max_gap
 
     @property
-    def threshold(self) -> float:
-        return self._loop.options.threshold
+    def min_ratio(self) -> float | None:
+        return self._loop.options.min_ratio
+
+    @property
+    def threshold(self) -> Any:
+        """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model."""
+        self._loop.settle()
+        return self._loop.target.threshold() if self._loop.target else self._loop.options.threshold
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
@@ -145,14 +162,24 @@ class ConditionalFairnessRegularizer(nn.Module):
         self._loop.fit(f, s, sample_weight)
         return self
 
+    @outside_graphs
+    def validate(
+        self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None, steer: bool = True
+    ) -> None:
+        """Take in rows that the model does not train on, in one call or in many, after each forward pass on them.
+
+        From then on the gap that is closed, or held at the budget, is theirs; with `steer=False` it is only reported.
+        `stats()["validation_gap"]` is that of all the calls since the last training step. Every rank must call this.
+        Rows that steer are spent: audit on others.
+        """
+        self._loop.validate(z, f, s, sample_weight, steer)
+
     def stats(self) -> dict[str, float]:
-        """Running figures for any logger, NaN until known: `gap` or `adversary_accuracy`, `weight` and `coverage`."""
-        learner, target = self._loop.learner, self._loop.target
-        return {
-            self._loop.kind.statistic: target.progress() if target else math.nan,
-            "weight": self.weight * (target.strength() if target else 1.0),
-            "coverage": learner.propensity.coverage if learner else math.nan,
-        }
+        """Running figures for any logger, NaN until known: `gap` or `adversary_accuracy`, `weight` and `coverage`.
+
+        `min_ratio` adds `ratio`. `validate` adds the held-out rows' own, such as `validation_gap`.
+        """
+        return self._loop.stats()
 
     def remove(self) -> None:
         """Take the hook off the model. The regularizer still works on a z that is passed in."""
@@ -161,8 +188,10 @@ class ConditionalFairnessRegularizer(nn.Module):
             self._loop.capture = None
 
     def extra_repr(self) -> str:
-        budget = "" if self.max_gap is None else f", max_gap={self.max_gap:g}"
-        return f"target={self.target!r}, weight={self.weight:g}{budget}"
+        given = {
+            name: getattr(self._loop.options, name) for name in ("weight", "max_gap", "min_ratio", "positive_rate")
+        }
+        return ", ".join([f"target={self.target!r}", *(f"{name}={v:g}" for name, v in given.items() if v is not None)])
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_loop": storage.pickled(self._loop)}

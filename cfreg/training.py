@@ -65,7 +65,7 @@ def train(
     y = _labels("y", y, x, encoder, head, classes=criterion is None)
     if validation is not None:
         validation = validation[0], _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)
-    read({"f": f, "s": s}, sample_weight, len(x), "x")
+    read({"f": f, "s": s}, sample_weight, len(x), "x", probable=True)
     if validation is not None and getattr(regularizer, "target", "representation") != "representation":
         raise ValueError('Step II has no penalty, so it suits only target="representation". Leave validation out.')
     criterion = criterion or _cross_entropy

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cfreg.core import Basis, Cells, Game, Odds, PointRows, Smooth, Strata, StratumRows
+from cfreg.core import Basis, Cells, Game, Goal, Odds, Outcomes, PointRows, Smooth, Strata, StratumRows
 
 GENERATOR = np.random.default_rng(0)
 N = 4_000
@@ -19,13 +19,13 @@ def odds(chance, dtype):
 
 
 def on_strata(max_gap):
-    game = Game(Strata(1, "mean", True), max_gap)
+    game = Game(Strata(Outcomes()), Goal(max_gap))
     game.resize(2, 4)
     return game, StratumRows(None, N, N, odds(CHANCE, np.float64), Cells(GROUP * 4 + STRATUM, (2, 4)))
 
 
 def on_a_curve(max_gap):
-    game = Game(Smooth(1, "mean", True, Basis(1, False, 0)), max_gap)
+    game = Game(Smooth(Outcomes(), Basis(1, False, 0)), Goal(max_gap))
     game.resize(2, 1)
     member, scores = np.array([1 - GROUP, GROUP], np.float32), np.array([STRATUM - 1.5], np.float32)
     return game, PointRows(None, N, N, odds(CHANCE[STRATUM], np.float32), member, 0 * STRATUM, scores)
@@ -42,16 +42,16 @@ def test_a_player_who_follows_the_prices_ends_at_the_budget(make, max_gap):
     (game, rows), shift = make(max_gap), 0
     for _ in range(600):
         quote = game.quote(rows)
-        shift += 0.1 * (N * quote.price[0] - shift)
+        shift += 0.1 * (N * quote.charge[0] - shift)
         decisions = shift < MARGIN
-        game.ascend(rows, game.measure(quote, decisions[None], None), max_gap)
+        game.ascend(rows, game.measure(quote, decisions[None], None), Goal(max_gap))
     assert gap(MARGIN > 0) > 0.3 and gap(decisions) == pytest.approx(max_gap or 0, abs=0.01)
-    assert game.space.gaps() == pytest.approx([gap(decisions)], abs=0.005)
+    assert game.space.summary().gaps() == pytest.approx([gap(decisions)], abs=0.005)
 
 
 def test_the_price_is_r_times_a():
     game, rows = on_strata(None)
     for _ in range(600):
-        game.ascend(rows, game.measure(game.quote(rows), MARGIN[None] > 0, None), None)
+        game.ascend(rows, game.measure(game.quote(rows), MARGIN[None] > 0, None), Goal())
     chance, sign = CHANCE[STRATUM], np.array([1, 1, 1, -1])[STRATUM]  # a has gone to its bound, on the gap's side
-    np.testing.assert_allclose(N * game.quote(rows).price[0], sign * (GROUP - chance) / (chance * (1 - chance)))
+    np.testing.assert_allclose(N * game.quote(rows).charge[0], sign * (GROUP - chance) / (chance * (1 - chance)))

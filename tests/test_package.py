@@ -18,7 +18,10 @@ OPTIONAL = ["lightning", "transformers", "accelerate", "torchvision", "matplotli
 SIGNATURES = {
     "ConditionalFairnessRegularizer": "model=None, layer=None, *, target='representation', weight=1.0, max_gap=None, "
     "threshold=0.5, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
-    "adversary=None, optimizer=None, adversary_steps=5, seed=0, process_group=None",
+    "adversary=None, optimizer=None, adversary_steps=5, seed=0, process_group=None, positive_rate=None, "
+    "min_ratio=None, favourable=1",
+    "ConditionalFairnessRegularizer.validate": "self, z=None, *, f, s, sample_weight=None, steer=True",
+    "Probabilities": "columns",
     "ConditionalFairnessRegularizer.forward": "self, z=None, *, f, s, sample_weight=None",
     "ConditionalFairnessRegularizer.penalty": "self, z, f, s, *, sample_weight=None",
     "ConditionalFairnessRegularizer.adversary_step": "self, z=None, f=Ellipsis, s=Ellipsis, *, sample_weight=None",
@@ -45,7 +48,8 @@ SIGNATURES = {
     "training.fine_tune_head": "encoder, head, *, x, y, validation, epochs=400, patience=20, batch_size=512, "
     "optimizer=Adadelta, criterion=None, seed=0",
     "datasets.load_adult": "*, include_sensitive=False",
-    "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, **kwargs",
+    "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, steer_by=False, "
+    "best_within_budget=False, **kwargs",
 }
 
 LAYERS = [

@@ -21,14 +21,19 @@ def migrate(old: Saved, max_gap: float | None) -> Saved:
         "threshold": options["threshold"],
         "max_gap": max_gap if options["max_gap"] == "set" else None,
     }
-    return {"options": options, "settings": settings, "learner": game and _learner(game, options["target"])}
+    return {
+        "options": options | {"positive_rate": None, "favourable": 1},
+        "settings": settings | {"min_ratio": None},
+        "learner": game and _learner(game, options["target"]),
+        "figures": {},
+    }
 
 
 def _learner(old: Saved, kind: str) -> Saved:
     propensity, target = _propensity(old), old["target"]
     if target is not None and kind != "representation":
         target = _outcome(target, kind, propensity, old["rows"])
-    return old | {"propensity": propensity, "target": target, "suspected": {}}
+    return old | {"propensity": propensity, "target": target, "suspected": {}, "validated": False}
 
 
 def _propensity(game: Saved) -> Saved:
@@ -79,11 +84,15 @@ def _outcome(old: Saved, kind: str, propensity: Saved, rows: float) -> Saved:
     game = _smooth(prices, propensity, rows) if "basis" in prices else _strata(prices, propensity, multiplier)
     new = {
         "width": old["width"],
+        "unmixing": None,
+        "steered": False,
         "game": game | {"budget": {"multiplier": multiplier, "excess": np.zeros(0)}, "steps": prices["steps"]},
     }
+    new["game"]["error"] = np.zeros(1)
     if kind == "mean":
         return new | {"seen": old["rows"], "mean": old["mean"], "variance": old["variance"]}
-    return new | {"tally": [old["counts"], np.zeros(2), np.r_[old["spread"], 0]]}
+    tally = [old["counts"][None], old["counts"][None], np.r_[old["spread"], 0], np.zeros((2, 3))]
+    return new | {"tally": tally, "quantile": None, "reach": 1.0}
 
 
 def _strata(old: Saved, propensity: Saved, multiplier: np.ndarray) -> Saved:
@@ -97,7 +106,7 @@ def _strata(old: Saved, propensity: Saved, multiplier: np.ndarray) -> Saved:
     table = [old["total"], old["sums"]]
     window = min(old["rows"] / 8, max(20_000, 100 * old["total"].size))
     space = {"seen": old["rows"], "window": window, "table": table, "mean": old["mean"][0]}
-    space |= {"pending": table, "pending_rows": 0.0}
+    space |= {"pending": table, "pending_rows": 0.0, "shift": [np.zeros(0)] * 3, "fewest": 0.0}
     return {"space": space, "integral": old["a"], "recent": (a - old["a"]) / _PROPORTIONAL, "bound": bound}
 
 
@@ -108,10 +117,15 @@ def _smooth(old: Saved, propensity: Saved, rows: float) -> Saved:
     integral, recent, offset, misfit = functions[outputs:].reshape(groups, 4, outputs, -1).swapaxes(0, 1).copy()
     basis = {name: np.asarray(value) for name, value in old["basis"].items()} | {"seen": old["basis"]["rows"]}
     reading = [
-        np.array([old["gap_sum"]]),
-        np.array([old["gap_weight"]]),
-        *map(np.zeros, (groups, groups, outputs, outputs)),
+        np.full((2, 1), old["gap_sum"]),
+        np.full((2, 1), old["gap_weight"]),
+        *map(np.zeros, ((2, groups, groups, 1), groups, groups, outputs, outputs)),
     ]
     space = {"seen": rows, "basis": basis, "mean": functions[:outputs], "offset": offset, "misfit": misfit[:, 0].copy()}
     bound = np.full((1, 1), old["bound"])
-    return {"space": space | {"reading": reading}, "integral": integral, "recent": recent, "bound": bound}
+    return {
+        "space": space | {"reading": reading, "shift": 0 * offset, "held": 0.0},
+        "integral": integral,
+        "recent": recent,
+        "bound": bound,
+    }

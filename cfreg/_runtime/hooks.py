@@ -80,6 +80,12 @@ class Capture:
         self.trainable: Pass | None = None  # the newest with gradients
         self.dropped: Pass | None = None  # the one with gradients before that
 
+    def forget_newest(self) -> None:
+        """Keep an earlier pass with gradients, which a penalty may still be wanted for."""
+        if self.trainable is self.newest:
+            self.trainable, self.dropped = self.dropped, None
+        self.newest = self.trainable
+
     def enter(self, module: nn.Module, output: Any) -> None:
         if not _recomputing():
             self.newest, self.firings, self.in_forward = None, 0, True

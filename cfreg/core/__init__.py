@@ -5,11 +5,14 @@ comes last. A binary decision is one output, and k classes are k indicators.
 """
 
 from .basis import Basis
-from .controller import Budget, Game, Quote
-from .gap import Distance, Table, check_cells
+from .controller import Budget, Game, Goal, Quote
+from .gap import Distance, Summary, Table, check_cells
+from .quantiles import Quantiles
 from .rows import Cells, Odds, PointRows, Rows, Shares, StratumRows
 from .smooth import Smooth
+from .space import Outcomes
 from .strata import Strata
+from .unmixing import Unmixing
 
 __all__ = [
     "Basis",
@@ -17,14 +20,19 @@ __all__ = [
     "Cells",
     "Distance",
     "Game",
+    "Goal",
     "Odds",
+    "Outcomes",
     "PointRows",
+    "Quantiles",
     "Quote",
     "Rows",
     "Shares",
     "Smooth",
     "Strata",
     "StratumRows",
+    "Summary",
     "Table",
+    "Unmixing",
     "check_cells",
 ]

@@ -75,6 +75,22 @@ class Basis(Stateful):
         local = local.reshape(len(shared), -1, self.local) * _single(0.5 / (mass + c.LOCAL_PRIOR / count))[:, None]
         return np.concatenate([shared, local.reshape(len(shared), -1)], axis=1)
 
+    def regress(self, values: np.ndarray, emphasis: np.ndarray, expected: np.ndarray, rows: PointRows) -> np.ndarray:
+        """The functions closest to values (functions, n) of all the rows at once, by a few exact steps of `solve`.
+
+        `emphasis` weights each row, and may be signed. `expected` is what it is on average.
+        """
+        mass = np.bincount(rows.stratum, rows.weight, self.strata) / rows.total_weight if self.mixed else None
+        emphasis, expected = _single(emphasis * rows.share()), _single(expected * rows.share())
+        functions, residual = np.zeros((len(values), self.resize(self.strata)), np.float32), _single(values).copy()
+        for _ in range(c.SWEEPS):
+            direction = self.solve(self.correlate(weighted := residual * emphasis, rows), mass, rows.count)
+            change = self.evaluate(direction, rows)
+            step = ((weighted * change).sum(1) / ((change * change * expected).sum(1) + 1e-30))[:, None]
+            functions += step * direction
+            residual -= step * change
+        return functions
+
     def second_moments(self, rows: PointRows) -> np.ndarray:
         features = self.features(rows)
         return _product(_single(features * rows.share()), features.T)

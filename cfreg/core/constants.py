@@ -5,6 +5,7 @@ INTEGRAL = 0.03  # a moves over some 30 steps, a few times slower than a momentu
 PROPORTIONAL = 2.0  # damps the swing between a and the model
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
 FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
+WHOLE_PACE = 3.0  # a round of boosting sees every row and has no momentum, so it counts as this many steps
 
 # The budget's multiplier, which bounds a.
 START = 0.3  # about what a budget of a few points needs
@@ -38,6 +39,20 @@ MEMORY_ROWS = 6_400  # over which each running regression is averaged: some 100 
 LOCAL_PRIOR = 32  # rows of a stratum in a batch at which its own part learns at half speed
 UNWIND = 0.2  # of a's overshoot is taken back each step, since a smooth function cannot be clipped
 WILDEST = 10.0  # deviations from its mean at which an outcome is cut off, as one row must not throw a regression
+
+# Held-out rows.
+DRAWS = 4  # of pure noise, to judge a measured difference by. Their mean is then good to a factor of 2
+ROOM = 0.2  # of a budget, at most, is left unspent for their sampling error. Few rows overstate a gap anyway
+SWEEPS = 4  # of a regression on all of them. Each takes up most of what the last has left
+
+# Running quantiles.
+QUANTILE_ROWS = 200  # beyond the outermost quantile, over which they are averaged: its share is then good to 5%
+
+# S as probabilities.
+FAINTEST = 0.05  # the least share of S's variance that they count as explaining, which bounds the noise they bring
+FEWEST_PROBABLE = 10  # expected rows of a group in a stratum. Its rate in fewer is all noise
+UNMIX_PRIOR = 100  # rows at which a stratum's own covariance counts as much as the average one
+UNMIX_GROWTH = 1.1  # in the rows seen, before the matrices are worked out anew
 
 # What is worth doing only now and then, in steps.
 READ_EVERY = 10  # the running gap, for the budget

@@ -8,17 +8,18 @@ and r a(F) is the *price* that a row pays for its outcome Ŷ. The model descends
 The function a ascends on the real Ŷ, so the real gap is what closes. With more groups, each has its own a.
 
 One step is `quote`, `measure`, `ascend`. A `Space` holds functions of F: one number a stratum, or a smooth curve.
+Once it has seen held-out rows, it shifts each batch's gap by how far theirs was from the training rows'.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._runtime.state import Stateful, padded
 from . import constants as c
-from .gap import output_scale
+from .gap import Summary, output_scale
 from .rows import Rows
 from .space import Evidence, Function, Space
 
@@ -26,8 +27,30 @@ from .space import Evidence, Function, Space
 @dataclass(slots=True)
 class Quote:
     rows: Rows
-    price: np.ndarray  # (outputs, n) each row's r a(F), times its share of the batch
+    price: np.ndarray  # (outputs, n) each row's r a(F)
+    charge: np.ndarray  # the same as it enters the loss: times the weight, and the row's share of the batch
     view: Any  # what the space worked out on the way, and needs again to measure
+
+
+class Goal(NamedTuple):
+    """What is allowed. With neither limit, the gap is closed as far as it will go."""
+
+    max_gap: float | None = None
+    min_ratio: float | None = None
+
+    def __bool__(self) -> bool:
+        return self != (None, None)
+
+    def over(self, found: Summary, error: np.ndarray) -> np.ndarray:
+        """For each gap, how many times the tighter limit has been used up. A ratio counts by its shortfall from 1.
+
+        Held-out rows measure a gap with a standard `error`, so they are kept about that far inside the limit.
+        """
+        limits = [] if self.max_gap is None else [(found.gaps(), self.max_gap, error)]
+        if self.min_ratio is not None:
+            limits.append((1 - found.ratios(), 1 - self.min_ratio, error / np.maximum(found.highest(), 1e-9)))
+        excess = [(used + np.minimum(room, c.ROOM * most) - most) / max(most, c.FINEST) for used, most, room in limits]
+        return 1 + np.nan_to_num(np.max(excess, axis=0))
 
 
 class Budget(Stateful):
@@ -39,17 +62,12 @@ class Budget(Stateful):
 
     saved = ("multiplier", "excess")
 
-    def __init__(self, gaps: int, limited: bool) -> None:
-        self.multiplier, self.excess = np.full((gaps, 1), c.START if limited else 1.0), np.zeros((gaps, 1))
+    def __init__(self, gaps: int, goal: Goal) -> None:
+        self.multiplier, self.excess = np.full((gaps, 1), c.START if goal else 1.0), np.zeros((gaps, 1))
 
-    def update(self, gap: np.ndarray, allowed: float, fullness: float, lag: float, binding: np.ndarray) -> None:
-        """The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
-
-        Nor does it rise unless it is `binding`, or it would be far too high by the time that a has reached it.
-        """
-        over = 1 + np.nan_to_num(gap - allowed) / max(allowed, c.FINEST)
+    def update(self, over: np.ndarray, rate: float, binding: np.ndarray) -> None:
+        """It does not rise unless it is `binding`, or it would be far too high by the time that a has reached it."""
         excess = np.log(np.clip(over, 1 / c.STEEPEST, c.STEEPEST))[:, None]
-        rate = c.READ_EVERY * min(c.BUDGET_INTEGRAL * math.sqrt(fullness), c.BUDGET_GAIN / lag)
         step = rate * np.where(binding[:, None], excess, np.minimum(excess, 0))
         change = excess - self.excess if self.excess.size else 0.0
         self.multiplier = np.clip(self.multiplier * np.exp(step + c.BUDGET_PROPORTIONAL * change), c.FLOOR, c.CAP)
@@ -64,14 +82,17 @@ class Game(Stateful):
     penalty on the outcome's variance.
     """
 
-    saved = ("space", "budget", "integral", "recent", "bound", "steps")
+    saved = ("space", "budget", "integral", "recent", "bound", "steps", "error")
+    gain: np.ndarray | float = 1.0  # of the integral, (outputs, 1). A rare outcome's gap is small, so it needs more
+    firm = False  # the outcome may be hard to move, so without a budget a may go as far as under one
 
-    def __init__(self, space: Space, max_gap: float | None) -> None:
-        self.space, self.budget = space, Budget(space.gaps_count, max_gap is not None)
+    def __init__(self, space: Space, goal: Goal) -> None:
+        self.space, self.budget = space, Budget(space.gaps_count, goal)
         self.integral: np.ndarray = np.zeros((0, space.outputs, 0), space.dtype)  # (groups, outputs, coefficients)
         self.recent = self.integral
         self.bound, self.steps = self.budget.multiplier, 0
-        self._scale = 0.5 * output_scale(space.outputs, space.distance)  # two groups count one gap twice
+        self.error = np.zeros(space.gaps_count)  # of each gap on the held-out rows that steer
+        self.scale = 0.5 * output_scale(space.outputs, space.distance)  # two groups count one gap twice
 
     def resize(self, groups: int, strata: int) -> None:
         shape = groups, self.space.outputs, self.space.resize(groups, strata)
@@ -88,24 +109,37 @@ class Game(Stateful):
     def quote(self, rows: Rows, weight: float = 1.0) -> Quote:
         """The prices of these rows. Changes no state."""
         price, view = self.space.price(self.a, rows)
-        return Quote(rows, price * (rows.share() * (weight * self._scale)), view)
+        return Quote(rows, price, price * (rows.share() * (weight * self.scale)), view)
 
     def measure(self, quote: Quote, outcome: np.ndarray, weight: np.ndarray | None) -> Any:
         """Sums over the rows of their real outcomes, (outputs, n). Processes that share a batch add theirs up."""
         return self.space.measure(quote.view, outcome, weight, self.steps + 1)
 
-    def ascend(self, rows: Rows, sums: Any, max_gap: float | None) -> None:
-        """Move a along the measured gap, and its bound towards the budget, if one is given."""
-        self.steps, fullness = self.steps + 1, rows.count / c.FULL_BATCH
-        if (evidence := self.space.learn(rows, sums, self.steps)) is not None:
+    def ascend(self, rows: Rows, sums: Any, goal: Goal) -> None:
+        """Move a along the measured gap, and its bound towards the goal."""
+        space, fullness = self.space, rows.count / c.FULL_BATCH
+        self.steps, pace = self.steps + 1, c.WHOLE_PACE if space.whole else 1.0
+        if (evidence := space.learn(rows, sums, self.steps)) is not None:
             gap = _shrunk(evidence)
-            self.bound = self.budget.multiplier
-            self.integral = self.space.confine(self.integral + evidence.steps * c.INTEGRAL * gap, self.bound)
+            self.bound = self.budget.multiplier * (c.CAP if self.firm and not goal else 1)
+            self.integral = space.confine(
+                self.integral + pace * evidence.steps * c.INTEGRAL * self.gain * gap, self.bound
+            )
             self.recent = self.recent + min(1.0, evidence.steps * fullness) * (gap - self.recent)
             self._set_a()
-        if max_gap is not None and self.steps % c.READ_EVERY == 0:
-            space = self.space
-            self.budget.update(space.gaps(), max_gap, min(1.0, fullness), space.lag(rows), space.binding(self.a))
+        if goal and self.steps % space.read_every == 0:
+            # The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
+            rate = min(pace * c.BUDGET_INTEGRAL * math.sqrt(min(1.0, fullness)), c.BUDGET_GAIN / space.lag(rows))
+            over = goal.over(space.summary(shifted=True), self.error)
+            self.budget.update(over, space.read_every * rate, space.binding(self.a))
+
+    def hold_out(self, rows: Rows, outcome: np.ndarray, steer: bool) -> Summary:
+        """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
+        if steer:
+            counts = np.maximum(rows.count * rows.odds.marginal, 1)
+            error = outcome.std(1) * math.sqrt(1 / counts.min() + 1 / counts.max())
+            self.error = (error if self.space.distance == "each" else error.max(keepdims=True)).astype(np.float64)
+        return self.space.hold_out(rows, outcome, steer)
 
 
 def _shrunk(evidence: Evidence) -> np.ndarray:

@@ -18,8 +18,8 @@ class Table(NamedTuple):
 
     @classmethod
     def of(cls, cells: Cells | Shares, outcome: np.ndarray, weight: np.ndarray | None) -> "Table":
-        if weight is None and len(outcome) == 1 and outcome.dtype.kind == "b" and isinstance(cells, Cells):  # in one pass
-            (groups, strata), position = cells.shape, cells.position
+        if weight is None and len(outcome) == 1 and outcome.dtype.kind == "b" and isinstance(cells, Cells):
+            (groups, strata), position = cells.shape, cells.position  # the commonest case, in one pass
             counts = np.bincount(position + position + outcome[0], None, 2 * groups * strata).astype(np.float64)
             return cls((counts[::2] + counts[1::2]).reshape(groups, strata), counts[1::2].reshape(groups, 1, strata))
         sums = np.array([cells.add_up(values) for values in (outcome if weight is None else outcome * weight)])
@@ -37,6 +37,26 @@ class Table(NamedTuple):
         """Equation 8 over the strata that hold two groups, or NaN if none does."""
         shares = self.shares()
         return largest_gaps(self.rates(), self.total > 0, distance) @ shares / (shares.sum() or np.nan)
+
+
+class Summary(NamedTuple):
+    """Sums over places in F, each by its weight. Only places that hold two groups count."""
+
+    distances: np.ndarray  # (gaps,)
+    compared: np.ndarray  # (1,)
+    adjusted: np.ndarray  # (groups, groups, gaps): the first group's favourable rate, where both are found
+
+    def gaps(self) -> np.ndarray:
+        return self.distances / (self.compared[0] or np.nan)
+
+    def highest(self) -> np.ndarray:
+        return self.adjusted.max((0, 1), initial=0) / (self.compared[0] or 1)
+
+    def ratios(self) -> np.ndarray:
+        """For each gap, the least ratio of two groups' adjusted rates."""
+        above, below = self.adjusted, self.adjusted.swapaxes(0, 1)
+        ratios = np.where(below > 0, above / np.where(below > 0, below, 1), 1)
+        return ratios.min((0, 1), initial=1) * (1 if self.compared[0] else np.nan)
 
 
 def output_scale(outputs: int, distance: Distance) -> float:

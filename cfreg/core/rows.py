@@ -1,6 +1,6 @@
 """A batch as the game meets it: each row's S, its π = P(S | F), its place in F, and its weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Rows:
     count: float
     total_weight: float
     odds: Odds
+    chances: np.ndarray | None = field(default=None, kw_only=True)  # (groups, n), where S is a stand-in made of them
 
     def share(self) -> np.ndarray | float:
         """Each row's part of the batch."""

@@ -8,9 +8,10 @@ import numpy as np
 from .._runtime.state import padded
 from . import constants as c
 from .basis import Basis
-from .gap import Distance, largest_gaps
+from .chance import flipped, trust
+from .gap import Summary
 from .rows import PointRows
-from .space import Evidence, Function, Space, divided, limited
+from .space import Evidence, Function, Outcomes, Space, divided, limited
 
 
 class View(NamedTuple):
@@ -22,13 +23,15 @@ class View(NamedTuple):
     mean: np.ndarray  # (outputs, n)
     residual: np.ndarray  # (groups, n) S − π, less the misfit
     r: np.ndarray  # (groups, 1, n)
+    shift: np.ndarray | None  # (groups, outputs, n)
 
 
 class Reading(NamedTuple):
     """Sums over the rows that have anyone to be compared with."""
 
-    gaps: np.ndarray
-    compared: np.ndarray  # (1,) their share of the batch
+    distances: np.ndarray  # a `Summary`, with a first axis for the batches as they are, and shifted
+    compared: np.ndarray
+    adjusted: np.ndarray
     own_gaps: np.ndarray  # (groups,) over each group's own rows
     own_compared: np.ndarray
     variance: np.ndarray  # (outputs,) of the outcome given F
@@ -43,25 +46,28 @@ class Sums(NamedTuple):
 
 
 class Smooth(Space):
-    saved = ("seen", "basis", "mean", "offset", "misfit", "reading")
+    saved = ("seen", "basis", "mean", "offset", "misfit", "shift", "held", "reading")
     dtype = np.float32
 
-    def __init__(self, outputs: int, distance: Distance, rates: bool, basis: Basis) -> None:
-        super().__init__(outputs, distance, rates)
-        self.basis = basis
+    def __init__(self, outcomes: Outcomes, basis: Basis, whole: bool = False) -> None:
+        super().__init__(outcomes, whole)
+        self.basis, gaps, outputs = basis, self.gaps_count, self.outputs
         self.mean = np.zeros((0, 0), np.float32)  # m = E[Ŷ | F]
         # E[Ŷ | F, S] − m. A wrong π distorts the size of E[r Ŷ | F], so the running gap is read from these.
         self.offset = np.zeros((0, 0, 0), np.float32)
         self.misfit = self.mean  # E[S − π | F]. Left in r, it would push everyone at that F the same way
-        self.reading = Reading(*map(np.zeros, (self.gaps_count, 1, 0, 0, outputs, outputs)))
+        self.shift, self.held = self.offset, 0.0  # the held-out rows' offset less this one, and their number
+        self.reading = Reading(*map(np.zeros, ((2, gaps), (2, 1), (2, 0, 0, gaps), 0, 0, outputs, outputs)))
         self._overshoot = self.offset
 
     def resize(self, groups: int, strata: int) -> int:
         size, reading = self.basis.resize(strata), self.reading
         self.mean, self.misfit = padded(self.mean, self.outputs, size), padded(self.misfit, groups, size)
-        self.offset = padded(self.offset, groups, self.outputs, size)
+        self.offset, self.shift = (padded(part, groups, self.outputs, size) for part in (self.offset, self.shift))
         self.reading = reading._replace(
-            own_gaps=padded(reading.own_gaps, groups), own_compared=padded(reading.own_compared, groups)
+            adjusted=padded(reading.adjusted, 2, groups, groups, self.gaps_count),
+            own_gaps=padded(reading.own_gaps, groups),
+            own_compared=padded(reading.own_compared, groups),
         )
         return size
 
@@ -78,8 +84,13 @@ class Smooth(Space):
         whole, integral, offset, mean, misfit = self._split(values)
         residual, bound = rows.member - rows.odds.probability - limited(misfit, 1), a.bound.astype(np.float32)
         r = (residual * rows.odds.inverse)[:, None]
-        view = View(rows, integral - limited(integral, bound), offset, mean, residual, r)
+        shift = self._evaluate(self.shift, rows) if self.held else None
+        view = View(rows, integral - limited(integral, bound), offset, mean, residual, r, shift)
         return np.add.reduce(r * limited(whole, bound)), view
+
+    def _evaluate(self, functions: np.ndarray, rows: PointRows) -> np.ndarray:
+        """From (groups, outputs, coefficients) to (groups, outputs, n)."""
+        return self.basis.evaluate(functions.reshape(-1, functions.shape[2]), rows).reshape(*functions.shape[:2], -1)
 
     def measure(self, view: View, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Sums:
         rows, basis = view.rows, self.basis
@@ -89,11 +100,12 @@ class Smooth(Space):
         gap, overshoot, offset_error, centred, misfit_error = self._split(values)
         centred[:], misfit_error[:] = limited(outcome - view.mean, c.WILDEST), view.residual
         np.multiply(view.r, centred, out=gap)
+        if view.shift is not None:
+            gap += _from_the_rest(view.shift, rows) * (rows.odds.inverse > 0)[:, None]
         overshoot[:] = limited(view.overshoot, 1)
-        # A group's rows stand for everyone at their F, but for no more than the group's overall share allows.
-        density = np.maximum(rows.odds.probability, np.maximum(rows.odds.marginal, 1e-30)[:, None])
-        np.multiply(limited(centred - view.offset, c.WILDEST), (rows.member / density)[:, None], out=offset_error)
-        reading = self._read(view, centred, share) if step < c.READ_EVERY or step % c.READ_EVERY == 0 else None
+        emphasis = (rows.member / _density(rows))[:, None]
+        np.multiply(limited(centred - view.offset, c.WILDEST), emphasis, out=offset_error)
+        reading = self._read(view, centred, share) if step < c.READ_EVERY or step % self.read_every == 0 else None
         values *= share
         settled = basis.seen >= c.BASIS_ROWS
         return Sums(
@@ -104,16 +116,17 @@ class Smooth(Space):
         )
 
     def _read(self, view: View, centred: np.ndarray, share: np.ndarray | float) -> Reading:
-        present, probability = view.rows.odds.inverse > 0, view.rows.odds.probability[:, None]
-        compared = (present.sum(0) > 1) * share
-        own = view.rows.member * present * share
-        rest = (np.add.reduce(probability * view.offset) - probability * view.offset) / np.maximum(
-            1 - probability, 1e-6
-        )
+        rows, rates = view.rows, view.mean + view.offset
+        present = rows.odds.inverse > 0
+        compared, plain = (present.sum(0) > 1) * share, self._summarise(rates, present, share)
+        shifted = plain if view.shift is None else self._summarise(rates + view.shift, present, share)
+        own = (rows.member if rows.chances is None else rows.chances) * present * share
+        distances, weight, adjusted = map(np.array, zip(plain, shifted, strict=True))
         return Reading(
-            (largest_gaps(view.offset, present, self.distance) * compared).sum(1),
-            compared.sum(keepdims=True),
-            (np.abs(view.offset - rest).max(1) * own).sum(1),
+            distances,
+            weight,
+            adjusted,
+            (np.abs(_from_the_rest(view.offset, rows)).max(1) * own).sum(1),
             own.sum(1),
             (np.square(centred) * compared).sum(1),
             (view.overshoot.any(0) * compared).sum(1),
@@ -124,7 +137,7 @@ class Smooth(Space):
         if sums.second_moments is not None:
             self.basis.whiten(sums.second_moments, count)
         if sums.reading is not None:
-            kept = 0.5 if self.seen else 0.0
+            kept = 0.5 if self.seen and not self.whole else 0.0
             self.reading = Reading(*(kept * old + new for old, new in zip(self.reading, sums.reading, strict=True)))
         gap, overshoot, offset, mean, misfit = self._split(self.basis.solve(sums.correlations, sums.mass, count))
 
@@ -141,11 +154,37 @@ class Smooth(Space):
     def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
         return integral - self._overshoot
 
-    def gaps(self) -> np.ndarray:
-        return self.reading.gaps / (self.reading.compared[0] or np.nan)
+    def summary(self, shifted: bool = False) -> Summary:
+        return Summary(*(part[int(shifted)] for part in self.reading[:3]))
+
+    def hold_out(self, rows: PointRows, outcome: np.ndarray, steer: bool) -> Summary:
+        basis, everyone, density = self.basis, np.ones(len(rows.stratum)), _density(rows)
+        if not basis.seen:
+            basis.whiten(basis.second_moments(rows), rows.count)
+        level = (outcome * rows.share()).sum(1, keepdims=True)
+        mean = level + basis.evaluate(basis.regress(outcome - level, everyone, everyone, rows), rows)
+        centred, expected = limited(outcome - mean, c.WILDEST), rows.member if rows.chances is None else rows.chances
+        weight, present = expected * rows.share(), rows.odds.inverse > 0
+
+        def fitted(values: np.ndarray) -> np.ndarray:
+            """Each group's own function, on its own rows."""
+            each = zip(
+                np.broadcast_to(values, (len(density), *centred.shape)), rows.member, expected, density, strict=True
+            )
+            return np.array([basis.regress(v, member / d, mean / d, rows) for v, member, mean, d in each])
+
+        draws = flipped(lambda residual: self._evaluate(fitted(residual), rows), centred)
+        if steer:
+            shift = fitted(centred - self._evaluate(self.offset, rows))
+            shared, in_shared, in_rest = trust(self._evaluate(shift, rows), draws, weight)
+            self.shift, self.held = (shift * in_rest).astype(np.float32), rows.count
+            self.shift[..., :1] += shared * (in_shared - in_rest)  # the first feature is the constant
+        # Scaled to the size that the true function has. The likeliest one is smaller, and would flatter.
+        shared, _, in_rest = trust(offset := self._evaluate(fitted(centred), rows), draws, weight)
+        return self._summarise(mean + shared + (offset - shared) * np.sqrt(in_rest), present, rows.share())
 
     def _reached(self, a: Function) -> np.ndarray:
-        return divided(self.reading.reached, self.reading.compared)
+        return divided(self.reading.reached, self.reading.compared[0])
 
     def lag(self, rows: PointRows) -> float:
         minority = max(1 - float(rows.odds.marginal.max()), 1e-6)
@@ -155,8 +194,20 @@ class Smooth(Space):
         counts = np.array([marginal, 1 - marginal]) * (rows or self.seen)
         if rows is None:
             counts = np.minimum(counts, 2 * c.MEMORY_ROWS)  # a fading memory is worth twice its rows
-        variance = divided(self.reading.variance, self.reading.compared).max() * self.basis.freedom()
+            counts = np.minimum(counts, np.array([marginal, 1 - marginal]) * (self.held or self.seen))
+        variance = divided(self.reading.variance, self.reading.compared[0]).max() * self.basis.freedom()
         return np.sqrt(2 / math.pi * variance * (1 / np.maximum(counts, 1)).sum(0))
 
     def own_gaps(self) -> np.ndarray:
         return divided(self.reading.own_gaps, self.reading.own_compared)
+
+
+def _density(rows: PointRows) -> np.ndarray:
+    """A group's rows stand for everyone at their F, but for no more than the group's overall share allows."""
+    return np.maximum(rows.odds.probability, np.maximum(rows.odds.marginal, 1e-30)[:, None])
+
+
+def _from_the_rest(values: np.ndarray, rows: PointRows) -> np.ndarray:
+    """Each group's value, less the mean of the other groups' at that F."""
+    probability = rows.odds.probability[:, None]
+    return (values - np.add.reduce(probability * values)) / np.maximum(1 - probability, 1e-6)

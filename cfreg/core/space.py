@@ -6,7 +6,16 @@ import numpy as np
 
 from .._runtime.state import Stateful
 from . import constants as c
-from .gap import Distance
+from .gap import Distance, Summary, largest_gaps
+
+
+class Outcomes(NamedTuple):
+    """What kind of outcome the game is played on."""
+
+    outputs: int = 1
+    distance: Distance = "mean"
+    rates: bool = True  # they are 0 or 1. Otherwise they have a variance of 1
+    favourable: int = 1  # the class, or the value of each output, whose rates make a ratio
 
 
 class Function(NamedTuple):
@@ -31,10 +40,11 @@ class Space(Stateful):
 
     dtype: type
 
-    def __init__(self, outputs: int, distance: Distance, rates: bool) -> None:
-        """`rates`: the outcomes are 0 or 1. Otherwise they have a variance of 1."""
-        self.outputs, self.distance, self.rates = outputs, distance, rates
-        self.gaps_count = outputs if distance == "each" else 1
+    def __init__(self, outcomes: Outcomes, whole: bool = False) -> None:
+        """`whole`: each step brings the same rows, all of them, so there is no noise to average away."""
+        self.outputs, self.distance, self.rates, self.favourable = outcomes
+        self.gaps_count = self.outputs if self.distance == "each" else 1
+        self.whole, self.read_every = whole, 1 if whole else c.READ_EVERY
         self.seen = 0.0  # rows behind the running figures. Setting it to 0 starts them afresh
 
     def resize(self, groups: int, strata: int) -> int:
@@ -57,9 +67,26 @@ class Space(Stateful):
         """Keep the integral from winding up beyond the bound."""
         raise NotImplementedError
 
-    def gaps(self) -> np.ndarray:
-        """The metric's gap over recent batches: one, or one for each output. NaN until known."""
+    def summary(self, shifted: bool = False) -> Summary:
+        """Of recent batches. `shifted`: as it would be on the held-out rows, if any have steered."""
         raise NotImplementedError
+
+    def hold_out(self, rows: Any, outcome: np.ndarray, steer: bool) -> Summary:
+        """The summary of all the rows of a held-out set. With `steer`, learn how they differ from recent batches."""
+        raise NotImplementedError
+
+    def _summarise(self, rates: np.ndarray, present: np.ndarray, mass: np.ndarray | float) -> Summary:
+        """From (groups, outputs, places) and (groups, places)."""
+        mass, groups = (present.sum(0) > 1) * mass, len(present)
+        if not self.rates:
+            adjusted = np.zeros((groups, groups, self.gaps_count))
+        else:
+            rates = np.minimum(np.maximum(rates, 0), 1)
+            good = (
+                rates[:, [self.favourable]] if self.distance == "classes" else rates if self.favourable else 1 - rates
+            )
+            adjusted = np.einsum("gop,hp->gho", good * (present * mass)[:, None], present)
+        return Summary((largest_gaps(rates, present, self.distance) * mass).sum(1), mass.sum(keepdims=True), adjusted)
 
     def binding(self, a: Function) -> np.ndarray:
         """For each gap, whether a is at its bound anywhere that matters."""

@@ -1,26 +1,38 @@
 """Functions of a categorical F: one number for each stratum."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from .._runtime.state import padded
 from . import constants as c
-from .gap import Table
-from .rows import Odds, StratumRows
+from .chance import flipped, trust
+from .gap import Summary, Table
+from .rows import Odds, Shares, StratumRows
 from .space import Evidence, Function, Space, divided, limited
 
 _sum = np.add.reduce  # over the groups, without the Python frame of ndarray.sum
 
 
+class Shift(NamedTuple):
+    """Each cell's rate on the held-out rows, less that in recent batches."""
+
+    rows: np.ndarray  # (groups, strata) held out
+    measured: np.ndarray  # (groups, outputs, strata)
+    likely: np.ndarray  # the same between the groups of a stratum, less what may be chance
+
+
 class Strata(Space):
-    saved = ("seen", "window", "table", "pending", "pending_rows", "mean")
+    saved = ("seen", "window", "table", "pending", "pending_rows", "mean", "shift", "fewest")
     dtype = np.float64
 
     table = Table(np.zeros((0, 0)), np.zeros((0, 0, 0)))  # of recent batches, fading
     window = 0.0  # the rows that it holds
     pending, pending_rows = table, 0.0  # the batches that are being saved up
     mean = np.zeros((0, 0))  # m(F), as (outputs, strata)
+    shift = Shift(table.total, table.sums, table.sums)  # empty until held-out rows steer
+    fewest = 0.0  # rows that a cell must hold to be compared. With probabilities, each holds a trace of every group
     _priced: tuple[Function, Odds, np.ndarray] | None = None  # the last table of prices, and what it came from
 
     def resize(self, groups: int, strata: int) -> int:
@@ -29,6 +41,9 @@ class Strata(Space):
             for total, sums in (self.table, self.pending)
         )
         self.mean = padded(self.mean, self.outputs, strata)
+        if self.shift.rows.size:
+            rows, *rates = self.shift
+            self.shift = Shift(padded(rows, groups, strata), *(padded(r, groups, self.outputs, strata) for r in rates))
         return strata
 
     def price(self, a: Function, rows: StratumRows) -> tuple[np.ndarray, StratumRows]:
@@ -39,21 +54,31 @@ class Strata(Space):
         return rows.cells.look_up(priced[2]), rows
 
     def measure(self, view: StratumRows, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Table:
-        return Table.of(view.cells, outcome, weight)
+        return self._tabulate(view, outcome, weight, self.mean)
+
+    @staticmethod
+    def _tabulate(rows: StratumRows, outcome: np.ndarray, weight: np.ndarray | None, mean: np.ndarray) -> Table:
+        table, cells = Table.of(rows.cells, outcome, weight), rows.cells
+        if rows.chances is None or not isinstance(cells, Shares):
+            return table
+        total = cells._replace(member=rows.chances).add_up(weight)  # a stand-in's own total may be 0 or less
+        return Table(total, table.sums + (total - table.total)[:, None] * mean)
 
     def learn(self, rows: StratumRows, sums: Table, step: int) -> Evidence | None:
         if self.pending_rows:
             sums = Table(self.pending.total + sums.total, self.pending.sums + sums.sums)
-        count, steps = self.pending_rows + rows.count, 1 if step <= c.EAGER_STEPS * c.STRIDE else c.STRIDE
+        count, steps = self.pending_rows + rows.count, 1 if self.whole or step <= c.EAGER_STEPS * c.STRIDE else c.STRIDE
         if step % steps:
             self.pending, self.pending_rows = sums, count
             return None
-        self.pending_rows = 0.0
+        self.pending_rows, self.fewest = 0.0, 0.0 if rows.chances is None else c.FEWEST_PROBABLE
         self._remember(sums, count, steps)
         self.mean = divided(_sum(self.table.sums), _sum(self.table.total))
 
         total, probability = sums.total[:, None], rows.odds.probability[:, None]
         centred, everyone = sums.sums - total * self.mean, _sum(total)
+        if self.shift.rows.size:
+            centred += total * self.shift.likely
         per_step = count / steps / (everyone.sum() or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
         amount = probability * (1 - probability) * (everyone * per_step)
@@ -65,7 +90,7 @@ class Strata(Space):
     def _remember(self, batches: Table, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""
         longest = max(c.WINDOW_ROWS, c.WINDOW_STEPS * count / steps, c.WINDOW_PER_CELL * batches.total.size)
-        earlier = min(c.WINDOW_SHARE * self.seen, longest)
+        earlier = 0 if self.whole else min(c.WINDOW_SHARE * self.seen, longest)
         kept = earlier / (earlier + count)
         self.seen, self.window = self.seen + count, kept * self.window + count
         self.table = Table(kept * self.table.total + batches.total, kept * self.table.sums + batches.sums)
@@ -73,8 +98,38 @@ class Strata(Space):
     def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
         return limited(integral, bound)
 
-    def gaps(self) -> np.ndarray:
-        return self.table.gaps(self.distance)
+    def summary(self, shifted: bool = False) -> Summary:
+        rates, rows = self.table.rates(), self._recent_rows()
+        if shifted and self.shift.rows.size:
+            rates, rows = rates + self.shift.measured, self.shift.rows
+        return self._summarise(rates, rows > self.fewest, _sum(rows))
+
+    def _recent_rows(self) -> np.ndarray:
+        return self.table.total * (self.window / (self.table.total.sum() or 1))
+
+    def hold_out(self, rows: StratumRows, outcome: np.ndarray, steer: bool) -> Summary:
+        plain = Table.of(rows.cells, outcome, rows.weight)
+        mean = divided(_sum(plain.sums), _sum(plain.total))
+        held = self._tabulate(rows, outcome, rows.weight, mean)
+        counts = held.total * (rows.count / rows.total_weight)
+        if steer:
+            both = counts * (self.table.total > 0)
+
+            def between(rates: np.ndarray) -> np.ndarray:
+                return rates - divided(_sum(rates * both[:, None]), _sum(both))
+
+            def noise(residual: np.ndarray) -> np.ndarray:
+                return between(held._replace(sums=Table.of(rows.cells, residual, rows.weight).sums).rates())
+
+            measured = (held.rates() - self.table.rates()) * (both > 0)[:, None]
+            residual = outcome - rows.cells.look_up(np.broadcast_to(mean, held.sums.shape))
+            compared = both * ((both > 0).sum(0) > 1)
+            shared, in_shared, in_rest = trust(found := between(measured), flipped(noise, residual), compared)
+            self.shift = Shift(
+                both, measured, shared * in_shared + (found - shared) * in_rest * (compared > 0)[:, None]
+            )
+        fewest = 0 if rows.chances is None else c.FEWEST_PROBABLE
+        return self._summarise(held.rates(), counts > fewest, _sum(counts))
 
     def _reached(self, a: Function) -> np.ndarray:
         mass = self.table.shares()
@@ -86,6 +141,8 @@ class Strata(Space):
     def noise(self, marginal: np.ndarray, rows: float | None = None) -> np.ndarray:
         total, shares = self.table.total, self.table.shares()
         counts = divided(total, total.sum()) * (rows or 2 * self.window)  # a fading window is worth twice its rows
+        if rows is None and self.shift.rows.size:
+            counts = np.minimum(counts, self.shift.rows)
         rest = _sum(counts) - counts
         variance = (self.mean * (1 - self.mean)).max(0) if self.rates else 1.0
         error = np.sqrt(np.maximum(variance, 0) * (1 / np.maximum(counts, 1) + 1 / np.maximum(rest, 1)))

@@ -126,7 +126,9 @@ class Schema:
     @classmethod
     def infer(cls, rows: Rows, declared: Declared) -> "Schema":
         f = tuple(map(Field.of, rows.columns["f"], declared.kinds(rows.columns["f"])))
-        s = tuple(Field.of(column, "declared" if column.chances is None else "probable") for column in rows.columns["s"])
+        s = tuple(
+            Field.of(column, "declared" if column.chances is None else "probable") for column in rows.columns["s"]
+        )
         categorical = sum(field.kind != "continuous" for field in f)
         if len(f) - categorical > MAX_CONTINUOUS:
             raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")

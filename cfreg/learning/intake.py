@@ -34,11 +34,12 @@ def take(
     *,
     grow: bool,
     rows_seen: float,
+    probable: bool,
 ) -> Taken | None:
     """Encode one call. New labels extend the schema if `grow`. None if there is no schema, and no row to infer one."""
     header, values = np.zeros(4), None
     try:
-        rows = read(arguments, sample_weight, size)
+        rows = read(arguments, sample_weight, size, probable=probable)
         if schema is None and rows.size:
             schema = Schema.infer(rows, declared)
         if schema is not None:
@@ -59,7 +60,8 @@ def take(
     if novel and grow:
         news = None
         if schema is not None and values is not None and rows.size:
-            news = _News(schema, _distinct(values.f, batch.stratum < 0), _distinct(values.s, batch.group < 0))
+            groups = values.s if schema.probable else _distinct(values.s, batch.group < 0)
+            news = _News(schema, _distinct(values.f, batch.stratum < 0), groups)
         schema = _merged(ranks.gather(news), rows_seen + total_rows)
         batch = schema.encode(values or schema.check(rows), rows)
     if schema is None:
@@ -79,6 +81,8 @@ class _News(NamedTuple):
 def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray]:
     if not columns:
         return []
+    if len(columns) == 1:
+        return [np.unique(columns[0][unknown])]
     records = np.unique(np.rec.fromarrays([column[unknown] for column in columns]))
     return [np.array(records[name]) for name in records.dtype.names or ()]
 

@@ -17,13 +17,13 @@ from . import constants as c
 
 
 class Learner(Stateful):
-    saved = ("propensity", "fitted", "steps", "rows", "warned", "suspected")
+    saved = ("propensity", "fitted", "steps", "rows", "warned", "suspected", "validated")
 
     def __init__(self, schema: Schema, options: Options, ranks: Ranks) -> None:
         self.schema, self.options, self.ranks = schema, options, ranks
         self.propensity = propensity.build(schema, options)
         self.target: targets.Target | None = None  # built once the width of z is known
-        self.fitted = False
+        self.fitted = self.validated = False
         self.steps, self.rows = 0, 0.0
         self.warned: list[str] = []
         self.suspected: dict[str, int] = {}  # each present concern, and the step since which it has lasted
@@ -83,7 +83,7 @@ class Learner(Stateful):
             warn(message)
 
     def _review(self, found: Iterator[Concern]) -> None:
-        concerns = list(found)
+        concerns = [concern for concern in found if not (self.validated and concern.name == "memorised")]
         self.suspected = {concern.name: self.suspected.get(concern.name, self.steps) for concern in concerns}
         for name, message, patience in concerns:
             if self.steps - self.suspected[name] >= patience:
@@ -99,6 +99,8 @@ class Learner(Stateful):
         marginal = odds.marginal()
         if (marginal > 0).sum() < 2:
             yield Concern("groups", f"s has held a single group in {self.rows:,.0f} rows, so the penalty is 0.")
+            return
+        if self.schema.probable:  # the target judges how much they say
             return
         unexplained = odds.distance.sum() / (2 * marginal * (1 - marginal)).sum()
         if odds.coverage < c.LEAST_COVERAGE or unexplained < c.LEAST_UNEXPLAINED:

@@ -1,5 +1,6 @@
 """Takes the calls of the user's loop: checks each, and only then hands it to the learner."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from .._runtime.hooks import Capture, pick
 from .._runtime.modes import own_arithmetic
 from .._runtime.ranks import Ranks, refuse_join
 from ..inputs import Batch, Declared, Options
+from ..inputs.options import FIXED_VOLUME
 from . import constants as c
 from . import intake
 from .learner import Learner
+from .validation import Validation
 from .watch import Watch
 
 _LOCAL = Ranks.local()
@@ -34,7 +37,7 @@ class Loop:
         self.capture: Capture | None = None
         self.learner: Learner | None = None
         self.queue: list[Queued] = []
-        self.watch = Watch()
+        self.watch, self.validation = Watch(), Validation(options.target)
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.idle_calls, self.checked_join = 0, False
 
@@ -43,11 +46,59 @@ class Loop:
         return self.learner.target if self.learner else None
 
     def assign(self, name: str, value: Any) -> None:
+        if name == "threshold" and self.options.positive_rate is not None:
+            raise ValueError(FIXED_VOLUME)
         options = replace(self.options, **{name: value})
         targets.choose(options)
+        self.settle()
         if self.learner:
             self.learner.retune(options)
         self.options = options
+
+    def settle(self) -> None:
+        """Bring the figures up to the held-out rows that have come so far."""
+        if not self.validation.settled:
+            with own_arithmetic(), torch.no_grad():
+                self.validation.settle(self.learner, self.options)
+
+    def close_pass(self) -> None:
+        if self.validation.schema is not None:
+            self.settle()
+            self.validation.close()
+
+    def stats(self) -> dict[str, float]:
+        self.settle()
+        learner, target, first = self.learner, self.target, self.kind.statistic
+        unknown = dict.fromkeys([first] if self.options.min_ratio is None else [first, "ratio"], math.nan)
+        found = target.progress() if target else unknown
+        return {
+            first: found[first],
+            "weight": self.options.weight * (target.strength() if target else 1.0),
+            "coverage": learner.propensity.coverage if learner else math.nan,
+            **found,
+            **self.validation.figures,
+        }
+
+    def validate(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, steer: bool) -> None:
+        learner, validation, hooked = self.learner, self.validation, z is None
+        with torch.inference_mode(False), torch.no_grad():
+            try:
+                z = self._checked_z(z, s, trains=False, width=validation.width)
+            except Exception as error:
+                intake.report_failure(error, self.ranks)
+                raise
+            self.ranks.device = z.device
+            taken = intake.take(
+                {"f": f, "s": s}, sample_weight, len(z), validation.schema or (learner.schema if learner else None),
+                self.declared, self.ranks, grow=True, probable=self.kind.probable,
+                rows_seen=validation.rows + (learner.rows if learner else 0),
+            )  # fmt: skip
+            if taken is not None:
+                self.kind.check_size(z.shape[1], taken.schema)
+                with own_arithmetic(z):
+                    validation.add(_kept(z, taken.batch), taken.batch, taken.schema, bool(steer), learner, self.ranks)
+        if hooked and self.capture is not None:
+            self.capture.forget_newest()
 
     def learning(self, training: bool) -> bool:
         if not torch.is_grad_enabled():
@@ -96,6 +147,7 @@ class Loop:
         if not self.queue:
             return
         assert self.learner is not None
+        self.close_pass()
         z, batch, view = self.queue[0]
         if len(self.queue) > 1:
             z, batch, view = torch.cat([q.z for q in self.queue]), Batch.join([q.batch for q in self.queue]), None
@@ -104,12 +156,13 @@ class Loop:
             self.learner.step(z, batch, view)
 
     def fit(self, f: Any, s: Any, sample_weight: Any) -> None:
+        self.close_pass()
         learner = self.learner
         if self.capture is not None:
             self.ranks.device = next((p.device for p in self.capture.layer.parameters()), self.ranks.device)
         taken = intake.take(
             {"f": f, "s": s}, sample_weight, None, learner.schema if learner else None, self.declared, self.ranks,
-            grow=True, rows_seen=learner.rows if learner else 0,
+            grow=True, rows_seen=learner.rows if learner else 0, probable=self.kind.probable,
         )  # fmt: skip
         if taken is None or not taken.batch.total_rows:
             raise ValueError("fit received no rows, or every sample_weight is 0.")
@@ -138,13 +191,14 @@ class Loop:
             intake.report_failure(error, ranks)
             raise
 
+        if learning:
+            self.close_pass()
         batch = None
         if alone and sample_weight is None and learner and learner.target:
             batch = learner.schema.look_up(f, s, z.shape[0])
         if batch is None:
             batch = self._take(z, f, s, sample_weight, ranks, learning)
-            if batch is not None and batch.keep is not None:
-                z = z.index_select(0, torch.from_numpy(batch.keep).to(z.device))
+            z = z if batch is None else _kept(z, batch)
         if hooked and self.capture is not None:
             self.capture.clear()
         return z, batch
@@ -153,7 +207,7 @@ class Loop:
         learner, self.ranks.device = self.learner, z.device
         taken = intake.take(
             {"f": f, "s": s}, sample_weight, len(z), learner.schema if learner else None, self.declared, ranks,
-            grow=learning and not (learner and learner.fitted),
+            grow=learning and not (learner and learner.fitted), probable=self.kind.probable,
             rows_seen=(learner.rows if learner else 0) + sum(queued.batch.total_rows for queued in self.queue),
         )  # fmt: skip
         if taken is None:
@@ -169,7 +223,7 @@ class Loop:
                 learner.warn_once("unknown", "f or s holds labels that fit() did not see. Those rows are left out.")
         return taken.batch
 
-    def _checked_z(self, z: Any, s: Any, trains: bool) -> Tensor:
+    def _checked_z(self, z: Any, s: Any, trains: bool, width: int | None = None) -> Tensor:
         if not (self.has_fit or isinstance(self.options.propensity, str)):
             raise RuntimeError(
                 "Your own propensity model needs reg.fit(f=..., s=...) on the training set first, also when a state "
@@ -188,7 +242,11 @@ class Loop:
         else:
             raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
         target = self.learner.target if self.learner else None
-        z = self.kind.read_z(z, target.width if target else None, self.options, trains)
+        z = self.kind.read_z(z, target.width if target else width, self.options, trains)
         if target is None:
             self.watch.first_call(z, s)
         return self.watch.training_call(z, source, self.options) if trains else z
+
+
+def _kept(z: Tensor, batch: Batch) -> Tensor:
+    return z if batch.keep is None else z.index_select(0, torch.from_numpy(batch.keep).to(z.device))

@@ -15,6 +15,7 @@ from .._runtime.ranks import Ranks
 from ..inputs import Declared, Options
 from .learner import Learner
 from .loop import Loop
+from .validation import Validation
 
 
 def save(loop: Loop) -> dict[str, Tensor]:
@@ -23,8 +24,9 @@ def save(loop: Loop) -> dict[str, Tensor]:
             f"This checkpoint leaves out the {len(loop.queue)} batch(es) that penalty() has queued, so a run resumed "
             "from it will differ slightly. Save after adversary_step()."
         )
-    learnt = loop.learner and loop.learner.state()
-    return state.pack({"options": loop.options.signature(), "settings": loop.options.settings(), "learner": learnt})
+    loop.settle()
+    options = {"options": loop.options.signature(), "settings": loop.options.settings()}
+    return state.pack(options | {"learner": loop.learner and loop.learner.state(), **loop.validation.state()})
 
 
 def load(loop: Loop, tensors: Mapping[str, Any]) -> None:
@@ -42,6 +44,8 @@ def load(loop: Loop, tensors: Mapping[str, Any]) -> None:
     loop.options, loop.learner = options, learner
     loop.has_fit = loop.has_fit and bool(learner and learner.fitted)
     loop.queue.clear()
+    loop.validation = Validation(options.target)
+    loop.validation.restore(saved)
 
 
 class _Group:

@@ -14,7 +14,7 @@ from . import constants as c
 
 _LABELS = (
     'target="decision" takes several columns for classes, of which one is chosen, so the gap of each label stays '
-    "open. Give each label a regularizer of its own, with select=."
+    'open. Pass target="labels".'
 )
 _MESSAGES = {
     "labels": f"The loss treats the columns of z as independent labels. {_LABELS}",

@@ -121,7 +121,7 @@ class Propensity(Stateful):
         """Sums over this batch for `learn`, or None to skip it. `rows` is what the target made of the batch."""
         if self.steps >= c.EAGER_STEPS and self.rows > c.EAGER_ROWS and self.steps % c.LAZY_EVERY:
             return None
-        rows = rows if isinstance(rows, PointRows) else self.at_points(batch)
+        rows = rows if isinstance(rows, PointRows) and rows.chances is None else self.at_points(batch)
         counts = self.scale.count(batch.continuous, batch.weights())
         return Sums(batch.totals(len(self.totals)), counts, *_summaries(rows), self._measure(rows))
 

@@ -16,9 +16,15 @@ class Own(Propensity):
         self.estimator = options.propensity
 
     def _fit(self, batch: Batch) -> None:
-        weight = {} if batch.weight is None else {"sample_weight": batch.weight / batch.weight.mean()}
-        design = self.schema.design_matrix(self.scale(batch.continuous), batch.stratum)
-        self.estimator.fit(design, batch.group, **weight)
+        design, group, weight = (
+            self.schema.design_matrix(self.scale(batch.continuous), batch.stratum),
+            batch.group,
+            batch.weight,
+        )
+        if batch.chances is not None:  # each row once in every group, weighted by its chance
+            group, row = np.nonzero(batch.chances)
+            design, weight = design[row], (batch.chances * batch.weights())[group, row]
+        self.estimator.fit(design, group, **{} if weight is None else {"sample_weight": weight / weight.mean()})
 
     def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         expected = (len(stratum), self.schema.groups.size)

@@ -2,13 +2,23 @@
 
 from ..inputs import Options
 from .base import Concern, Target
+from .constants import Z_LIMIT
 from .decision import Decision
+from .labels import Labels
 from .mean import Mean
+from .outcome import OutcomeTarget
 from .representation import Representation
+from .score import Score
 
-__all__ = ["TARGETS", "Concern", "Decision", "Mean", "Representation", "Target", "choose"]
+__all__ = ["TARGETS", "Z_LIMIT", "Concern", "OutcomeTarget", "Target", "choose"]
 
-TARGETS: dict[str, type[Target]] = {"representation": Representation, "decision": Decision, "mean": Mean}
+TARGETS: dict[str, type[Target]] = {
+    "representation": Representation,
+    "decision": Decision,
+    "mean": Mean,
+    "score": Score,
+    "labels": Labels,
+}
 
 
 def choose(options: Options) -> type[Target]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,7 +30,8 @@ class Target(Stateful):
     """
 
     uses: tuple[str, ...] = ()  # the options that only some targets take
-    statistic: str  # the name under which `stats` reports `progress`
+    statistic: str  # the name of the first figure in `progress`
+    probable = False  # it takes S as probabilities
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         self.width, self.propensity, self.options, self.ranks = width, propensity, options, ranks
@@ -73,6 +75,11 @@ class Target(Stateful):
     def check_size(width: int, schema: Schema) -> None:
         """Refuse more levels and groups than this target can hold."""
 
+    @property
+    def started(self) -> bool:
+        """It has the running figures of z that it needs."""
+        return True
+
     def resize(self, schema: Schema) -> None:
         """Make room for new levels and groups."""
         raise NotImplementedError
@@ -95,8 +102,20 @@ class Target(Stateful):
     def learn(self, view: Any, sums: Any) -> None:
         raise NotImplementedError
 
-    def progress(self) -> float:
+    def digest(self, z: Tensor, batch: Batch) -> np.ndarray:
+        """What `hold_out` needs of these rows, (values, n), if that is not z itself. Changes no state."""
         raise NotImplementedError
+
+    def hold_out(self, digest: np.ndarray, batch: Batch, steer: bool) -> dict[str, float]:
+        """`progress` on a whole held-out set. With `steer`, that is the one to improve from now on."""
+        raise NotImplementedError
+
+    def progress(self) -> dict[str, float]:
+        """Figures of recent batches."""
+        raise NotImplementedError
+
+    def threshold(self) -> Any:
+        return self.options.threshold
 
     def strength(self) -> float:
         """The weight in force, as a multiple of the user's."""

@@ -2,6 +2,18 @@
 
 Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
 
+# Decisions.
+USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its integral gain raised
+MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
+REACH = 0.5  # of the held-out logits' deviation: the sigmoid's width, once they steer
+FULL_REACH = 4.0  # the price at which it is that wide: a at 1, for two even groups
+UNMIX_EVERY = 11  # steps between looks at the probabilities of S, whose covariance does not move
+
+# The score target.
+CUTOFFS = 12  # between two of them lie a twelfth of the rows
+NARROWEST = 0.05  # deviations: the least width of a sigmoid, where ties put two cut-offs together
+SCORE_FORCE = 0.6  # a logit's deviation is 2 or 3, so the median cut-off then pushes about as a decision does
+
 # The mean target.
 MOMENT_ROWS = 2_048  # a short memory, because the outputs' scale changes by orders of magnitude early in training
 WILDEST = 100.0  # deviations at which an output is cut off, should it jump before its moments have followed
@@ -24,10 +36,14 @@ TALLY_EVERY, TALLY_RATE = 3, 0.15  # the reported accuracy is that of the last 2
 # Warnings.
 WATCH_EVERY = 23  # steps between looks at the decisions
 PATIENCE = 200  # steps. An untrained model is often constant, or within 0 to 1, for a while
+BRIEF_PATIENCE = 50  # steps, for what an untrained model never shows
 LONG_PATIENCE = 500  # steps. By then the budget's multiplier has had time to cross its whole range
 CONSTANT = 0.0005  # the share of other decisions under which a model counts as constant
 RARE = 0.05  # a decision taken for fewer rows than this is rare
 STARVED = 1.5  # it has been starved if this many times as many rows would get it without the penalty
+NEAR = 2.0  # logits from the cut-off, or chances of 12% to 88%
+LEARNING = 1.1  # the logits' growth over 100 steps, above which a rare decision may simply not be learnt yet
+UNSURE = 0.1  # of the rarer decision's rows. With fewer near the cut-off, the model knows its rows by heart
 OPEN = 0.25  # deviations of z: a gap in means that the default weight closes beside a squared error
 SMALL_GROUP = 0.05  # of the rows
 HIDDEN_GAP = 0.03  # a gap under this is not worth a warning that it may be hidden

@@ -1,8 +1,7 @@
 """target="decision": z holds class scores, and the gap of the hard decisions is closed."""
 
-import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,41 +9,44 @@ from torch import Tensor
 
 from .._runtime.gradients import made_by
 from .._runtime.ranks import Ranks
-from ..core import Quote, Rows
+from ..core import Outcomes, Quantiles, Quote, Rows
 from ..inputs import Options
 from ..inputs.outcomes import MAX_CLASSES
 from ..propensity import Propensity
 from . import constants as c
+from . import logits
 from .base import Concern
 from .outcome import OutcomeTarget
-
-
-class Tally(NamedTuple):
-    """Sums rather than extremes, so that one collective keeps the ranks alike."""
-
-    counts: np.ndarray  # of each decision
-    unpriced: np.ndarray  # of each binary decision, as it would be without the penalty
-    spread: np.ndarray  # values of z outside 0 to 1, near 0, and near 1; and passes that ended in a squash
+from .tally import Tally
 
 
 class Decision(OutcomeTarget):
-    uses = ("max_gap", "threshold", "from_logits")
-    saved = (*OutcomeTarget.saved, "tally")
+    """Three or more classes are decided by argmax. Otherwise a margin, the logit of yes, is held against a cut-off."""
+
+    uses: tuple[str, ...] = ("max_gap", "threshold", "from_logits", "min_ratio", "favourable", "positive_rate")
+    saved = (*OutcomeTarget.saved, "tally", "quantile", "reach")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
-        outputs = width if width > 2 else 1
-        super().__init__(
-            width, propensity, options, ranks, outputs=outputs, distance="classes" if width > 2 else "mean"
+        outcomes = self.outcomes(width)._replace(favourable=options.favourable)
+        super().__init__(width, propensity, options, ranks, outcomes)
+        self.classes, self.paired = outcomes.distance == "classes", outcomes.outputs < width
+        self.tally, self.squashed = (
+            Tally.empty(1 if self.classes else outcomes.outputs, width if self.classes else 2),
+            False,
         )
-        self.tally = Tally(np.zeros(max(width, 2)), np.zeros(2), np.zeros(4))
-        self.cut, self.squashed = _logit(options.threshold), False
+        self.quantile = None if options.positive_rate is None else Quantiles(np.array([1 - options.positive_rate]))
+        self.reach = 1.0  # the width of the sigmoid, in logits
+        self._place()
+
+    @staticmethod
+    def outcomes(width: int) -> Outcomes:
+        return Outcomes(width, "classes") if width > 2 else Outcomes()
 
     @staticmethod
     def check_options(options: Options) -> None:
-        if options.max_gap is not None and options.max_gap >= 1:
-            raise ValueError(
-                f"max_gap is a difference of rates, below 1 (0.05 for 5 points), but is {options.max_gap}."
-            )
+        logits.check_rate(options)
+        if isinstance(options.threshold, tuple):
+            raise ValueError(f'threshold is {options.threshold}, but only target="labels" takes several.')
 
     @staticmethod
     def check_z(z: Tensor, width: int, options: Options) -> None:
@@ -53,89 +55,119 @@ class Decision(OutcomeTarget):
                 f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with classes ≤ {MAX_CLASSES:,}, '
                 f"but received {tuple(z.shape)}. Pick each row's class scores with select=."
             )
-        if width > 2:
-            _check_threshold(width, options)
-        if not options.from_logits and ((z < 0) | (z > 1)).any():
-            raise ValueError("from_logits=False promises probabilities, but z has values outside 0 to 1.")
+        Decision.check_width(width, options)
+        logits.check_range(z, options)
+
+    @staticmethod
+    def check_width(width: int, options: Options) -> None:
+        if width > 2 and (options.threshold != 0.5 or options.positive_rate is not None):
+            name = "threshold" if options.positive_rate is None else "positive_rate"
+            raise ValueError(f"{name} applies to binary decisions, but z has {width} classes, decided by argmax.")
+        if options.favourable >= max(width, 2):
+            raise ValueError(f"favourable is {options.favourable}, but the classes are 0 to {max(width, 2) - 1}.")
 
     def retune(self, options: Options) -> None:
-        _check_threshold(self.width, options)
+        self.check_width(self.width, options)
         if options.threshold != self.options.threshold:
-            self.cut, self.game.space.seen = _logit(options.threshold), 0.0
+            self.game.space.seen = 0.0
         super().retune(options)
+        self._place()
 
-    def soft(self, z: Tensor) -> Tensor:
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._place()
+
+    def _place(self) -> None:
+        """Set what follows from the options and the running figures."""
+        self.chance = np.array(self.options.threshold, ndmin=1)[:, None]
+        self.cut = logits.logit(self.chance) if self.quantile is None else self.quantile.values()[:, None]
+        self.centred, self.game.firm = not self.cut.any(), self.steered
+        if (rate := self.options.positive_rate) is not None:
+            self.chance, self.game.gain = logits.sigmoid(self.cut), logits.gain(rate)
+
+    def threshold(self) -> Any:
+        return self.options.threshold if self.quantile is None else float(self.chance[0, 0])
+
+    def soft(self, z: Tensor, view: Quote) -> Tensor:
         if self.game.steps < c.WATCH_EVERY:
             self.squashed = made_by(z, "Sigmoid", "Softmax")
         if not self.options.from_logits:
             tiny = torch.finfo(z.dtype).eps
-            z = z.logit(tiny) if self.width == 1 else z.clamp_min(tiny).log()
-        if self.width > 2:
-            return z.softmax(1)
-        margin = z if self.width == 1 else z.diff()
-        return (margin - self.cut if self.cut else margin).sigmoid()  # steepest where the decision flips
+            z = z.clamp_min(tiny).log() if self.classes or self.paired else z.logit(tiny)
+        if self.paired:
+            z = z.diff()
+        if not self.centred:
+            z = z - logits.like(z, self.cut)
+        if self.reach > 1:
+            z = z / torch.from_numpy(self._widths(view).T).to(z.device, z.dtype)
+        return z.softmax(1) if self.classes else z.sigmoid()  # steepest where the decision flips
+
+    def _widths(self, view: Quote) -> np.ndarray:
+        """A wide sigmoid is alone on rows that the loss has let go, where the least price would have its way.
+
+        So it is only as wide as the price is high.
+        """
+        price = np.abs(view.price).max(0, keepdims=True) if self.classes else np.abs(view.price)
+        return 1 + (self.reach - 1) * np.minimum(price / c.FULL_REACH, 1)
+
+    def _margin(self, z: np.ndarray) -> np.ndarray:
+        """For classes, the lead of the first over the second."""
+        if self.classes:
+            second, first = np.partition(z, -2, axis=0)[-2:, None]
+            return first - second if self.options.from_logits else logits.logit(first / (first + second + 1e-30))
+        if self.options.from_logits:
+            return z[1:] - z[:1] if self.paired else z
+        return logits.logit(z[1:] if self.paired else z)
 
     def hard(self, z: np.ndarray) -> np.ndarray:
-        if self.width > 2:
+        if self.classes:
             return z.argmax(0) == np.arange(self.width)[:, None]
-        if self.options.from_logits:
-            return (z if self.width == 1 else z[1:] - z[:1]) > self.cut
-        return z[-1:] > self.options.threshold
+        if self.options.from_logits or self.quantile is not None:
+            return self._margin(z) > (0 if self.centred else self.cut.astype(z.dtype))
+        return (z[1:] if self.paired else z) > self.chance.astype(z.dtype)
 
-    def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Tally | None:
-        if self.game.steps > c.WATCH_EVERY and self.game.steps % c.WATCH_EVERY:
+    @property
+    def started(self) -> bool:
+        return self.quantile is None or self.quantile.started
+
+    def start(self, z: np.ndarray, weight: np.ndarray | None, rows: Rows) -> None:
+        assert self.quantile
+        self.quantile.start(*logits.gathered(self._margin(z)[0], weight, self.ranks))
+        self._place()
+
+    def follow(self, z: np.ndarray, weight: np.ndarray | None) -> None:
+        """A confident network leaves no row on the slope of a narrow sigmoid, where a price could move it."""
+        margin = self._margin(z)
+        size = np.sqrt(np.square(margin).mean()) if self.classes else margin.std(1).mean()
+        self.reach = max(1.0, c.REACH * float(size))
+        if self.quantile:
+            self.quantile.hold_out(margin[0], weight)
+        self._place()
+
+    def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Any:
+        due = self.game.steps <= c.WATCH_EVERY or self.game.steps % c.WATCH_EVERY == 0
+        if not (due or self.quantile):
             return None
-        spread = np.array([((z < 0) | (z > 1)).sum(), (z < 0.1).sum(), (z > 0.9).sum(), self.squashed * z.size])
-        if self.width > 2:
-            return Tally(outcome.sum(1), np.zeros(2), spread)
-        counts, unpriced = (np.bincount(made, minlength=2) for made in (outcome[0], self._unpriced(z, view)))
-        return Tally(counts, unpriced, spread)
+        margin, tally = self._margin(z), None
+        if due:
+            unpriced = None if self.classes else self._unpriced(margin, view)
+            tally = Tally.of(z, margin - self.cut, outcome, unpriced, self.squashed)
+        return tally, self.quantile.count(margin[0], weight) if self.quantile else None
 
-    def _unpriced(self, z: np.ndarray, view: Quote) -> np.ndarray:
+    def _unpriced(self, margin: np.ndarray, view: Quote) -> np.ndarray:
         """A cross-entropy settles where the model's probability falls short of the truth by price × slope."""
-        chance, threshold = z[-1], self.options.threshold
-        if self.options.from_logits:
-            chance = 0.5 + 0.5 * np.tanh((z[0] if self.width == 1 else z[1] - z[0]) / 2)
-        soft = chance * (1 - threshold) / (chance * (1 - threshold) + (1 - chance) * threshold)
-        price = self.game.quote(view.rows, self.options.weight).price[0] / view.rows.share()
-        return chance + price * soft * (1 - soft) > threshold
+        widths, price = self._widths(view), view.price * (self.options.weight * self.game.scale)
+        soft = logits.sigmoid((margin - self.cut) / widths)
+        return logits.sigmoid(margin) + price * soft * (1 - soft) / widths > self.chance
 
-    def absorb(self, sums: Tally, rows: Rows) -> None:
-        kept, (counts, unpriced, spread) = 1 - 2 * c.WATCH_EVERY / c.PATIENCE, self.tally
-        self.tally = Tally(kept * counts + sums.counts, kept * unpriced + sums.unpriced, spread + sums.spread)
+    def absorb(self, sums: Any, rows: Rows) -> None:
+        tally, counts = sums
+        if tally is not None:
+            self.tally = self.tally.followed_by(tally)
+        if self.quantile:
+            self.quantile.learn(counts, rows.count, self.options.whole)
+            self._place()
 
     def concerns(self) -> Iterator[Concern]:
         yield from super().concerns()
-        counts, unpriced, (outside, near_zero, near_one, squashed) = self.tally
-        if self.options.from_logits and not outside:
-            yield Concern(
-                "probabilities",
-                "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
-                "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax.",
-                0 if squashed or min(near_zero, near_one) >= 3 else c.PATIENCE,
-            )
-        rarer, rows = counts.argmin(), counts.sum()
-        if rows - counts.max() < c.CONSTANT * rows:
-            yield Concern(
-                "constant",
-                f"The decisions have collapsed: for {c.PATIENCE} steps they were nearly constant, which is fair but "
-                "useless. Lower weight or set max_gap, and check the threshold and that a plain model learns.",
-                c.PATIENCE,
-            )
-        elif self.width <= 2 and counts[rarer] < min(c.RARE * rows, unpriced[rarer] / c.STARVED):
-            yield Concern(
-                "rare",
-                f"A rare decision is being made fair by {('refusing', 'accepting')[rarer]} almost nobody: "
-                f"{counts[rarer] / rows:.2%} of rows, where {unpriced[rarer] / rows:.2%} or more would be without the "
-                "penalty. Move threshold until the volume is right, or set max_gap.",
-                c.PATIENCE,
-            )
-
-
-def _logit(probability: float) -> float:
-    return math.log(probability / (1 - probability))
-
-
-def _check_threshold(width: int, options: Options) -> None:
-    if width > 2 and options.threshold != 0.5:
-        raise ValueError(f"threshold applies to binary decisions, but z has {width} classes, decided by argmax.")
+        yield from self.tally.concerns(self.options)

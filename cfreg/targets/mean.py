@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .._runtime.ranks import Ranks
-from ..core import Quote, Rows
+from ..core import Outcomes, Quote, Rows
 from ..core.space import limited
-from ..inputs import Batch, Options
+from ..inputs import Options
 from ..propensity import Propensity
 from . import constants as c
 from .base import Concern
+from .logits import like
 from .outcome import OutcomeTarget
 
 MAX_OUTPUTS = 1_000
@@ -37,10 +37,9 @@ class Mean(OutcomeTarget):
 
     uses = ("max_gap",)
     saved = (*OutcomeTarget.saved, "seen", "mean", "variance")
-    rates = False
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
-        super().__init__(width, propensity, options, ranks, outputs=width, distance="mean")
+        super().__init__(width, propensity, options, ranks, Outcomes(width, rates=False))
         self.seen, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
 
     @staticmethod
@@ -54,17 +53,14 @@ class Mean(OutcomeTarget):
     def unit(self) -> float:
         return math.sqrt(self.variance)
 
-    def penalty(self, z: Tensor, batch: Batch, factor: float) -> tuple[Tensor, Quote]:
-        return super().penalty(z, batch, factor * self.unit())
-
-    def soft(self, z: Tensor) -> Tensor:
-        return z - (float(self.mean[0, 0]) if self.width == 1 else torch.from_numpy(self.mean.T).to(z.device, z.dtype))
+    def soft(self, z: Tensor, view: Quote) -> Tensor:
+        return z - like(z, self.mean)
 
     def hard(self, z: np.ndarray) -> np.ndarray:
         return limited((z - self.mean) / (self.unit() or math.inf), c.WILDEST)
 
     @property
-    def started(self) -> bool:  # type: ignore[override]
+    def started(self) -> bool:
         return self.variance > 0
 
     def start(self, z: np.ndarray, weight: np.ndarray | None, rows: Rows) -> None:
@@ -92,8 +88,10 @@ class Mean(OutcomeTarget):
 
     def concerns(self) -> Iterator[Concern]:
         yield from super().concerns()
-        if self.options.max_gap is None and self.options.weight >= 1:
+        if self.options.max_gap is None and self.options.weight >= 1 and not self.steered:
             space = self.game.space
-            if space.gaps().max() > c.OPEN + space.noise(self.propensity.marginal()).max():
-                message = f"The gap in means stays at {self.progress():.3g}, so the penalty is too weak. {OFF_SCALE}"
+            if space.summary().gaps().max() > c.OPEN + space.noise(self.propensity.marginal()).max():
+                message = (
+                    f"The gap in means stays at {self.progress()['gap']:.3g}, so the penalty is too weak. {OFF_SCALE}"
+                )
                 yield Concern("scale", message, c.LONG_PATIENCE)

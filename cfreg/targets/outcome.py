@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._runtime.ranks import Ranks
-from ..core import Basis, Budget, Distance, Game, Quote, Rows, Smooth, Strata, check_cells
+from ..core import Basis, Budget, Game, Goal, Outcomes, Quote, Rows, Smooth, Strata, Summary, Unmixing, check_cells
 from ..inputs import Batch, Options, Schema
 from ..propensity import Propensity
 from . import constants as c
@@ -22,23 +22,21 @@ class OutcomeTarget(Target):
     """A subclass gives `soft` and `hard`. To keep running figures of its own, it adds `observe` and `absorb`."""
 
     statistic = "gap"
-    saved: tuple[str, ...] = ("game",)
-    rates = True  # the outcomes are 0 or 1
-    started = True  # `hard` has the running figures that it needs
+    saved: tuple[str, ...] = ("game", "unmixing", "steered")
+    probable = True
 
-    def __init__(
-        self, width: int, propensity: Propensity, options: Options, ranks: Ranks, *, outputs: int, distance: Distance
-    ) -> None:
+    def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks, outcomes: Outcomes) -> None:
         super().__init__(width, propensity, options, ranks)
         schema = propensity.schema
-        self.smooth = bool(schema.continuous)
+        self.smooth, self.steered = bool(schema.continuous), False
         if self.smooth:
             basis = Basis(len(schema.continuous), bool(schema.categorical), options.seed)
-            self.game = Game(Smooth(outputs, distance, self.rates, basis), options.max_gap)
+            self.game = Game(Smooth(outcomes, basis, options.whole), options.goal())
         else:
-            self.game = Game(Strata(outputs, distance, self.rates), options.max_gap)
+            self.game = Game(Strata(outcomes, options.whole), options.goal())
+        self.unmixing = Unmixing() if schema.probable else None
 
-    def soft(self, z: Tensor) -> Tensor:
+    def soft(self, z: Tensor, view: Quote) -> Tensor:
         """The differentiable outcome, (n, outputs)."""
         raise NotImplementedError
 
@@ -47,7 +45,7 @@ class OutcomeTarget(Target):
         raise NotImplementedError
 
     def start(self, z: np.ndarray, weight: np.ndarray | None, rows: Rows) -> None:
-        """Take them from this batch. Unlike the other methods, it may use collectives."""
+        """Take the running figures from this batch, if not `started`. It may use collectives."""
         raise NotImplementedError
 
     def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Any:
@@ -56,55 +54,100 @@ class OutcomeTarget(Target):
     def absorb(self, sums: Any, rows: Rows) -> None:
         raise NotImplementedError
 
+    def follow(self, z: np.ndarray, weight: np.ndarray | None) -> None:
+        """Adapt `soft` and `hard` to the held-out rows that steer."""
+
     def unit(self) -> float:
         """What a difference of 1 in `hard` is in the user's units."""
         return 1.0
 
     @staticmethod
     def check_size(width: int, schema: Schema) -> None:
-        check_cells(schema.groups.size, width * (_SMOOTH_CELL if schema.continuous else 1), schema.strata.size)
+        each = width * (_SMOOTH_CELL if schema.continuous else 1)
+        check_cells(schema.groups.size, max(each, schema.probable * 4 * schema.groups.size), schema.strata.size)
 
     def resize(self, schema: Schema) -> None:
         self.game.resize(schema.groups.size, schema.strata.size)
+        if self.unmixing:
+            self.unmixing.resize(schema.groups.size, schema.strata.size)
 
     def retune(self, options: Options) -> None:
-        if (options.max_gap is None) != (self.options.max_gap is None):
-            self.game.budget = Budget(self.game.space.gaps_count, options.max_gap is not None)
+        if bool(options.goal()) != bool(self.options.goal()):
+            self.game.budget = Budget(self.game.space.gaps_count, options.goal())
         self.options = options
 
-    def look(self, z: Tensor, batch: Batch, factor: float = 0.0) -> Quote:
+    def rows(self, batch: Batch) -> Rows:
         rows = self.propensity.at_points(batch) if self.smooth else self.propensity.in_strata(batch)
-        return self.game.quote(rows, factor)
+        return self.unmixing.apply(rows) if self.unmixing else rows
+
+    def whole_rows(self, batch: Batch) -> Rows:
+        """`rows` for a target that meets no other batch."""
+        if self.unmixing and not self.unmixing.seen:
+            self.unmixing.learn(self.unmixing.measure(self.rows(batch)), batch.total_rows)
+        return self.rows(batch)
+
+    def look(self, z: Tensor, batch: Batch) -> Quote:
+        return self.game.quote(self.rows(batch), 0.0)
 
     def penalty(self, z: Tensor, batch: Batch, factor: float) -> tuple[Tensor, Quote]:
-        view = self.look(z, batch, factor)
-        price = torch.from_numpy(view.price.T.astype(np.float64 if z.dtype is torch.float64 else np.float32, "C"))
-        return (self.soft(z) * (price if z.is_cpu else price.to(z.device))).sum(), view
+        return self.charge(z, self.rows(batch), factor)
 
-    def measure(self, z: Tensor, view: Quote) -> tuple[Any, Any]:
+    def charge(self, z: Tensor, rows: Rows, factor: float) -> tuple[Tensor, Quote]:
+        view = self.game.quote(rows, factor * self.unit())
+        price = torch.from_numpy(view.charge.T.astype(np.float64 if z.dtype is torch.float64 else np.float32, "C"))
+        return (self.soft(z, view) * (price if z.is_cpu else price.to(z.device))).sum(), view
+
+    def measure(self, z: Tensor, view: Quote) -> tuple[Any, Any, Any]:
         values, weight = z.numpy(force=True).T, view.rows.weight  # the one time that the host waits for the device
         if not float(np.vdot(values, values)) < c.Z_LIMIT**2:
             finite = (np.abs(values) < c.Z_LIMIT).all(0)
             values, weight = np.where(finite, values, 0), finite * (1.0 if weight is None else weight)
         if not self.started:
             self.start(values, weight, view.rows)
-        outcome = self.hard(values)
-        return self.game.measure(view, outcome, weight), self.observe(values, outcome, weight, view)
+        outcome, steps, unmixing = self.hard(values), self.game.steps, self.unmixing
+        due = unmixing and not self.options.whole and (steps < c.UNMIX_EVERY or steps % c.UNMIX_EVERY == 0)
+        return (
+            self.game.measure(view, outcome, weight),
+            self.observe(values, outcome, weight, view),
+            unmixing.measure(view.rows) if unmixing and due else None,
+        )
 
-    def learn(self, view: Quote, sums: tuple[Any, Any]) -> None:
-        max_gap, unit = self.options.max_gap, self.unit()
-        steering = unit and self.options.weight  # at weight 0 the multiplier would only wind up
-        self.game.ascend(view.rows, sums[0], max_gap / unit if steering and max_gap is not None else None)
+    def learn(self, view: Quote, sums: tuple[Any, Any, Any]) -> None:
+        goal, unit = self.options.goal(), self.unit()
+        if not (unit and self.options.weight):  # at weight 0 the multiplier would only wind up
+            goal = Goal()
+        elif unit != 1 and goal.max_gap:
+            goal = goal._replace(max_gap=goal.max_gap / unit)
+        self.game.ascend(view.rows, sums[0], goal)
         if sums[1] is not None:
             self.absorb(sums[1], view.rows)
+        if self.unmixing and sums[2] is not None:
+            self.unmixing.learn(sums[2], view.rows.count)
 
-    def progress(self) -> float:
-        return float(self.game.space.gaps().max()) * self.unit()
+    def hold_out(self, digest: np.ndarray, batch: Batch, steer: bool) -> dict[str, float]:
+        rows = self.whole_rows(batch)
+        if not self.started:
+            self.start(digest, rows.weight, rows)
+        if steer:
+            self.steered = True
+            self.follow(digest, rows.weight)
+        return self._figures(self.game.hold_out(rows, self.hard(digest), steer))
+
+    def progress(self) -> dict[str, float]:
+        return self._figures(self.game.space.summary())
+
+    def _figures(self, found: Summary) -> dict[str, float]:
+        ratio = {} if self.options.min_ratio is None else {"ratio": float(found.ratios().min())}
+        return {"gap": float(found.gaps().max()) * self.unit(), **ratio}
 
     def strength(self) -> float:
         return float(self.game.budget.multiplier.max())
 
     def concerns(self) -> Iterator[Concern]:
-        if self.options.weight and self.options.max_gap is not None:
-            yield from review.budget(self.game, self.options.max_gap, self.unit(), self.propensity.marginal())
-        yield from review.small_groups(self.game, self.unit(), self.propensity)
+        marginal, blur = self.propensity.marginal(), np.sqrt(self.unmixing.blur) if self.unmixing else 1.0
+        if self.options.weight:
+            noise = float((self.game.space.noise(marginal) * blur).max()) if self.options.goal() else 0.0
+            yield from review.budget(self.game, self.options.goal(), self.unit(), noise, self.steered)
+        yield from review.small_groups(self.game, self.unit(), self.propensity, blur)
+        if self.unmixing:
+            yield from review.faint(self.unmixing)

@@ -4,43 +4,59 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core import Game
+from ..core import Game, Goal, Unmixing
 from ..core import constants as core
 from ..propensity import Propensity
 from . import constants as c
 from .base import Concern
 
 
-def budget(game: Game, max_gap: float, unit: float, marginal: np.ndarray) -> Iterator[Concern]:
-    gap = float(game.space.gaps().max()) * unit
-    if not gap > max_gap:
-        return
-    noise = float(game.space.noise(marginal).max()) * unit
-    if noise > max_gap and gap < 2 * noise:
+def budget(game: Game, goal: Goal, unit: float, noise: float, steered: bool) -> Iterator[Concern]:
+    found, capped = game.space.summary(shifted=True), game.budget.multiplier.max() >= core.CAP
+    gap, noise, ratio = float(found.gaps().max()) * unit, noise * unit, float(found.ratios().min())
+    if goal.max_gap is not None and noise > goal.max_gap and goal.max_gap < gap < 2 * noise:
+        rows, more = ("the held-out rows", "their number") if steered else ("these batches", "the batch size")
         yield Concern(
             "budget",
-            f"The budget max_gap={max_gap:g} lies below what these batches can resolve: chance alone shows a gap of "
-            f"about {noise:.2g}, so the penalty grows and chases noise. Raise max_gap or the batch size, give f fewer "
+            f"The budget max_gap={goal.max_gap:g} lies below what {rows} can resolve: chance alone shows a gap of "
+            f"about {noise:.2g}, so the penalty grows and chases noise. Raise max_gap or {more}, give f fewer "
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    elif gap > 2 * max_gap or game.budget.multiplier.max() >= core.CAP:
+    elif goal.max_gap is not None and gap > goal.max_gap * (1 if capped else 2):
+        yield _unmet(f"max_gap={goal.max_gap:g}", f"the gap is {gap:.3g}")
+    elif goal.min_ratio is not None and 1 - ratio > (1 - goal.min_ratio) * (1 if capped else 2):
+        yield _unmet(f"min_ratio={goal.min_ratio:g}", f"the ratio of the worst pair of groups is {ratio:.3g}")
+
+
+def _unmet(limit: str, found: str) -> Concern:
+    return Concern(
+        "budget",
+        f"The budget {limit} is not being met: {found} after hundreds of steps. Check that the penalty is added to "
+        "the loss. Then raise weight, train longer, merge groups that are too rare to measure, or relax the budget.",
+        c.LONG_PATIENCE,
+    )
+
+
+def faint(unmixing: Unmixing) -> Iterator[Concern]:
+    if unmixing.clarity < core.FAINTEST:
         yield Concern(
-            "budget",
-            f"The budget max_gap={max_gap:g} is not being met: the gap is {gap:.3g} after hundreds of steps. Check "
-            "that the penalty is added to the loss. Then raise weight, train longer, or relax max_gap.",
-            c.LONG_PATIENCE,
+            "faint",
+            f"The probabilities in s say almost nothing beyond F: they explain {unmixing.clarity:.1%} of what tells "
+            "some of the groups apart. The gap between those is understated, and may stay open. Merge the groups "
+            "that they cannot tell apart, or find better probabilities.",
+            c.BRIEF_PATIENCE,
         )
 
 
-def small_groups(game: Game, unit: float, propensity: Propensity) -> Iterator[Concern]:
+def small_groups(game: Game, unit: float, propensity: Propensity, blur: np.ndarray | float) -> Iterator[Concern]:
     """The gap averages over everyone's F and over many steps, and a small group can be lost in either."""
     marginal, space = propensity.marginal(), game.space
     small = (marginal > 0) & (marginal < c.SMALL_GROUP)
     if not small.any() or game.steps < c.PATIENCE:
         return
-    gap, own, noise = float(space.gaps().max()), space.own_gaps(), space.noise(marginal)
-    lately = space.noise(marginal, space.seen / game.steps * c.PATIENCE / 2)  # while the model stays much the same
+    gap, own, noise = float(space.summary().gaps().max()), space.own_gaps(), space.noise(marginal) * blur
+    lately = space.noise(marginal, space.seen / game.steps * c.PATIENCE / 2) * blur  # while the model is much the same
     concentrated, thin = own - noise > max(2 * gap, c.HIDDEN_GAP), lately > max(gap, c.HIDDEN_GAP)
     for group in np.flatnonzero(small & (concentrated | thin))[:1]:
         label = ", ".join(map(str, propensity.schema.groups.labels()[group]))

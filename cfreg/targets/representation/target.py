@@ -89,9 +89,20 @@ class Representation(Target):
             self.ranks.add_up_tensors(tally := _guessed(unseen, view))
             self.tally = self.tally.to(tally.device).lerp(tally, c.TALLY_RATE)
 
-    def progress(self) -> float:
-        right, total = self.tally.tolist()
-        return right / total if total else math.nan
+    def digest(self, z: Tensor, batch: Batch) -> np.ndarray:
+        """Each row's weight that was guessed right, and in all."""
+        task = self.look(z, batch)
+        right = task.weight / 2 + self.adversary.respond(task)[0].sign() * task.signed
+        return torch.stack([right.sum(0), task.weight.sum(0)]).numpy(force=True) * batch.total_weight
+
+    def hold_out(self, digest: np.ndarray, batch: Batch, steer: bool) -> dict[str, float]:
+        return self._accuracy(*digest.sum(1).tolist())
+
+    def progress(self) -> dict[str, float]:
+        return self._accuracy(*self.tally.tolist())
+
+    def _accuracy(self, right: float, total: float) -> dict[str, float]:
+        return {self.statistic: right / total if total else math.nan}
 
 
 def _guessed(logits: Tensor, task: Task) -> Tensor:
