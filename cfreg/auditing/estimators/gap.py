@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ...gaps import Table, largest_gap, output_scale
-from ..constants import NOISIEST_GROUPS, NOT_NORMAL
-from .cells import Cells, Grid
+from ...core import Table
+from ..constants import MOST_REPEATS, NOISIEST_GROUPS, NOT_NORMAL
+from .cells import Cells, Grid, distance, largest_gap, scale
 from .design import Design
 from .noise import Noise, divide, quantile
 
@@ -35,7 +35,7 @@ def joint_deviation(deviation: np.ndarray) -> np.ndarray:
     if outputs > 1 or groups == 2:
         noisiest = np.argsort(deviation.sum(1), axis=0)[-2:, None]
         pair = np.sqrt(np.square(np.take_along_axis(deviation, noisiest, 0)).sum(0))
-        return pair.sum(0) * output_scale(outputs, outputs > 1)
+        return pair.sum(0) * scale(outputs)
     # The mean range of independent normals is 2 ∫ P(max > x) − P(max < −x) over x > 0, here with x = 5 u² deviations.
     top = np.sort(deviation[:, 0], axis=0)[-NOISIEST_GROUPS:]
     sharpness, mean = divide(top[-1], top, np.inf), np.zeros(top.shape[1])
@@ -60,7 +60,7 @@ class PlugIn(NamedTuple):
         compared = cells.present.sum(0) > 1
         mass = cells.share @ compared
         share = cells.share * compared / mass
-        gaps = largest_gap(cells.rates, cells.present, cells.classes)
+        gaps = cells.gaps()
         value = float(share @ gaps)
         variance = np.square(share) @ two_largest(cells.side_variance())
         variance += (cells.share_variance * compared) @ np.square(gaps - value) / mass**2
@@ -118,11 +118,16 @@ class Gap(NamedTuple):
     rows: int  # independent ones
     largest: float  # that a gap can be
     coarse: bool  # the plug-in's slices are neighbourhoods, within which gaps may cancel
+    missed: float = 0.0  # what wrong directions may hide from the estimate, as a part of it
     tested: float | None = None  # the p-value of a resampling test, if one was run
 
     @property
     def value(self) -> float:
         return min(max(self.estimate, 0.0), self.largest)
+
+    @property
+    def uncorrected(self) -> float:
+        return min(self.plug_in.value, self.largest)
 
     @property
     def p_value(self) -> float:
@@ -136,7 +141,7 @@ class Gap(NamedTuple):
         z = quantile(confidence, self.rows)
         margin = float(self.noise.margin(z))
         low = max(self.estimate - margin, 0.0) if self.p_value <= (1 - confidence) / 2 else 0.0
-        high = max(self.plug_in.high(z), self.estimate + margin * self.coarse)
+        high = max(self.plug_in.high(z), self.estimate + (margin + self.missed * self.value) * self.coarse)
         return min(low, self.value), min(high, self.largest)
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
@@ -144,7 +149,18 @@ class Gap(NamedTuple):
         gap, z = math.sqrt(max(self.value**2 - self.noise.variance, 0)), quantile(confidence, self.rows * times)
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
         if self.coarse:
-            return min(chance, float(ndtr(divide(limit - gap - noise.margin(z), np.sqrt(noise.variance), np.inf))))
+            return min(
+                chance,
+                float(
+                    ndtr(
+                        divide(
+                            limit - gap * (1 + self.missed / max(times, 1)) - noise.margin(z),
+                            np.sqrt(noise.variance),
+                            np.inf,
+                        )
+                    )
+                ),
+            )
         return chance
 
 
@@ -160,20 +176,33 @@ def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     else:
         first, second, largest = np.zeros(n, int), np.zeros(n, int), np.zeros(n)
         for group in range(groups - 1):
-            distance = np.abs(rates[group + 1 :] - rates[group]).sum(1) * (eligible[group + 1 :] & eligible[group])
-            better = distance.max(0) > largest
-            first[better], second[better] = group, group + 1 + distance.argmax(0)[better]
-            largest = np.maximum(largest, distance.max(0))
+            apart = np.abs(rates[group + 1 :] - rates[group]).sum(1) * (eligible[group + 1 :] & eligible[group])
+            better = apart.max(0) > largest
+            first[better], second[better] = group, group + 1 + apart.argmax(0)[better]
+            largest = np.maximum(largest, apart.max(0))
     at = np.arange(n)
-    sign = np.sign(rates[first, :, at] - rates[second, :, at]) * output_scale(outputs, outputs > 1)
+    sign = np.sign(rates[first, :, at] - rates[second, :, at]) * scale(outputs)
     coefficients = np.zeros_like(rates)
     coefficients[first, :, at], coefficients[second, :, at] = sign, -sign
     return coefficients
 
 
+def missed(direction: np.ndarray, rival: np.ndarray, eligible: np.ndarray, weight: np.ndarray) -> float:
+    """The part of a rival model's gap that these directions fail to see. Arrays are laid out as for `contrast`."""
+    seen, whole = ((way * rival).sum((0, 1)) @ weight for way in (direction, contrast(rival, eligible)))
+    return float(np.clip(1 - divide(seen, whole, 1), 0, 1))
+
+
 def two_largest(variance: np.ndarray) -> np.ndarray:
     """The variance of the noisiest gap between two groups, for each slice of (groups, slices)."""
     return np.sort(variance, axis=0)[-2:].sum(0)
+
+
+def noise_floor(cells: Cells, generator: np.random.Generator) -> float:
+    """The plug-in of a fair model, if the rates' errors are normal."""
+    draws = (generator.normal(size=cells.rates.shape) * np.sqrt(cells.variance) for _ in range(MOST_REPEATS))
+    gaps = np.mean([largest_gap(draw, cells.present) for draw in draws], axis=0)
+    return float(np.average(gaps, weights=cells.share * (cells.present.sum(0) > 1)))
 
 
 def slice_margins(cells: Cells, confidence: float) -> np.ndarray:
@@ -189,4 +218,5 @@ def plain_gap(design: Design, outcome: np.ndarray, stratum: np.ndarray) -> float
     """The uncorrected gap given other strata than F's. The arrays are in the user's order."""
     shape = len(design.groups), stratum.max() + 1
     grid = Grid(design.group, stratum[design.order], shape, design.weight, None)
-    return Table(grid.total, grid.by_cell(outcome[:, design.order] * design.weight)).gap(len(outcome) > 1)
+    table = Table(grid.total, grid.by_cell(outcome[:, design.order] * design.weight))
+    return table.gaps(distance(len(outcome))).item()
