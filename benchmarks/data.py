@@ -27,7 +27,7 @@ class Part:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Part":
+    def __getitem__(self, rows: Any) -> "Part":
         return Part(self.x[rows], self.y[rows], self.f[rows], self.s[rows])
 
 
@@ -65,7 +65,9 @@ class Task:
         return replace(self, **{name: replace(part, f=f(part)) for name, part in parts.items() if part is not None})
 
 
-def _adult(f: Callable[[pd.DataFrame], np.ndarray] | None = None, s: list[str] | None = None, blind: bool = False) -> Task:
+def _adult(
+    f: Callable[[pd.DataFrame], np.ndarray] | None = None, s: list[str] | None = None, blind: bool = False
+) -> Task:
     splits: tuple[Split, Split] = load_adult(include_sensitive=not blind)
     whole = Part(*(torch.cat([getattr(split, name) for split in splits]) for name in "xyfs"))
     frame = pd.concat([pd.DataFrame(split.columns) for split in splits]).assign(white=lambda t: t.race == "White")
@@ -124,6 +126,10 @@ class Census:
     y: Tensor  # income above $50,000
     columns: pd.DataFrame  # all of the file's, as integers: SEX, RAC1P, SCHL, OCCP, WKHP, AGEP and the rest
 
+    def table(self) -> pd.DataFrame:
+        """The blind inputs as a user would hold them."""
+        return self.columns.drop(columns=["SEX", "RAC1P", "PINCP"])
+
     def part(self, f: str | list[str] = "SCHL", s: str = "SEX") -> Part:
         """One column as `f` gives strata, and a list gives quantities. Strata and groups keep the Census's codes."""
         fair = self.columns[f].to_numpy(np.int64 if isinstance(f, str) else np.float32)
@@ -161,6 +167,11 @@ def acs_task(seed: int, rows: int, validation: int = 0, f: str | list[str] = "SC
 def four_races(part: Part) -> Part:
     """White, Black, Asian, and all others together."""
     return replace(part, s=torch.tensor([0, 1, 3, 3, 3, 2, 3, 3, 3])[part.s])
+
+
+def degrees(schooling: Tensor) -> Tensor:
+    """The Census's 24 levels as five: no diploma, a diploma, some college, a bachelor's degree, and more."""
+    return torch.bucketize(schooling, torch.tensor([15, 17, 20, 21]))
 
 
 def probable(part: Part, seed: int, signal: float = 2.0) -> Part:

@@ -17,7 +17,9 @@ Penalty = Callable[[Tensor, Tensor, Part], Tensor]  # of the hidden layer, the o
 def network(task: Task, seed: int) -> nn.Sequential:
     """`[0]` is the encoder and `[1]` the head."""
     torch.manual_seed(seed)
-    encoder = task.encoder() if task.encoder else nn.Sequential(nn.Linear(task.train.x.shape[1], task.hidden), nn.ReLU())
+    encoder = (
+        task.encoder() if task.encoder else nn.Sequential(nn.Linear(task.train.x.shape[1], task.hidden), nn.ReLU())
+    )
     return nn.Sequential(encoder, nn.Linear(task.hidden, task.outputs))
 
 
@@ -31,7 +33,13 @@ def prediction_loss(task: Task, output: Tensor, y: Tensor) -> Tensor:
     )
 
 
-def fit(task: Task, penalty: Penalty | None, seed: int, batch_size: int = 512, after_epoch: Callable[[nn.Module], None] | None = None) -> nn.Sequential:
+def fit(
+    task: Task,
+    penalty: Penalty | None,
+    seed: int,
+    batch_size: int = 512,
+    after_epoch: Callable[[nn.Module], None] | None = None,
+) -> nn.Sequential:
     model = network(task, seed)
     optimizer = torch.optim.Adam(model.parameters(), task.rate, fused=task.encoder is not None or None)
     generator = torch.Generator().manual_seed(seed)
@@ -56,7 +64,9 @@ def fit(task: Task, penalty: Penalty | None, seed: int, batch_size: int = 512, a
     return model.eval()
 
 
-def regularized(task: Task, seed: int, batch_size: int = 512, steer: bool | None = None, **options: Any) -> tuple[nn.Sequential, Regularizer]:
+def regularized(
+    task: Task, seed: int, batch_size: int = 512, steer: bool | None = None, **options: Any
+) -> tuple[nn.Sequential, Regularizer]:
     """Unless `steer` is None, the task's validation rows go to `validate` after each epoch."""
     reg = Regularizer(seed=seed, categorical=task.train.f.dim() == 1, **options)
     hidden, held = reg.target == "representation", task.validation

@@ -101,7 +101,12 @@ def labels(continuous: bool) -> Task:
         trait = level / 2.5 - 1
         s = _coin(0.5 + 0.25 * trait, generator).long()
         quality, proxy = _normal(generator, n, 4), 1.5 * (s - 0.5) + _normal(generator, n)
-        score = 2 * quality + trait[:, None] + proxy[:, None] * torch.tensor([1, -0.7, 1, 0]) + torch.tensor([0, -1.5, -5, 0.5])
+        score = (
+            2 * quality
+            + trait[:, None]
+            + proxy[:, None] * torch.tensor([1, -0.7, 1, 0])
+            + torch.tensor([0, -1.5, -5, 0.5])
+        )
         x = torch.column_stack([trait, quality, proxy, s])
         return Part(x, _coin(score.sigmoid(), generator), trait[:, None] if continuous else level, s)
 

@@ -169,7 +169,9 @@ class FairTrainer(Trainer):
         output = super().evaluation_loop(*args, **kwargs, metric_key_prefix=metric_key_prefix)  # type: ignore[misc]
         if self._held_out is not None and output.metrics is not None:
             found = {name: value for name, value in loop.stats().items() if name.startswith("validation_")}
-            output.metrics.update({name.replace("validation", f"{metric_key_prefix}_fairness"): value for name, value in found.items()})
+            output.metrics.update(
+                {name.replace("validation", f"{metric_key_prefix}_fairness"): value for name, value in found.items()}
+            )
         self._held_out = None
         return output
 
@@ -192,7 +194,9 @@ class FairTrainer(Trainer):
     def train(self, *args: Any, **kwargs: Any) -> Any:
         output = super().train(*args, **kwargs)
         if self._best_within_budget and self.state.best_metric is None:
-            warn("No evaluation met the budget, so there is no best checkpoint: this is the last model, and it is over.")
+            warn(
+                "No evaluation met the budget, so there is no best checkpoint: this is the last model, and it is over."
+            )
         return output
 
     def _load_best_model(self) -> None:

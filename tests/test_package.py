@@ -13,6 +13,7 @@ from cfreg import huggingface
 from tests.support import ROOT, python
 
 OPTIONAL = ["lightning", "transformers", "accelerate", "torchvision", "matplotlib", "pandas", "polars", "safetensors"]
+OPTIONAL += ["lightgbm", "xgboost"]
 
 # Add to these; never change or remove an entry.
 SIGNATURES = {
@@ -59,7 +60,7 @@ LAYERS = [
     {"propensity", "metrics", "functional"},
     {"targets", "auditing", "_release1"},
     {"learning"},
-    {"regularizer"},
+    {"regularizer", "boosting", "repairing"},
     {"huggingface", "training"},
     {"__init__"},
     {"demo"},
@@ -68,8 +69,8 @@ LAYERS = [
 
 def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
-    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities"}
-    assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip"}
+    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities", "Repair"}
+    assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip", "repair", "load_repair"}
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}
     assert huggingface.__all__ == ["FairTrainer"]

@@ -2,9 +2,37 @@
 
 from types import ModuleType
 
-from . import calibration, continuous, cost, defaults, figure3, memorisation, peers, planning, strata
+from . import (
+    calibration,
+    continuous,
+    cost,
+    defaults,
+    figure3,
+    memorisation,
+    outcomes,
+    peers,
+    planning,
+    repair,
+    sensitivity,
+    strata,
+    trees,
+)
 
 SUITES: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (defaults, peers, figure3, strata, continuous, memorisation, calibration, planning, cost)
+    for module in (
+        defaults,
+        outcomes,
+        trees,
+        memorisation,
+        repair,
+        peers,
+        figure3,
+        strata,
+        continuous,
+        calibration,
+        planning,
+        sensitivity,
+        cost,
+    )
 }

@@ -1,11 +1,13 @@
-"""What a training step and an audit cost. Run it with nothing else on the machine."""
+"""What a training step and a fit of trees cost. Run it with nothing else on the machine."""
 
 import platform
 import resource
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -16,10 +18,10 @@ from torch import nn
 
 import cfreg
 
-from .. import data, methods, synthetic
+from .. import data, methods
 from ..markdown import table
-from ..sweep import Job
-from .calibration import categorical_draw
+from ..sweep import Job, timed
+from . import trees
 
 SERIAL = True
 Step = Callable[[], None]
@@ -29,12 +31,15 @@ ADULT_STEPS: dict[str, tuple[str, Added]] = {
     "decision, categorical F": ("adult", {"target": "decision"}),
     "decision, categorical F, max_gap": ("adult", {"target": "decision", "max_gap": 0.05}),
     "decision, continuous F": ("adult-continuous", {"target": "decision"}),
+    "score, categorical F": ("adult", {"target": "score"}),
+    "six labels, categorical F": ("adult", {"target": "labels"}),
     "mean, categorical F": ("adult", {"target": "mean"}),
     "representation, 5 adversary steps": ("adult", {"layer": "1"}),
     "representation, 10 adversary steps": ("adult", {"layer": "1", "adversary_steps": 10}),
     "batch gap penalty": ("adult", methods.batch_gap),
     "fairret per stratum": ("adult", methods.fairret_by_stratum),
 }
+LABELS = 6
 USUAL = {"rows": 512, "strata": 100, "width": 64}
 
 
@@ -45,7 +50,7 @@ def jobs(size: str) -> Iterator[Job]:
         yield {"measure": "resnet", "turns": 40}
         yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
         yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
-        yield from ({"measure": "audit", "kind": kind} for kind in ("categorical", "continuous"))
+        yield from ({"measure": "trees", "library": library} for library in trees.LIBRARIES)
 
 
 def run(measure: str, **options: Any) -> dict[str, Any]:
@@ -67,7 +72,7 @@ def _training_step(model: nn.Module, part: data.Part, added: Added, batch_size: 
     def step() -> None:
         batches.append(batch := batches.pop(0))
         output = model(batch.x)
-        loss = nn.functional.binary_cross_entropy_with_logits(output[:, 0], batch.y)
+        loss = nn.functional.binary_cross_entropy_with_logits(output.squeeze(1), batch.y)
         if reg is not None:
             loss = loss + reg(f=batch.f, s=batch.s)
         elif callable(added):
@@ -99,7 +104,11 @@ def _adult(turns: int) -> dict[str, float]:
     steps = {}
     for name, (data_set, added) in ({"plain": ("adult", None)} | ADULT_STEPS).items():
         part = data.load(data_set).train
-        model = nn.Sequential(nn.Linear(part.x.shape[1], 60), nn.ReLU(), nn.Linear(60, 1))
+        outputs = LABELS if "labels" in name else 1
+        if outputs > 1:  # the income, and as many of the commonest indicators in x
+            columns = part.x.eq(1).sum(0).argsort(descending=True)[: outputs - 1]
+            part = replace(part, y=torch.column_stack([part.y, part.x[:, columns]]))
+        model = nn.Sequential(nn.Linear(part.x.shape[1], 60), nn.ReLU(), nn.Linear(60, outputs))
         steps[name] = _training_step(model, part, added, 512)
     return _ratios(steps, turns, repeats=64)
 
@@ -153,15 +162,31 @@ def _endure(target: str) -> dict[str, float]:
     return {"memory, steps": _peak_gigabytes() / early, "time, steps": _ratios({"new": new, "old": old}, 20, 20)["old"]}
 
 
-def _million(kind: str) -> dict[str, float]:
-    if kind == "categorical":
-        draw = categorical_draw(0.03, 0, rows=1_000_000)
-    else:
-        part = synthetic.continuous_rows(1_000_000, torch.Generator().manual_seed(0))
-        draw = {"y_pred": part.y, "f": part.f, "s": part.s}
-    start = time.perf_counter()
-    cfreg.audit(**draw)
-    return {"seconds": time.perf_counter() - start, "peak GB": _peak_gigabytes()}
+def _trees(library: str) -> dict[str, float]:
+    """Fair over plain, in turns. The memory is what NumPy holds at its peak, at ten times the rows over the rows."""
+    census, adult = data.acs()[0], data.load("adult-blind").train
+    table, part = census.table(), census.part()
+    cases = {
+        "Adult": (adult.x.numpy(), adult),
+        "ACS, 100,000": (table[:100_000], part[:100_000]),
+        "ACS, 332,900": (table, part),
+    }
+
+    def fair(x: Any, rows: data.Part, rounds: int = 200) -> None:
+        cfreg.boosting.FairClassifier(trees.estimator(library, 0, rounds)).fit(x, rows.y.numpy(), f=rows.f, s=rows.s)
+
+    def ratio(x: Any, rows: data.Part) -> float:
+        return timed(lambda: fair(x, rows))[1] / timed(lambda: trees.estimator(library, 0).fit(x, rows.y.numpy()))[1]
+
+    def peak(rows: int) -> int:
+        tracemalloc.start()
+        fair(table[:rows], part[:rows], 100)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    times = {name: statistics.median(ratio(*case) for _ in range(3)) for name, case in cases.items()}
+    return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 
 def _in_new_process(work: Callable[[str], dict[str, float]], argument: str) -> dict[str, float]:
@@ -175,7 +200,7 @@ MEASURES: dict[str, Callable[..., dict[str, float]]] = {
     "resnet": _resnet,
     "scaling": _scaling,
     "endurance": lambda target: _in_new_process(_endure, target),
-    "audit": lambda kind: _in_new_process(_million, kind),
+    "trees": _trees,
 }
 
 
@@ -193,14 +218,15 @@ of 64 × 64.
 
 {table(steps)}
 """
-    if "kind" not in results:
+    if "library" not in results:
         return text
     growth = [
         {"target": target} | dict(sorted((k, f"{v:.2f}") for found in runs.figures for k, v in found.items()))
         for target, runs in results.groupby("target")
     ]
-    audits = [
-        {"F": kind} | {k: f"{v:.1f}" for k, v in runs.figures.iloc[0].items()} for kind, runs in results.groupby("kind")
+    fits = [
+        {"library": library} | {k: f"{v:.2f}" for k, v in runs.figures.iloc[0].items()}
+        for library, runs in results.groupby("library")
     ]
     return f"""{text}
 The regularizer alone at ten times the usual rows (512), strata (100) and width of z (64, or 4 classes), over its cost
@@ -209,7 +235,7 @@ memory.
 
 {table(growth)}
 
-An audit of a million rows on two cores, with the whole process's peak memory:
+A fair fit of 200 trees over the library's plain fit, with a categorical F: one thread, median of three turns.
 
-{table(audits)}
+{table(fits)}
 """

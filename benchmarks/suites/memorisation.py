@@ -1,6 +1,6 @@
-"""A large network can close the gap on its training images and leave it open on new ones."""
+"""The gap on new rows, with and without `validate`: under a budget, and in networks that learn their rows by heart."""
 
-import runpy
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,57 +10,69 @@ import torch
 
 import cfreg
 
+from .. import data, loop, synthetic, text
 from ..markdown import table
 from ..sweep import Job
 
-RECIPE = Path(__file__).parents[2] / "integrations" / "resnet_digits.py"
-SHORT, LONG = 10, 30  # epochs
-VARIANTS: dict[str, tuple[dict[str, Any], bool]] = {
-    "plain": ({"weight": 0}, False),
-    "decision": ({"target": "decision"}, False),
-    "decision, adversary on held-out images": ({"target": "decision"}, True),
-    "representation at avgpool": ({"layer": "avgpool", "weight": 20, "adversary_steps": 10}, False),
-    "representation, adversary on held-out images": ({"layer": "avgpool", "weight": 20, "adversary_steps": 10}, True),
+CASES = {  # title, batch size and seeds
+    "acs": ("ACS income, `max_gap=0.05`", 512, 10),
+    "wide": ("200 columns, `f=y`", 128, 3),
+    "text": ("Sentences, `f=y`", 32, 2),
 }
 
 
 def jobs(size: str) -> Iterator[Job]:
-    for seed in range({"quick": 0, "standard": 1, "full": 3}[size]):
-        for variant in VARIANTS:
-            for epochs in (SHORT, LONG) if size == "full" or variant.startswith("decision") else (SHORT,):
-                yield {"variant": variant, "epochs": epochs, "seed": seed}
+    for case, (_, _, seeds) in CASES.items():
+        for seed in range({"quick": case == "wide", "standard": seeds, "full": 10}[size]):
+            yield from (
+                {"case": case, "steer": steer, "seed": seed, "quick": size == "quick"} for steer in (False, True)
+            )
 
 
-def run(variant: str, epochs: int, seed: int) -> dict[str, Any]:
-    recipe, (options, held_out) = runpy.run_path(str(RECIPE)), VARIANTS[variant]
-    torch.manual_seed(seed)
-    decisions = recipe["train"](epochs, recipe["held_out"] if held_out else None, **options)
-    result: dict[str, Any] = {}
-    for name in ("seen", "test"):
-        rows = recipe[name]
-        audit = cfreg.audit(
-            decisions[rows], f=recipe["digits"][rows], s=recipe["group"][rows], y=recipe["labels"][rows]
-        )
-        result |= {f"{name}_accuracy": audit.accuracy, f"{name}_cf": audit.plug_in, f"{name}_floor": audit.noise_floor}
-    return result
+def run(case: str, steer: bool, seed: int, quick: bool) -> dict[str, Any]:
+    task = (
+        data.acs_task(seed, 10_000, 20_000)
+        if case == "acs"
+        else (synthetic.wide if case == "wide" else text.snippets)(seed)
+    )
+    options = {"target": "decision", "max_gap": 0.05 if case == "acs" else None}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model, reg = loop.regularized(task.shortened(quick), seed, CASES[case][1], steer or None, **options)
+    with torch.no_grad():
+        test, made = task.test, model(task.test.x)[:, 0] > 0
+    return {
+        "accuracy": (made == test.y).float().mean().item(),
+        "new": cfreg.metrics.delta_cf(made, f=test.f, s=test.s),
+        "warned": float(any(warning.category is cfreg.FairnessWarning for warning in caught)),
+        **{name: value for name, value in reg.stats().items() if "gap" in name},
+    }
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
-    means = results.groupby(["epochs", "variant"]).mean()
     rows = [
         {
-            "regularizer": variant,
-            "epochs": epochs,
-            "training images": f"{run.seen_accuracy:.3f} / {run.seen_cf:.3f}",
-            "new images": f"{run.test_accuracy:.3f} / {run.test_cf:.3f}",
-            "noise floor": run.test_floor,
+            "task": "" if steer else f"{CASES[case][0]}, {len(runs)} seeds",
+            "`validate`": "yes" if steer else "no",
+            "accuracy": runs.accuracy.mean(),
+            "ΔCF on new rows": f"{runs.new.mean():.3f} ± {runs.new.std(ddof=0):.3f}",
+            "`gap`": runs.gap.mean(),
+            "`validation_gap`": runs.validation_gap.mean() if steer else None,
+            "its worst miss": (runs.validation_gap - runs.new).abs().max() if steer else None,
+            "runs warned": f"{runs.warned.sum():.0f}",
         }
-        for (epochs, variant), run in means.iterrows()
+        for (case, steer), runs in results.groupby(["case", "steer"])
     ]
-    return f"""## Memorisation
+    return f"""## New rows
 
-ResNet-18 on 2,000 tinted digits, as in `integrations/resnet_digits.py` but trained for longer;
-seeds: {results.seed.nunique()}. **Accuracy / ΔCF**, the accuracy being against the biased labels.
+The decision target, with and without a call to `validate` after each epoch. `gap` and `validation_gap` are from
+`stats()` at the end.
+
+- ACS income is blind, sex given education: 10,000 rows to train, 20,000 to validate, and all 332,900 test rows.
+- The 200 columns are synthetic: 4,000 rows to train, 4,000 to validate, 256 hidden units and 100 epochs.
+- The sentences are reviews and editorials, with the sentiment that people gave them for Hutto and Gilbert (2014).
+  S is whether one is about a film, and rows are dropped until that goes with the label. A pretrained two-layer BERT is
+  fine-tuned on 4,000 for 8 epochs, and 2,500 validate.
 
 {table(rows)}
 """

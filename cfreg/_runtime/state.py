@@ -62,11 +62,13 @@ def pack(state: dict[str, Any], version: int = FORMAT_VERSION) -> dict[str, torc
     return {name: torch.tensor(value, device="cpu") for name, value in header.items()} | tensors
 
 
-def unpack(saved: Mapping[str, Any], newest: int = FORMAT_VERSION) -> tuple[int, dict[str, Any]]:
+def unpack(
+    saved: Mapping[str, Any], newest: int = FORMAT_VERSION, of: str = "a regularizer"
+) -> tuple[int, dict[str, Any]]:
     """The version and the nested state, which shares no memory with `saved`."""
     for key in ("format_version", "checksum", "layout"):
         if key not in saved:
-            raise ValueError(f"the state has no {key!r}: it is damaged, or is not a regularizer's")
+            raise ValueError(f"the state has no {key!r}: it is damaged, or is not {of}'s")
     for key, value in saved.items():
         if not isinstance(value, torch.Tensor):
             raise ValueError(f"the state is damaged: {key!r} is a {type(value).__name__}, not a tensor")

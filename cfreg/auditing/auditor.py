@@ -33,6 +33,7 @@ class Auditor:
     ) -> None:
         self.rows = rows
         self.schema, batch = encode_for_audit(rows, declared)
+        self.batch = batch
         self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
         parts = self.schema.groups.labels()
         self.groups = joined(parts)

@@ -5,7 +5,7 @@ each column means and encodes rows as a `Batch`.
 """
 
 from .batch import Batch
-from .columns import Column, Rows, read, row_taker
+from .columns import Column, Rows, read, read_with_gaps, row_taker, stand_in
 from .options import Options
 from .outcomes import Outcome, hard_labels, paired, read_outcome
 from .probabilities import Probabilities
@@ -27,5 +27,7 @@ __all__ = [
     "paired",
     "read",
     "read_outcome",
+    "read_with_gaps",
     "row_taker",
+    "stand_in",
 ]

@@ -53,6 +53,17 @@ class Rows(NamedTuple):
     keep: np.ndarray | None  # positions of the rows that remain; None for all
     weight: np.ndarray | None
 
+    def take(self, rows: np.ndarray) -> "Rows":
+        """These positions among the rows that remain."""
+        columns = {
+            name: [
+                c._replace(values=c.values[rows], chances=None if c.chances is None else c.chances[rows]) for c in part
+            ]
+            for name, part in self.columns.items()
+        }
+        keep = rows if self.keep is None else self.keep[rows]
+        return Rows(columns, len(rows), keep, None if self.weight is None else self.weight[rows])
+
 
 def read(
     arguments: dict[str, Any], sample_weight: Any = None, size: int | None = None, of: str = "z", probable: bool = False
@@ -89,6 +100,43 @@ def read(
             if getattr(given[name] if isinstance(given, Mapping) else given, "dtype", None) is torch.bfloat16:
                 columns[argument][position] = columns[argument][position]._replace(bfloat16=True)
     return Rows(columns, size, keep, weight)
+
+
+def read_with_gaps(argument: str, data: Any) -> list[tuple[Column, np.ndarray]]:
+    """Columns that may have missing values: the values that are there, and a mask of where those are."""
+    part, found = _split(argument, data), []
+    _common_length({argument: part}, None, argument)
+    for position, (name, values) in enumerate(part):
+        there = ~_missing(values)
+        column = _column(
+            argument, name, position if len(part) > 1 else None, values, None if there.all() else np.flatnonzero(there)
+        )
+        found.append((column, there))
+    return found
+
+
+def _missing(data: Any) -> np.ndarray:
+    if isinstance(data, np.ndarray):
+        flagged, values = np.ma.getmaskarray(data), np.ma.getdata(data)
+    else:
+        flagged, values = np.asarray(data.isna() if hasattr(data, "isna") else data.is_null()), np.asarray(data)
+    if values.dtype.kind == "f":
+        return flagged | ~np.isfinite(values)
+    unflagged = isinstance(data, np.ndarray) and values.dtype.kind in "OT"
+    return flagged | np.fromiter(map(_is_missing, values), bool, len(values)) if unflagged else flagged
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or bool(value != value)
+
+
+def stand_in(table: Any) -> Any:
+    """One clean column with the table's length, and its index if it is pandas', for `read` to hold against others."""
+    if hasattr(table, "iloc"):
+        return (table.iloc[:, 0] if table.ndim == 2 else table).isna().rename(None)
+    if isinstance(table, Mapping):
+        return stand_in(next(iter(table.values()), []))
+    return np.zeros(table.shape[0] if getattr(table, "shape", ()) else len(table), bool)
 
 
 def row_taker(argument: str, data: Any) -> Callable[[torch.Tensor], Any]:
@@ -283,8 +331,7 @@ def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np
                     f"{title} holds an integer beyond 64 bits, {Decimal(max(values, key=abs)):.3e}. "
                     "Pass labels as strings, and quantities as floats."
                 ) from None
-    missing = [value is None or type(value).__name__ in ("NAType", "NaTType") or value != value for value in values]
-    _refuse_missing(title, np.array(missing), keep)
+    _refuse_missing(title, np.fromiter(map(_is_missing, values), bool, len(values)), keep)
     if typed_category and len(types) == 1:  # the intervals of pandas.cut, say
         return values.astype(str)
     found = ", ".join(sorted(found.__name__ for found in types))

@@ -37,14 +37,14 @@ class Options:
     def __post_init__(self) -> None:
         several = isinstance(self.threshold, list | tuple) or np.ndim(self.threshold) == 1
         thresholds = tuple(
-            _share("threshold", t, "a probability") for t in (self.threshold if several else [self.threshold])
+            share("threshold", t, "a probability") for t in (self.threshold if several else [self.threshold])
         )
         checked = {"weight": non_negative("weight", self.weight), "threshold": thresholds if several else thresholds[0]}
         if self.max_gap is not None:
             checked["max_gap"] = non_negative("max_gap", self.max_gap)
         for name, kind in (("positive_rate", "a share of the rows"), ("min_ratio", "the lowest rate over the highest")):
             if getattr(self, name) is not None:
-                checked[name] = _share(name, getattr(self, name), kind)
+                checked[name] = share(name, getattr(self, name), kind)
         if not isinstance(self.favourable, Integral | np.bool_) or self.favourable < 0:
             raise ValueError(f"favourable must be the number of a class, such as 0 or 1, but is {self.favourable!r}.")
         vars(self).update(checked, favourable=int(self.favourable))
@@ -80,7 +80,7 @@ class Options:
         return {name: getattr(self, name) for name in (*ASSIGNABLE, "seed")}
 
 
-def _share(name: str, value: Any, kind: str) -> float:
+def share(name: str, value: Any, kind: str) -> float:
     if isinstance(value, bool) or not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, but is {value!r}.")
     if not 0 < float(value) < 1:

@@ -1,5 +1,6 @@
 """Everything a regularizer has learnt: the schema, the propensity, and the target's adversary."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -14,6 +15,11 @@ from .._runtime.state import Stateful
 from ..inputs import Batch, Options, Schema
 from ..targets import Concern
 from . import constants as c
+
+
+def unknown_stats(options: Options) -> dict[str, float]:
+    first, ratio = targets.TARGETS[options.target].statistic, {} if options.min_ratio is None else {"ratio": math.nan}
+    return {first: math.nan, "weight": options.weight, "coverage": math.nan, **ratio}
 
 
 class Learner(Stateful):
@@ -74,8 +80,14 @@ class Learner(Stateful):
             odds.learn(batch, own, self.ranks)
         self.steps += 1
         self.rows += batch.total_rows
-        if self.steps % c.REVIEW_EVERY == 0:
-            self._review(chain(self._concerns(batch), target.concerns()))
+        if self.steps % c.REVIEW_EVERY == 0 and not self.options.whole:
+            self._review(chain(self.concerns(batch), target.concerns()))
+
+    def stats(self) -> dict[str, float]:
+        found = unknown_stats(self.options) | {"coverage": self.propensity.coverage}
+        if self.target is not None:
+            found |= self.target.progress() | {"weight": self.options.weight * self.target.strength()}
+        return found
 
     def warn_once(self, name: str, message: str) -> None:
         if name not in self.warned:
@@ -89,7 +101,7 @@ class Learner(Stateful):
             if self.steps - self.suspected[name] >= patience:
                 self.warn_once(name, message)
 
-    def _concerns(self, batch: Batch) -> Iterator[Concern]:
+    def concerns(self, batch: Batch) -> Iterator[Concern]:
         odds = self.propensity
         if odds.scale.linear and "squeezed" not in self.warned and self.steps % (4 * c.REVIEW_EVERY) == 0:
             yield from self._squeezed(Batch.join(self.ranks.gather(batch)).continuous)

@@ -1,6 +1,5 @@
 """Takes the calls of the user's loop: checks each, and only then hands it to the learner."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ from ..inputs import Batch, Declared, Options
 from ..inputs.options import FIXED_VOLUME
 from . import constants as c
 from . import intake
-from .learner import Learner
+from .learner import Learner, unknown_stats
 from .validation import Validation
 from .watch import Watch
 
@@ -68,16 +67,7 @@ class Loop:
 
     def stats(self) -> dict[str, float]:
         self.settle()
-        learner, target, first = self.learner, self.target, self.kind.statistic
-        unknown = dict.fromkeys([first] if self.options.min_ratio is None else [first, "ratio"], math.nan)
-        found = target.progress() if target else unknown
-        return {
-            first: found[first],
-            "weight": self.options.weight * (target.strength() if target else 1.0),
-            "coverage": learner.propensity.coverage if learner else math.nan,
-            **found,
-            **self.validation.figures,
-        }
+        return (self.learner.stats() if self.learner else unknown_stats(self.options)) | self.validation.figures
 
     def validate(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, steer: bool) -> None:
         learner, validation, hooked = self.learner, self.validation, z is None

@@ -6,7 +6,7 @@ Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would b
 USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its integral gain raised
 MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
 REACH = 0.5  # of the held-out logits' deviation: the sigmoid's width, once they steer
-FULL_REACH = 4.0  # the price at which it is that wide: a at 1, for two even groups
+FULL_REACH = 2.0  # the price at which it is that wide: a at ½, for two even groups
 UNMIX_EVERY = 11  # steps between looks at the probabilities of S, whose covariance does not move
 
 # The score target.

@@ -145,7 +145,7 @@ class Decision(OutcomeTarget):
         self._place()
 
     def observe(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, view: Quote) -> Any:
-        due = self.game.steps <= c.WATCH_EVERY or self.game.steps % c.WATCH_EVERY == 0
+        due = (self.game.steps <= c.WATCH_EVERY and not self.options.whole) or self.game.steps % c.WATCH_EVERY == 0
         if not (due or self.quantile):
             return None
         margin, tally = self._margin(z), None

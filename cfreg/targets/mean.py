@@ -88,10 +88,7 @@ class Mean(OutcomeTarget):
 
     def concerns(self) -> Iterator[Concern]:
         yield from super().concerns()
-        if self.options.max_gap is None and self.options.weight >= 1 and not self.steered:
-            space = self.game.space
-            if space.summary().gaps().max() > c.OPEN + space.noise(self.propensity.marginal()).max():
-                message = (
-                    f"The gap in means stays at {self.progress()['gap']:.3g}, so the penalty is too weak. {OFF_SCALE}"
-                )
-                yield Concern("scale", message, c.LONG_PATIENCE)
+        closing = self.options.max_gap is None and self.options.weight >= 1 and not self.steered
+        if closing and (gap := self.progress()["gap"]) > (c.OPEN + self.noise()) * self.unit():
+            message = f"The gap in means stays at {gap:.3g}, so the penalty is too weak. {OFF_SCALE}"
+            yield Concern("scale", message, c.LONG_PATIENCE)

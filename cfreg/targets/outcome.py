@@ -143,11 +143,16 @@ class OutcomeTarget(Target):
     def strength(self) -> float:
         return float(self.game.budget.multiplier.max())
 
+    def noise(self) -> float:
+        """The gap that chance alone would show, in the units of `hard`."""
+        return float((self.game.space.noise(self.propensity.marginal()) * self._blur()).max())
+
+    def _blur(self) -> np.ndarray | float:
+        return np.sqrt(self.unmixing.blur) if self.unmixing else 1.0
+
     def concerns(self) -> Iterator[Concern]:
-        marginal, blur = self.propensity.marginal(), np.sqrt(self.unmixing.blur) if self.unmixing else 1.0
-        if self.options.weight:
-            noise = float((self.game.space.noise(marginal) * blur).max()) if self.options.goal() else 0.0
-            yield from review.budget(self.game, self.options.goal(), self.unit(), noise, self.steered)
-        yield from review.small_groups(self.game, self.unit(), self.propensity, blur)
+        if self.options.weight and self.options.goal():
+            yield from review.budget(self.game, self.options.goal(), self.unit(), self.noise(), self.steered)
+        yield from review.small_groups(self.game, self.unit(), self.propensity, self._blur())
         if self.unmixing:
             yield from review.faint(self.unmixing)

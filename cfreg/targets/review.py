@@ -32,8 +32,8 @@ def budget(game: Game, goal: Goal, unit: float, noise: float, steered: bool) -> 
 def _unmet(limit: str, found: str) -> Concern:
     return Concern(
         "budget",
-        f"The budget {limit} is not being met: {found} after hundreds of steps. Check that the penalty is added to "
-        "the loss. Then raise weight, train longer, merge groups that are too rare to measure, or relax the budget.",
+        f"The budget {limit} is not being met: {found}. Raise weight, train longer, merge groups that are too rare "
+        "to measure, or relax the budget. In a loop of your own, check that the penalty is added to the loss.",
         c.LONG_PATIENCE,
     )
 

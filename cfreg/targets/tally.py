@@ -54,8 +54,8 @@ class Tally(NamedTuple):
         if others.max() < c.CONSTANT:
             yield Concern(
                 "constant",
-                f"The decisions have collapsed: for {c.PATIENCE} steps they were nearly constant, which is fair but "
-                "useless. Lower weight or set max_gap, and check the threshold and that a plain model learns.",
+                "The decisions have collapsed: they stay nearly constant, which is fair but useless. "
+                "Lower weight or set max_gap, and check the threshold and that a plain model learns.",
                 c.PATIENCE,
             )
             return

@@ -1,4 +1,4 @@
-"""Audits as HTML. Every piece of text passes through `_tag`, which escapes it."""
+"""Audits as HTML. Every piece of text passes through `tag`, which escapes it."""
 
 import base64
 from collections.abc import Iterable, Mapping
@@ -38,78 +38,81 @@ th { vertical-align: bottom } td span { white-space: nowrap }
 def summary(audits: Audits) -> str:
     """For a notebook, which brings its own style."""
     shown = tables.overview(audits)
-    return "\n".join([*(_tag("p", sentence) for sentence in words.summaries(audits)), *map(_table, shown)])
+    return "\n".join([*(tag("p", sentence) for sentence in words.summaries(audits)), *map(table, shown)])
 
 
-def document(audits: Audits, checks: Mapping[str, Check]) -> str:
+def document(audits: Audits, checks: Mapping[str, Check], title: str = _TITLE, opening: Iterable[str] = ()) -> str:
+    """`opening` is HTML that comes before the verdicts."""
     leading, each, later = _plots(audits, checks)
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{_TITLE}</title><style>{_STYLE}</style></head><body>",
-        _tag("h1", _TITLE),
-        *(_tag("p", scope, "note") for scope in dict.fromkeys(map(words.scope, audits.values()))),
+        f"<title>{title}</title><style>{_STYLE}</style></head><body>",
+        tag("h1", title),
+        *opening,
+        *(tag("p", scope, "note") for scope in dict.fromkeys(map(words.scope, audits.values()))),
     ]
-    findings = [_tag("p", sentence, "finding") for sentence in words.summaries(audits)]
+    findings = [tag("p", sentence, "finding") for sentence in words.summaries(audits)]
     parts += [_verdict(name, check) for name, check in checks.items()] or findings
-    parts += _section("Groups", [*map(_table, tables.groups(audits)), *leading])
-    parts += _section("The gap overall", [*(findings if checks else []), _table(tables.figures(audits))])
-    parts += _section("Each decision", [*each, *map(_table, tables.parts(audits))])
-    parts += [*_section("Errors", map(_table, tables.errors(audits))), *later]
+    parts += section("Groups", [*map(table, tables.groups(audits)), *leading])
+    parts += section("The gap overall", [*(findings if checks else []), table(tables.figures(audits))])
+    parts += section("Each decision", [*each, *map(table, tables.parts(audits))])
+    parts += [*section("Errors", map(table, tables.errors(audits))), *later]
 
     notes = dict.fromkeys(note for audit in audits.values() for note in words.method(audit))
-    parts += _section("Method", (_tag("p", note) for note in [*([words.VERDICT] if checks else []), *notes]))
+    parts += section("Method", (tag("p", note) for note in [*([words.VERDICT] if checks else []), *notes]))
     for name, audit in audits.items():
         versions = ", ".join(f"{package} {version}" for package, version in audit.versions.items())
-        parts.append(_tag("p", f"{name and f'{name}: '}seed {audit.seed}; {versions}.", "note"))
-    parts += _section("Strata", [_tag("p", "Gaps come with a 95% margin, and rates with their rows.", "note")])
+        parts.append(tag("p", f"{name and f'{name}: '}seed {audit.seed}; {versions}.", "note"))
+    parts += section("Strata", [tag("p", "Gaps come with a 95% margin, and rates with their rows.", "note")])
     for name, audit in audits.items():
-        parts += [_tag("h3", name) if name else "", *map(_table, tables.strata(audit))]
+        parts += [tag("h3", name) if name else "", *map(table, tables.strata(audit))]
     return "\n".join([*parts, "</body></html>\n"])
 
 
-def _tag(name: str, text: Any, css: str = "") -> str:
+def tag(name: str, text: Any, css: str = "") -> str:
     opening = f'{name} class="{css}"' if css else name
     return f"<{opening}>{escape(plain(text))}</{name}>"
 
 
-def _section(title: str, parts: Iterable[str]) -> list[str]:
-    return [_tag("h2", title), *found] if (found := list(parts)) else []
+def section(title: str, parts: Iterable[str]) -> list[str]:
+    return [tag("h2", title), *found] if (found := list(parts)) else []
 
 
 def _verdict(name: str, check: Check) -> str:
-    reasons = "".join(_tag("li", reason) for reason in check.reasons)
-    headline = _tag("p", f"{name}: {check.headline}" if name else check.headline)
+    reasons = "".join(tag("li", reason) for reason in check.reasons)
+    headline = tag("p", f"{name}: {check.headline}" if name else check.headline)
     return f'<div class="verdict {check.outcome}">{headline}<ul>{reasons}</ul></div>'
 
 
-def _table(table: tables.Table) -> str:
-    def cell(tag: str, column: int, text: str) -> str:
-        if tag == "td" and column not in table.labels:  # a figure may part from its interval, but neither is broken
-            return f"<td>{' '.join(_tag('span', part) for part in text.replace(' (', '|(').split('|'))}</td>"
+def table(content: tables.Table) -> str:
+    def cell(kind: str, column: int, text: str) -> str:
+        if kind == "td" and column not in content.labels:  # a figure may part from its interval, but neither is broken
+            return f"<td>{' '.join(tag('span', part) for part in text.replace(' (', '|(').split('|'))}</td>"
         # Only a long label may be broken anywhere, or the browser would squeeze short ones to a letter a line.
-        return _tag(tag, text, " ".join(["label"] * (column in table.labels) + ["long"] * (len(text) > 16)))
+        return tag(kind, text, " ".join(["label"] * (column in content.labels) + ["long"] * (len(text) > 16)))
 
-    def row(tag: str, cells: list[str]) -> str:
-        return f"<tr>{''.join(cell(tag, *numbered) for numbered in enumerate(cells))}</tr>"
+    def row(kind: str, cells: list[str]) -> str:
+        return f"<tr>{''.join(cell(kind, *numbered) for numbered in enumerate(cells))}</tr>"
 
-    head = f"<thead>{row('th', table.headers)}</thead>" if table.headers else ""
-    body = "\n".join(row("td", cells) for cells in table.rows)
-    caption = _tag("p", table.caption, "note") if table.caption else ""
+    head = f"<thead>{row('th', content.headers)}</thead>" if content.headers else ""
+    body = "\n".join(row("td", cells) for cells in content.rows)
+    caption = tag("p", content.caption, "note") if content.caption else ""
     return f'{caption}<div class="scroll"><table>{head}<tbody>{body}</tbody></table></div>'
+
+
+def figure(plot: Any, titled: bool) -> str:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(plot.svg).decode()}"
+    image = f'<img alt="{escape(plot.title)}" src="{source}">'
+    return f"<figure>{tag('h2', plot.title) if titled else ''}{tag('p', plot.caption, 'note')}{image}</figure>"
 
 
 def _plots(audits: Audits, checks: Mapping[str, Check]) -> tuple[list[str], list[str], list[str]]:
     """The plot of the groups, those of cut-offs and labels, and the sections of all the others."""
     if find_spec("matplotlib") is None:
         warn(_HINT)
-        return [_tag("p", _HINT, "note")], [], []
+        return [tag("p", _HINT, "note")], [], []
     from . import plots
-
-    def figure(plot: plots.Plot, titled: bool) -> str:
-        source = f"data:image/svg+xml;base64,{base64.b64encode(plot.svg).decode()}"
-        image = f'<img alt="{escape(plot.title)}" src="{source}">'
-        return f"<figure>{_tag('h2', plot.title) if titled else ''}{_tag('p', plot.caption, 'note')}{image}</figure>"
 
     limits = next((check.limits for check in checks.values()), None)
     leading, later = plots.draw(audits, limits.min_ratio if limits else None)

@@ -28,7 +28,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "font.size": 10,
 }
-_LIMIT: Any = {"color": "#b3261e", "linestyle": "dashed", "linewidth": 1}
+LIMIT: Any = {"color": "#b3261e", "linestyle": "dashed", "linewidth": 1}
 _BARS = "Bars are 95% intervals for each point alone, so a few miss by chance."
 _WIDTH, _LINE = 9, 0.17  # inches: the page, and a line of text
 _RATIOS = (0.0, 2.0)  # the most that is drawn, so that one tiny group's interval does not shrink all the others
@@ -42,7 +42,7 @@ class Plot(NamedTuple):
 
 def draw(audits: Audits, min_ratio: float | None) -> tuple[list[Plot], list[Plot]]:
     """The plot of the groups, if there is one, and those along F."""
-    with _styled():
+    with styled():
         return list(_groups(audits, min_ratio)), [*_forest(audits), *_curves(audits), *_overlap(audits)]
 
 
@@ -50,18 +50,18 @@ def draw_parts(audits: Audits, max_gap: float | None) -> list[Plot]:
     """The gap against the cut-off, and for each label."""
     found = {name: audit for name, audit in audits.items() if not math.isnan(audit.gap)}
     scored, labelled = ({name: a for name, a in found.items() if a.target == kind} for kind in ("score", "labels"))
-    with _styled():
+    with styled():
         return [draw(some, max_gap) for draw, some in ((_cutoffs, scored), (_labels, labelled)) if some]
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
 
-def _plot(title: str, caption: str, figure: Figure) -> Plot:
+def plot(title: str, caption: str, figure: Figure) -> Plot:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
     return Plot(title, caption, image.getvalue())
@@ -104,7 +104,7 @@ def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
         if min_ratio:
             ends += [min_ratio, 1 / min_ratio]
             axes.axvspan(min_ratio, 1 / min_ratio, color="#edf7ef")
-            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, **_LIMIT)
+            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, **LIMIT)
             caption += f" The dashed lines are the limit, {min_ratio:g}, and its inverse."
         ends = np.clip(ends, *_RATIOS).tolist()
     pad = 0.04 * (max(ends) - min(ends)) or 1
@@ -124,7 +124,7 @@ def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
                 axes.plot(right, row, ">", color=f"C{number}", markersize=5, clip_on=False)
     axes.set(xlabel=f"{key} against the reference", xlim=(left, right))
     _legend(axes, handles, list(audits))
-    yield _plot(f"Each group's {key}", caption, figure)
+    yield plot(f"Each group's {key}", caption, figure)
 
 
 def _cutoffs(audits: Audits, max_gap: float | None) -> Plot:
@@ -137,10 +137,10 @@ def _cutoffs(audits: Audits, max_gap: float | None) -> Plot:
         handles += axes.plot(below, gaps, "o-", color=f"C{number}", markersize=4)
         axes.fill_between(below, *band.T, color=f"C{number}", alpha=0.2)
     if max_gap:
-        axes.axhline(max_gap, **_LIMIT)
+        axes.axhline(max_gap, **LIMIT)
     axes.set(xlabel="cut-off, as a percentile of the scores", ylabel="gap", xlim=(0, 100), ylim=(0, None))
     _legend(axes, handles, list(audits))
-    return _plot("The gap at each cut-off", f"The 95% band holds for all cut-offs at once.{_dashed(max_gap)}", figure)
+    return plot("The gap at each cut-off", f"The 95% band holds for all cut-offs at once.{_dashed(max_gap)}", figure)
 
 
 def _labels(audits: Audits, max_gap: float | None) -> Plot:
@@ -152,11 +152,11 @@ def _labels(audits: Audits, max_gap: float | None) -> Plot:
         axes.hlines(rows, *np.transpose([record["interval"] for record in records]), color=f"C{number}", linewidth=1.4)
         handles += axes.plot([r["gap"] for r in records], rows, "o", color=f"C{number}", markersize=4, clip_on=False)
     if max_gap:
-        axes.axvline(max_gap, **_LIMIT)
+        axes.axvline(max_gap, **LIMIT)
     axes.set(xlabel="gap", xlim=(0, None))
     _legend(axes, handles, list(audits))
     caption = f"The labels with the largest gaps. The 95% intervals hold for all labels at once.{_dashed(max_gap)}"
-    return _plot("The gap for each label", caption, figure)
+    return plot("The gap for each label", caption, figure)
 
 
 def _worst_labels(audit: Figures) -> list[Record]:
@@ -215,7 +215,7 @@ def _forest(audits: Audits) -> Iterator[Plot]:
     axes.set(xlabel=_axis_label(audits), xlim=np.clip(axes.get_xlim(), least, most))
     _legend(axes, handles, list(audits))
     which = f"The {len(largest)} largest of {len(sizes):,} strata" if len(sizes) > len(largest) else "The strata"
-    yield _plot("The gap in each stratum", f"{which} that hold two groups, with their rows. {_BARS}", figure)
+    yield plot("The gap in each stratum", f"{which} that hold two groups, with their rows. {_BARS}", figure)
 
 
 def _curves(audits: Audits) -> Iterator[Plot]:
@@ -234,9 +234,7 @@ def _curves(audits: Audits) -> Iterator[Plot]:
         axes.axhline(0, color="0.3", linewidth=0.8)
         axes.set(xlabel=_fitted([variable])[0], ylabel=_axis_label(audits).replace(" minus ", "\nminus "))
         _legend(axes, handles, list(audits))
-        yield _plot(
-            f"The gap along {plain(variable)}", f"By tenths of the rows, adjusted for all of F. {_BARS}", figure
-        )
+        yield plot(f"The gap along {plain(variable)}", f"By tenths of the rows, adjusted for all of F. {_BARS}", figure)
 
 
 def _overlap(audits: Audits) -> Iterator[Plot]:
@@ -258,5 +256,5 @@ def _overlap(audits: Audits) -> Iterator[Plot]:
         )
         _legend(axes, handles, audit.groups[:MAX_OVERLAP_GROUPS])
         caption = "Groups can be compared where their histograms meet. Near 0 and 1, F all but gives S away."
-        yield _plot(f"Overlap: {plain(name)}" if drawn else "Overlap", caption, figure)
+        yield plot(f"Overlap: {plain(name)}" if drawn else "Overlap", caption, figure)
         drawn.append(audit)

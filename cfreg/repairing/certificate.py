@@ -1,0 +1,135 @@
+"""All that is done with the certifying rows.
+
+The frozen model is tested first. Then come the strengths from the fairest down, in an order that was fixed without
+these rows, until one does not pass. A wrong certificate needs the frozen model to pass wrongly, or the first strength
+of that sequence that is truly over the budget. Each does with a chance of at most (1 − confidence) / 2.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..auditing import Audit, Check
+from ..auditing.auditor import Auditor, Decided
+from ..auditing.estimators.design import progress
+from ..auditing.verdict import Judge, Limits
+from ..inputs import Column, Declared, Options, Outcome, Rows
+from . import constants as c
+from .scores import Scores
+
+
+class Record(NamedTuple):
+    """What the search found. It holds figures, and no rows."""
+
+    certified: bool
+    strength: float
+    confidence: float
+    check: Check  # of the strength that was chosen
+    fairest: Check
+    alternatives: list[dict[str, Any]]
+    changes: list[dict[str, Any]]  # for each group
+    before: Audit
+    after: Audit
+    fitting_rows: int
+
+
+class Certifier:
+    def __init__(
+        self, rows: Rows, frozen: Scores, declared: Declared, options: Options, threshold: float, confidence: float
+    ) -> None:
+        self.rows, self.frozen, self.options, self.threshold, self.confidence = (
+            rows,
+            frozen,
+            options,
+            threshold,
+            confidence,
+        )
+        self.limits, self.y = Limits(*options.goal()), None
+        if y := rows.columns.get("y"):
+            binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
+            if not binary and options.target == "decision":
+                raise ValueError(
+                    f"y must be 0 or 1, as the decisions are, but holds {np.unique(y[0].values)[:5].tolist()}."
+                )
+            self.y = y[0].values.astype(bool) if binary else None
+        self.auditor = Auditor(rows, declared, seed=options.seed, ties=self._decided(frozen))
+
+    def _decided(self, scores: Scores) -> Decided:
+        if self.options.target == "score":
+            return Decided.read([scores.column()], "score", None, self.rows.weight)
+        good = scores.above(self.threshold) == self.options.favourable
+        return Decided(Outcome(good[None], [self.options.favourable]))
+
+    def seems_within(self) -> bool:
+        """By the frozen model's estimates, without their intervals."""
+        gap, ratio = _estimates(self.auditor.judge(self._decided(self.frozen)))
+        return gap <= (self.limits.max_gap or np.inf) and ratio >= (self.limits.min_ratio or 0)
+
+    def search(self, shift: np.ndarray, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int) -> Record:
+        """`shift` is what a strength of 1 adds to each logit. `strengths` rise from 0."""
+        steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
+        chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
+        slow = self.auditor.schema.continuous or self.options.target == "score"
+        for number in progress(range(len(steps) - 1, 0, -1), len(steps) - 1, "trying each strength"):
+            if running or not slow or number % c.SHOWN_EVERY == 0:
+                tried[steps[number]] = self._try(steps[number], shift)
+                running = running and bool(tried[steps[number]][0])
+                chosen = steps[number] if running else chosen
+        certified, strength = chosen is not None, best_effort() if chosen is None else chosen
+        fairest = tried[float(strengths[-1])][0]
+        if strength not in tried:
+            tried[strength] = self._try(strength, shift)
+        before, repaired = self._audit(self.frozen), self.frozen.moved(strength * shift)
+        after, alternatives = self._audit(repaired) if strength else before, [tried[a][1] for a in sorted(tried)]
+        return Record(
+            certified, strength, self.confidence, tried[strength][0], fairest, alternatives, self._changes(repaired),
+            before, after, fitted,
+        )  # fmt: skip
+
+    def _try(self, strength: float, shift: np.ndarray) -> tuple[Check, dict[str, Any]]:
+        scores = self.frozen.moved(strength * shift)
+        judge, made = self.auditor.judge(self._decided(scores)), scores.above(self.threshold)
+        check, (gap, ratio) = judge.check(self.limits, self.confidence), _estimates(judge)
+        return check, {
+            "strength": float(strength),
+            "changed": self._share(made != self.frozen.above(self.threshold)),
+            "accuracy": None if self.y is None else self._share(made == self.y),
+            "gap": gap,
+            "ratio": ratio,
+            "outcome": check.outcome,
+            "interval": tuple(map(float, judge.gap.interval(self.confidence))) if judge.gap else (np.nan, np.nan),
+        }
+
+    def _share(self, which: np.ndarray) -> float:
+        return float(np.average(which, weights=self.rows.weight))
+
+    def _audit(self, scores: Scores) -> Audit:
+        made = Column("y_pred", None, None, scores.above(self.threshold).astype(np.int64))
+        columns = self.rows.columns | {"y_pred": [scores.column() if self.options.target == "score" else made]}
+        if self.y is None:
+            columns.pop("y", None)
+        return self.auditor.audit(self._decided(scores), self.rows._replace(columns=columns))
+
+    def _changes(self, repaired: Scores) -> list[dict[str, Any]]:
+        """With Probabilities, each row counts in every group by its chance."""
+        was, now = (scores.above(self.threshold) == self.options.favourable for scores in (self.frozen, repaired))
+        batch, groups = self.auditor.batch, self.auditor.groups
+        totals = batch.totals(len(groups))
+        cells = batch.cells(len(groups), self.auditor.schema.strata.size)
+        kinds = {"before": was, "after": now, "gain": now & ~was, "lose": was & ~now}
+        shares = {
+            name: cells.add_up(which * batch.weights()).sum(1) / np.maximum(totals, 1e-300)
+            for name, which in kinds.items()
+        }
+        return [
+            {"group": group, **{name: float(share[at]) for name, share in shares.items()}}
+            for at, group in enumerate(groups)
+        ]
+
+
+def _estimates(judge: Judge) -> tuple[float, float]:
+    """The gap, and the ratio of the worst pair of groups."""
+    ratios = np.concatenate([part.pairs.ratio[part.pairs.met] for part in judge.parts])
+    ratios = ratios[~np.isnan(ratios)]
+    return float(judge.gap.value) if judge.gap else np.nan, float(ratios.min()) if len(ratios) else np.nan

@@ -1,0 +1,29 @@
+"""The numbers that steer a repair."""
+
+FEWEST_ROWS = 100  # to fit on, and to certify on. Fewer leave a rate uncertain by 10 points
+
+# The search.
+STRENGTHS = 24  # steps from the frozen model to the whole correction, each worth about a point of gap
+SHOWN_EVERY = 6  # of them, where an audit takes seconds and the strength is tried only for the record
+OVERSHOOT = 1.25  # the most strength that is tried, since a correction does less on rows that it has not seen
+AS_FAIR = 0.25  # of the budget: gaps this close count as alike, and the cheaper correction wins
+AIM = 0.8  # of the budget, for a repair without a certificate
+
+# Reading x.
+KNOTS = 33  # quantiles of a numeric column; between them its scale is linear
+FEW_VALUES = 32  # whole numbers. A column with no more may be a coding, so each value gets a feature as well
+MAX_LEVELS = 256  # the commonest of a column of categories. The others count as unseen
+LEVEL_ROWS = 20  # that a category needs for a feature of its own
+MAX_FEATURES = 4_096
+MAX_VALUES = 100_000_000  # rows × features that are fitted on or held at once: 400 MB
+GIVES_S = 0.99  # a correlation with a group at which a feature is S by another name
+
+# The correction.
+SPREAD = 2.5  # the deviation that the logits are scaled to, as of a model that is right six times in seven
+FARTHEST = 4.0  # deviations from the threshold, beyond which the network does not see a logit grow
+HIDDEN = 64
+STEPS, BATCH, RATE = 900, 768, 0.01  # the prices settle in a few hundred steps. The rate falls to 0 over the last half
+DECAY = 0.1  # AdamW's, which forgets over the length of the run
+RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
+PLENTY = 200  # rows a feature, at which a network on all of x has little to learn by heart
+TRIAL_SHARE = 0.3  # of the fitting rows, on which the two kinds of correction are compared when rows are fewer

@@ -1,0 +1,139 @@
+"""Trains the correction, on the fitting rows alone. It needs no labels: it stays as near the frozen model as it can."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .._runtime.ranks import Ranks
+from ..inputs import Batch, Options, Schema
+from ..learning import Learner
+from ..targets import TARGETS, Target
+from . import constants as c
+
+STRENGTHS = np.arange(round(c.OVERSHOOT * c.STRENGTHS) + 1) / c.STRENGTHS
+
+
+class Course(NamedTuple):
+    """What each of STRENGTHS does, on rows that the certificate does not use."""
+
+    used: np.ndarray  # the share of the budget
+    cost: np.ndarray  # the accuracy that the frozen model expects to lose
+
+    def fairest(self) -> int:
+        """The mildest of those that chance cannot tell from the best. It is never the frozen model itself."""
+        return 1 + int(np.argmax(self.used[1:] <= self.used[1:].min() + c.AS_FAIR / 10))
+
+    def mildest(self, used: float) -> int:
+        return int(np.argmax(self.used <= max(used, self.used[self.fairest()])))
+
+
+def layers(*weights: tuple[Tensor, Tensor]) -> nn.Sequential:
+    """Linear layers from (weight, bias), with a ReLU before the last. torch's global generator is not touched."""
+    built = []
+    for weight, bias in weights:
+        built.append(layer := nn.Linear(*weight.shape[::-1], device="meta"))
+        layer.weight, layer.bias = nn.Parameter(weight.float()), nn.Parameter(bias.float())
+    return nn.Sequential(*built[:-1], nn.ReLU(), built[-1])
+
+
+class Trainer:
+    """`inputs` is (n, 1 + features). Its first column is the logit from the threshold, in units of SPREAD."""
+
+    def __init__(self, inputs: Tensor, schema: Schema, batch: Batch, options: Options) -> None:
+        self.inputs, self.batch, self.schema, self.options = inputs, batch, schema, options
+        learner = Learner(schema, options, Ranks.local())
+        learner.fit(schema, batch)
+        self.propensity, self.margin = learner.propensity, inputs[:, :1] * c.SPREAD
+
+    def best(self, trial: np.ndarray) -> tuple[nn.Sequential, Course]:
+        """A network on all of x can learn few rows by heart. So unless they are plenty, it must beat a narrow one.
+
+        `trial` marks the rows that the two are compared on.
+        """
+        everyone = np.arange(len(self.batch))
+        if len(everyone) >= c.PLENTY * max(self.inputs.shape[1], c.HIDDEN):
+            return (network := self.train(everyone, narrow=False)), self.course(network, everyone)
+        courses = [self.course(self.train(everyone[~trial], narrow), everyone[trial]) for narrow in (False, True)]
+        least = [course.used[course.fairest()] for course in courses]
+        if abs(least[0] - least[1]) > c.AS_FAIR:
+            narrow = least[1] < least[0]
+        else:
+            costs = [course.cost[course.mildest(max(least) + c.AS_FAIR)] for course in courses]
+            narrow = costs[1] <= costs[0]
+        return self.train(everyone, bool(narrow)), courses[int(narrow)]
+
+    def train(self, rows: np.ndarray, narrow: bool) -> nn.Sequential:
+        """The network gives what to add to the margin."""
+        inputs, margin, batch = self.inputs[rows], self.margin[rows], self.batch.take(rows)
+        if narrow:
+            inputs, first = self._proxies(inputs, batch)
+        generator = torch.Generator().manual_seed(self.options.seed)
+        start = (
+            torch.randn(c.HIDDEN, inputs.shape[1], generator=generator, device="cpu") / max(inputs.shape[1], 4) ** 0.5
+        )
+        zeros = start.new_zeros
+        network = layers((start, zeros(c.HIDDEN)), (zeros(1, c.HIDDEN), zeros(1)))
+        optimizer = torch.optim.AdamW(network.parameters(), c.RATE, weight_decay=c.DECAY, fused=True)
+
+        rate = float(np.average(margin[:, 0].numpy() > 0, weights=batch.weight))
+        rare = self.options.target == "decision" and 0 < min(rate, 1 - rate) < c.RARE
+        target = self._target(replace(self.options, max_gap=None, min_ratio=None, positive_rate=rate if rare else None))
+        for step in range(c.STEPS):
+            some = torch.randint(len(rows), (c.BATCH,), generator=generator, device="cpu")
+            part, frozen, shift = batch.take(some.numpy()), margin[some], network(inputs.index_select(0, some))
+            penalty, view = target.penalty(z := frozen + shift, part, 1.0)
+            target.learn(view, target.measure(z, view))
+            # The slope of a cross-entropy against the frozen model's probabilities. A score matters everywhere alike.
+            pull = shift / 4 if self.options.target == "score" else z.sigmoid() - frozen.sigmoid()
+            share = torch.as_tensor(part.share(), dtype=z.dtype, device="cpu").reshape(-1, 1)
+            optimizer.zero_grad()
+            torch.autograd.backward([penalty, shift], [None, pull.detach() * share])
+            optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / c.STEPS))
+            optimizer.step()
+
+        hidden, last = ((layer.weight.detach(), layer.bias.detach()) for layer in (network[0], network[2]))
+        last = last[0], last[1] - torch.tensor(target.threshold(), dtype=torch.float64, device="cpu").logit()
+        return layers(*([first] if narrow else []), hidden, last).requires_grad_(False)
+
+    def _proxies(self, inputs: Tensor, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The logit, and ridge regressions of S and of S − π on x: for each row without it, and as a linear layer."""
+        rows = self.propensity.at_points(batch)
+        wanted = torch.from_numpy(np.concatenate([rows.member, rows.member - rows.odds.probability]).T).double()
+        wanted = (wanted - wanted.mean(0)) / wanted.std(0).clamp_min(1e-6)
+        x = inputs.double() - (centre := inputs.double().mean(0))
+        variances, axes = torch.linalg.eigh(x.T @ x)
+        x = x @ axes
+        along, squares = x.T @ wanted, x.square()
+
+        def left_out(ridge: float) -> Tensor:
+            inverse = 1 / (variances + ridge)
+            return wanted - (wanted - x @ (along * inverse[:, None])) / (1 - squares @ inverse - 1 / len(x))[:, None]
+
+        ridge = min(
+            np.geomspace(1, 100 * len(x), 15).tolist(), key=lambda r: float((left_out(r) - wanted).square().sum())
+        )
+        weight = (axes @ (along / (variances + ridge)[:, None])).T
+        itself = torch.eye(1, inputs.shape[1], dtype=weight.dtype, device="cpu")
+        layer = torch.cat([itself, weight]), torch.cat([weight.new_zeros(1), -weight @ centre])
+        return torch.cat([inputs[:, :1], left_out(ridge).float()], 1), layer
+
+    def course(self, network: nn.Sequential, rows: np.ndarray) -> Course:
+        margin, shift, batch = self.margin[rows].numpy().T, network(self.inputs[rows]).numpy().T, self.batch.take(rows)
+        (max_gap, min_ratio), used, cost = self.options.goal(), [], []
+        for strength in STRENGTHS:
+            moved = margin + strength * shift
+            found = self._target(self.options).hold_out(moved, batch, steer=False)
+            gap = 0 if max_gap is None else found["gap"] / max_gap
+            used.append(max(gap, 0 if min_ratio is None else (1 - found["ratio"]) / (1 - min_ratio)))
+            flipped = np.abs(np.tanh(margin / 2)) * ((moved > 0) != (margin > 0))
+            lost = np.square(moved - margin) if self.options.target == "score" else flipped
+            cost.append(np.average(lost[0], weights=batch.weight))
+        return Course(np.nan_to_num(used), np.array(cost))
+
+    def _target(self, options: Options) -> Target:
+        target = TARGETS[options.target](1, self.propensity, options, Ranks.local())
+        target.resize(self.schema)
+        return target

@@ -1,0 +1,104 @@
+"""From x as users hold it to numbers of order 1, whatever the columns' units, tails, gaps and categories."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..inputs import Column, read_with_gaps
+from . import constants as c
+
+Table = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
+
+
+def read_table(x: Any) -> Table:
+    if x is None:
+        raise ValueError("x is None, but a correction that reads only the score cannot tell the groups apart.")
+    return read_with_gaps("x", x)
+
+
+def taken(table: Table, rows: np.ndarray) -> Table:
+    places = [(np.cumsum(there) - 1)[rows][there[rows]] for _, there in table]
+    return [
+        (column._replace(values=column.values[at]), there[rows])
+        for (column, there), at in zip(table, places, strict=True)
+    ]
+
+
+class Encoding(NamedTuple):
+    """One column's features: its rank as a normal score, an indicator for each level, and one for being missing."""
+
+    name: str | None
+    text: bool
+    knots: np.ndarray  # empty for categories
+    scores: np.ndarray
+    levels: list[Any]  # sorted
+    gaps: bool
+
+    @classmethod
+    def fit(cls, column: Column, there: np.ndarray) -> "Encoding":
+        text, knots, scores = column.values.dtype.kind == "U", np.zeros(0), np.zeros(0)
+        values = column.values if text else column.values.astype(np.float64)
+        distinct, counts = np.unique(values, return_counts=True)
+        category = text or column.typed_category
+        if not category and len(distinct) > 1:
+            ranks = (np.cumsum(counts) - counts / 2) / len(values)
+            at = np.unique(ranks.searchsorted(np.linspace(0, 1, c.KNOTS)).clip(max=len(distinct) - 1))
+            knots, scores = distinct[at], ndtri(ranks[at]).clip(-3, 3) if len(distinct) > 2 else np.array([0.0, 1.0])
+        coded = category or (2 < len(distinct) <= c.FEW_VALUES and column.whole())
+        common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
+        levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
+        return cls(None if column.name is None else str(column.name), text, knots, scores, levels, not there.all())
+
+    @property
+    def size(self) -> int:
+        return bool(len(self.knots)) + len(self.levels) + self.gaps
+
+    def write(self, column: Column, there: np.ndarray, out: np.ndarray) -> None:
+        """Into zeros of shape (size, n). A category that was not seen has no feature, and so counts as none."""
+        if self.gaps:
+            out[-1] = ~there
+        if not len(column.values) or self.size == self.gaps:
+            return
+        if (column.values.dtype.kind == "U") != self.text:
+            now, before = ("numbers", "text") if self.text else ("text", "numbers")
+            raise ValueError(
+                f"{column.title} holds {now}, but held {before} when the repair was made. Keep one coding."
+            )
+        values, rows = column.values if self.text else column.values.astype(np.float64), np.flatnonzero(there)
+        if len(self.knots):
+            out[0, rows] = np.interp(values, self.knots, self.scores)
+        if self.levels:
+            levels = np.array(self.levels)
+            known = levels.take(at := levels.searchsorted(values), mode="clip") == values
+            out[bool(len(self.knots)) + at[known], rows[known]] = 1
+
+
+def fit(table: Table) -> list[Encoding]:
+    found = [Encoding.fit(*column) for column in table[: c.MAX_FEATURES]]
+    if max(len(table), size := sum(encoding.size for encoding in found)) > c.MAX_FEATURES:
+        raise ValueError(f"x makes more than {c.MAX_FEATURES:,} features, which is the limit. Pass fewer columns.")
+    if not size:
+        raise ValueError("x tells no rows apart: its columns are constant, or their categories are too rare.")
+    return found
+
+
+def encode(encodings: list[Encoding], table: Table) -> np.ndarray:
+    """(n, features), in float32."""
+    ends = np.cumsum([encoding.size for encoding in encodings])
+    features = np.zeros((ends[-1], len(table[0][1])), np.float32)
+    for encoding, part, end in zip(encodings, table, ends, strict=True):
+        encoding.write(*part, features[end - encoding.size : end])
+    return np.ascontiguousarray(features.T)
+
+
+def aligned(encodings: list[Encoding], table: Table) -> Table:
+    """By name where both sides have names, and then further columns do no harm. Otherwise by position."""
+    if table and table[0][0].name is not None and encodings[0].name is not None:
+        by_name = {str(column.name): (column, there) for column, there in table}
+        if missing := [encoding.name for encoding in encodings if encoding.name not in by_name]:
+            raise ValueError(f"x lacks the column(s) {missing[:10]}, which the repair reads.")
+        return [by_name[str(encoding.name)] for encoding in encodings]
+    if len(table) != len(encodings):
+        raise ValueError(f"x has {len(table)} column(s), but had {len(encodings)} when the repair was made.")
+    return table

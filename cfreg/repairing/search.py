@@ -1,0 +1,182 @@
+"""`repair`: fit a correction on some rows, and find the mildest strength that the others certify."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import logit
+
+from .. import targets
+from .._runtime.alerts import warn
+from .._runtime.modes import own_arithmetic
+from ..auditing.auditor import encode_for_audit
+from ..inputs import ColumnChoice, Declared, Options, Rows, read, stand_in
+from ..inputs.options import share
+from . import constants as c
+from . import features
+from .certificate import Certifier
+from .correction import STRENGTHS, Trainer, layers
+from .result import Correction, Repair
+from .scores import Scores
+
+
+def repair(
+    scores: Any,
+    x: Any,
+    *,
+    f: Any,
+    s: Any,
+    max_gap: float | None = None,
+    min_ratio: float | None = None,
+    y: Any = None,
+    certify: Any = 0.5,
+    target: str = "decision",
+    from_logits: bool = True,
+    threshold: float = 0.5,
+    favourable: int = 1,
+    confidence: float = 0.95,
+    cluster: Any = None,
+    sample_weight: Any = None,
+    categorical: ColumnChoice = None,
+    continuous: ColumnChoice = None,
+    seed: int = 0,
+) -> Repair:
+    """Correct a frozen model's scores as mildly as a budget allows, and certify that on rows that were not fitted on.
+
+    The chance that an attempt ends in a wrong certificate is at most 1 − `confidence`. Trying again on the same rows,
+    with another seed or other columns, spends that promise.
+
+    Args:
+        scores: The frozen model's logits, or with `from_logits=False` its probabilities: one a row, or two classes'.
+        x: The columns that the correction may read. Text, categories and missing values are fine. Leave S out.
+        max_gap: The largest ΔCF allowed. Give it, `min_ratio` or both.
+        min_ratio: The least ratio allowed between two groups' adjusted rates of the `favourable` decision, 0 or 1.
+        y: The true labels, 0 or 1, only to report accuracy.
+        certify: The share of the rows to keep for the certificate, or a mask of them. They must be new to the model.
+        target: "decision", at `threshold`; or "score", at every cut-off.
+
+    The other arguments are those of `audit`.
+    """
+    options = _options(target, max_gap, min_ratio, threshold, favourable, seed)
+    confidence, declared = share("confidence", confidence, "a probability"), Declared(categorical, continuous)
+    frozen, table = Scores.read(scores, from_logits), features.read_table(x)
+    optional = {"y": y, "cluster": cluster, "certify": certify if np.ndim(certify) else None}
+    given = {"scores": stand_in(scores), "x": stand_in(x), "f": f, "s": s}
+    rows = read(
+        given | {name: data for name, data in optional.items() if data is not None}, sample_weight, probable=True
+    )
+    generator = np.random.default_rng(seed % 2**64)
+    kept = _certifying(rows, certify, generator)
+    _check_scale(frozen, target)
+    rows = rows._replace(
+        columns={name: part for name, part in rows.columns.items() if name not in ("scores", "x", "certify")}
+    )
+    fitting, certifying = rows.take(np.flatnonzero(~kept)), rows.take(np.flatnonzero(kept))
+    certifier = Certifier(certifying, frozen.take(certifying.keep), declared, options, threshold, confidence)
+
+    encodings = features.fit(features.taken(table, fitting.keep))
+    most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
+    if fitting.size > most:
+        fitting = fitting.take(np.sort(generator.permutation(fitting.size)[:most]))
+    logits = frozen.logits()[fitting.keep]
+    centre = float(np.median(logits) if target == "score" else logit(threshold))
+    deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
+    correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold))
+    inputs = correction.inputs(logits, features.taken(table, fitting.keep))
+    _notice_s(inputs[:, 1:], encodings, fitting)
+
+    schema, batch = encode_for_audit(fitting, declared)
+    if (batch.totals(schema.groups.size) > 0).sum() < 2:
+        raise ValueError("s holds a single group among the fitting rows, so there is nobody to compare it with.")
+    with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
+        network, course = Trainer(inputs, schema, batch, options).best(_drawn(fitting, c.TRIAL_SHARE, generator))
+
+    def at(strength: float) -> Correction:
+        *first, (weight, bias) = ((layer.weight, layer.bias) for layer in network if hasattr(layer, "weight"))
+        scale = strength * deviation / c.SPREAD
+        return correction._replace(module=layers(*first, (weight * scale, bias * scale)).requires_grad_(False).eval())
+
+    def best_effort() -> int:
+        """Chosen on the fitting rows, so that the audit of the result is still one of rows that played no part."""
+        theirs = Certifier(fitting, frozen.take(fitting.keep), declared, options, threshold, confidence)
+        return 0 if theirs.seems_within() else course.mildest(c.AIM)
+
+    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.keep))
+    strengths = STRENGTHS[course.fairest()] * np.linspace(0, 1, c.STRENGTHS + 1)
+    record = certifier.search(shift, strengths, lambda: float(STRENGTHS[best_effort()]), fitting.size)
+    return Repair(at(record.strength), record)
+
+
+def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourable: Any, seed: int) -> Options:
+    if target not in ("decision", "score"):
+        raise ValueError(f'target must be "decision" or "score" for a repair, but is {target!r}.')
+    if max_gap is None and min_ratio is None:
+        raise ValueError("A repair needs a budget to certify: pass max_gap, min_ratio or both, as in max_gap=0.08.")
+    share("threshold", threshold, "a probability")
+    options = Options(target, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable, seed=seed)
+    targets.choose(options).check_z(torch.zeros(0), 1, options)
+    return options
+
+
+def _check_scale(frozen: Scores, target: str) -> None:
+    if frozen.look_like_probabilities():
+        message = (
+            "scores lie between 0 and 1, like probabilities, but are being read as logits. Pass from_logits=False."
+        )
+        if target == "decision":
+            raise ValueError(message)
+        warn(message)
+
+
+def _drawn(rows: Rows, part: float, generator: np.random.Generator) -> np.ndarray:
+    """A random share of the rows, which keeps each cluster whole."""
+    cluster = rows.columns.get("cluster")
+    ids = np.unique(cluster[0].values, return_inverse=True)[1] if cluster else np.arange(rows.size)
+    count = int(ids.max(initial=-1)) + 1
+    return (generator.permutation(count) < round(part * count))[ids]
+
+
+def _certifying(rows: Rows, certify: Any, generator: np.random.Generator) -> np.ndarray:
+    if "certify" not in rows.columns:
+        kept = _drawn(rows, share("certify", certify, "a share of the rows, unless it is a mask,"), generator)
+    else:
+        mask, *more = rows.columns["certify"]
+        if more or mask.values.dtype.kind == "U" or not np.isin(mask.values, (0, 1)).all():
+            raise ValueError("certify must be a share, or a mask that is True for each certifying row. It is neither.")
+        kept = mask.values.astype(bool)
+        if (cluster := rows.columns.get("cluster")) and np.isin(
+            cluster[0].values[kept], cluster[0].values[~kept]
+        ).any():
+            raise ValueError(
+                "certify splits a cluster, so the certifying rows are not new. Keep each cluster on one side."
+            )
+    if min(kept.sum(), (~kept).sum()) < c.FEWEST_ROWS:
+        raise ValueError(
+            f"Too few rows: {(~kept).sum():,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} at "
+            "the very least, and a certificate usually takes thousands."
+        )
+    return kept
+
+
+def _notice_s(inputs: torch.Tensor, encodings: list[features.Encoding], rows: Rows) -> None:
+    """By a column's name, or by a feature that gives a group away under any name or coding."""
+    owners = np.repeat(np.arange(len(encodings)), [encoding.size for encoding in encodings])
+    inputs, size = inputs - inputs.mean(0), inputs.std(0) * math.sqrt(len(inputs) - 1)
+    for column in rows.columns["s"]:
+        found = [
+            at for at, encoding in enumerate(encodings) if column.name is not None and encoding.name == str(column.name)
+        ]
+        labels, counts = np.unique(column.values, return_counts=True)
+        if column.chances is None:
+            members = (column.values[:, None] == labels[np.argsort(-counts)[:5]]).astype(np.float32)
+        else:
+            members = column.chances.values.T.astype(np.float32)
+        centred = torch.from_numpy(members - members.mean(0))
+        correlation = (inputs.T @ centred).abs() / (size[:, None] * centred.norm(dim=0) + 1e-12)
+        for at in [*found, *owners[(correlation.amax(1) > c.GIVES_S).numpy()]][:1]:
+            name = f"x[:, {at}]" if encodings[at].name is None else f"x[{encodings[at].name!r}]"
+            warn(
+                f"{name} is the sensitive attribute, {column.title}. The correction will read it, which amounts to a "
+                "threshold for each group, and some laws forbid that. Drop it from x, unless that is meant."
+            )
