@@ -28,7 +28,9 @@ class Classifier(lightning.LightningModule):
 
     def validation_step(self, batch):
         x, y, f, s = batch
-        self.log("validation_loss", nn.functional.binary_cross_entropy_with_logits(self.net(x)[:, 0], y), sync_dist=True)
+        self.log(
+            "validation_loss", nn.functional.binary_cross_entropy_with_logits(self.net(x)[:, 0], y), sync_dist=True
+        )
         self.reg.validate(f=f, s=s)  # + the gap that is closed is now that of these rows
 
     def on_validation_epoch_end(self):

@@ -70,7 +70,15 @@ LAYERS = [
 def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
     classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities", "Repair"}
-    assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip", "repair", "load_repair"}
+    assert set(cfreg.__all__) == classes | modules | {
+        "__version__",
+        "audit",
+        "compare",
+        "probe",
+        "strip",
+        "repair",
+        "load_repair",
+    }
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}
     assert huggingface.__all__ == ["FairTrainer"]

@@ -7,6 +7,7 @@ USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its 
 MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
 REACH = 0.5  # of the held-out logits' deviation: the sigmoid's width, once they steer
 FULL_REACH = 2.0  # the price at which it is that wide: a at ½, for two even groups
+STEERED_GAIN = 2.0  # fine-tuning lasts a few epochs, and the held-out gap shows only once the rows have been learnt
 UNMIX_EVERY = 11  # steps between looks at the probabilities of S, whose covariance does not move
 
 # The score target.

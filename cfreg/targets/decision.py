@@ -82,8 +82,15 @@ class Decision(OutcomeTarget):
         self.chance = np.array(self.options.threshold, ndmin=1)[:, None]
         self.cut = logits.logit(self.chance) if self.quantile is None else self.quantile.values()[:, None]
         self.centred, self.game.firm = not self.cut.any(), self.steered
-        if (rate := self.options.positive_rate) is not None:
-            self.chance, self.game.gain = logits.sigmoid(self.cut), logits.gain(rate)
+        if self.quantile:
+            self.chance = logits.sigmoid(self.cut)
+        self.game.gain = self._gain()
+
+    def _gain(self) -> Any:
+        return self._rarity() * (c.STEERED_GAIN if self.steered and not self.options.whole else 1)
+
+    def _rarity(self) -> Any:
+        return 1.0 if self.options.positive_rate is None else float(logits.gain(self.options.positive_rate))
 
     def threshold(self) -> Any:
         return self.options.threshold if self.quantile is None else float(self.chance[0, 0])

@@ -40,11 +40,10 @@ class Labels(Decision):
         if isinstance(options.threshold, tuple) and len(options.threshold) != width:
             raise ValueError(f"threshold has {len(options.threshold)} values, but z has {width} labels.")
 
-    def _place(self) -> None:
-        super()._place()
+    def _rarity(self) -> Any:
         counts = self.tally.counts
-        self.game.gain = logits.gain((counts[:, 1:] + 1) / (counts.sum(1, keepdims=True) + 2)).astype(np.float32)
+        return logits.gain((counts[:, 1:] + 1) / (counts.sum(1, keepdims=True) + 2)).astype(np.float32)
 
     def absorb(self, sums: Any, rows: Rows) -> None:
         super().absorb(sums, rows)
-        self._place()
+        self.game.gain = self._gain()

@@ -56,7 +56,8 @@ def document(audits: Audits, checks: Mapping[str, Check], title: str = _TITLE, o
     parts += [_verdict(name, check) for name, check in checks.items()] or findings
     parts += section("Groups", [*map(table, tables.groups(audits)), *leading])
     parts += section("The gap overall", [*(findings if checks else []), table(tables.figures(audits))])
-    parts += section("Each decision", [*each, *map(table, tables.parts(audits))])
+    kinds = " and ".join(dict.fromkeys(words.each(audit) for audit in audits.values() if audit.parts()))
+    parts += section(f"Each {kinds}", [*each, *map(table, tables.parts(audits))])
     parts += [*section("Errors", map(table, tables.errors(audits))), *later]
 
     notes = dict.fromkeys(note for audit in audits.values() for note in words.method(audit))
@@ -64,7 +65,8 @@ def document(audits: Audits, checks: Mapping[str, Check], title: str = _TITLE, o
     for name, audit in audits.items():
         versions = ", ".join(f"{package} {version}" for package, version in audit.versions.items())
         parts.append(tag("p", f"{name and f'{name}: '}seed {audit.seed}; {versions}.", "note"))
-    parts += section("Strata", [tag("p", "Gaps come with a 95% margin, and rates with their rows.", "note")])
+    note = f"Gaps come with a 95% margin, and rates with their rows.{words.of_the_worst(audits)}"
+    parts += section("Strata", [tag("p", note, "note")])
     for name, audit in audits.items():
         parts += [tag("h3", name) if name else "", *map(table, tables.strata(audit))]
     return "\n".join([*parts, "</body></html>\n"])
