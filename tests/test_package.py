@@ -13,12 +13,16 @@ from cfreg import huggingface
 from tests.support import ROOT, python
 
 OPTIONAL = ["lightning", "transformers", "accelerate", "torchvision", "matplotlib", "pandas", "polars", "safetensors"]
+OPTIONAL += ["lightgbm", "xgboost"]
 
 # Add to these; never change or remove an entry.
 SIGNATURES = {
     "ConditionalFairnessRegularizer": "model=None, layer=None, *, target='representation', weight=1.0, max_gap=None, "
     "threshold=0.5, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
-    "adversary=None, optimizer=None, adversary_steps=5, seed=0, process_group=None",
+    "adversary=None, optimizer=None, adversary_steps=5, seed=0, process_group=None, positive_rate=None, "
+    "min_ratio=None, favourable=1",
+    "ConditionalFairnessRegularizer.validate": "self, z=None, *, f, s, sample_weight=None, steer=True",
+    "Probabilities": "columns",
     "ConditionalFairnessRegularizer.forward": "self, z=None, *, f, s, sample_weight=None",
     "ConditionalFairnessRegularizer.penalty": "self, z, f, s, *, sample_weight=None",
     "ConditionalFairnessRegularizer.adversary_step": "self, z=None, f=Ellipsis, s=Ellipsis, *, sample_weight=None",
@@ -45,7 +49,8 @@ SIGNATURES = {
     "training.fine_tune_head": "encoder, head, *, x, y, validation, epochs=400, patience=20, batch_size=512, "
     "optimizer=Adadelta, criterion=None, seed=0",
     "datasets.load_adult": "*, include_sensitive=False",
-    "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, **kwargs",
+    "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, steer_by=False, "
+    "best_within_budget=False, **kwargs",
 }
 
 LAYERS = [
@@ -55,7 +60,7 @@ LAYERS = [
     {"propensity", "metrics", "functional"},
     {"targets", "auditing", "_release1"},
     {"learning"},
-    {"regularizer"},
+    {"regularizer", "boosting", "repairing"},
     {"huggingface", "training"},
     {"__init__"},
     {"demo"},
@@ -64,8 +69,16 @@ LAYERS = [
 
 def test_the_public_names():
     modules = {"datasets", "functional", "metrics", "training"}
-    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities"}
-    assert set(cfreg.__all__) == classes | modules | {"__version__", "audit", "compare", "probe", "strip"}
+    classes = {"Audit", "ConditionalFairnessRegularizer", "FairnessWarning", "Probabilities", "Repair"}
+    assert set(cfreg.__all__) == classes | modules | {
+        "__version__",
+        "audit",
+        "compare",
+        "probe",
+        "strip",
+        "repair",
+        "load_repair",
+    }
     exported = {f"{module}.{name}" for module in modules for name in getattr(cfreg, module).__all__}
     assert exported - set(SIGNATURES) == {"datasets.Split", "training.Adversarial", "training.History"}
     assert huggingface.__all__ == ["FairTrainer"]

@@ -1,5 +1,6 @@
 """Everything a regularizer has learnt: the schema, the propensity, and the target's adversary."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -16,14 +17,19 @@ from ..targets import Concern
 from . import constants as c
 
 
+def unknown_stats(options: Options) -> dict[str, float]:
+    first, ratio = targets.TARGETS[options.target].statistic, {} if options.min_ratio is None else {"ratio": math.nan}
+    return {first: math.nan, "weight": options.weight, "coverage": math.nan, **ratio}
+
+
 class Learner(Stateful):
-    saved = ("propensity", "fitted", "steps", "rows", "warned", "suspected")
+    saved = ("propensity", "fitted", "steps", "rows", "warned", "suspected", "validated")
 
     def __init__(self, schema: Schema, options: Options, ranks: Ranks) -> None:
         self.schema, self.options, self.ranks = schema, options, ranks
         self.propensity = propensity.build(schema, options)
         self.target: targets.Target | None = None  # built once the width of z is known
-        self.fitted = False
+        self.fitted = self.validated = False
         self.steps, self.rows = 0, 0.0
         self.warned: list[str] = []
         self.suspected: dict[str, int] = {}  # each present concern, and the step since which it has lasted
@@ -74,8 +80,14 @@ class Learner(Stateful):
             odds.learn(batch, own, self.ranks)
         self.steps += 1
         self.rows += batch.total_rows
-        if self.steps % c.REVIEW_EVERY == 0:
-            self._review(chain(self._concerns(batch), target.concerns()))
+        if self.steps % c.REVIEW_EVERY == 0 and not self.options.whole:
+            self._review(chain(self.concerns(batch), target.concerns()))
+
+    def stats(self) -> dict[str, float]:
+        found = unknown_stats(self.options) | {"coverage": self.propensity.coverage}
+        if self.target is not None:
+            found |= self.target.progress() | {"weight": self.options.weight * self.target.strength()}
+        return found
 
     def warn_once(self, name: str, message: str) -> None:
         if name not in self.warned:
@@ -83,13 +95,13 @@ class Learner(Stateful):
             warn(message)
 
     def _review(self, found: Iterator[Concern]) -> None:
-        concerns = list(found)
+        concerns = [concern for concern in found if not (self.validated and concern.name == "memorised")]
         self.suspected = {concern.name: self.suspected.get(concern.name, self.steps) for concern in concerns}
         for name, message, patience in concerns:
             if self.steps - self.suspected[name] >= patience:
                 self.warn_once(name, message)
 
-    def _concerns(self, batch: Batch) -> Iterator[Concern]:
+    def concerns(self, batch: Batch) -> Iterator[Concern]:
         odds = self.propensity
         if odds.scale.linear and "squeezed" not in self.warned and self.steps % (4 * c.REVIEW_EVERY) == 0:
             yield from self._squeezed(Batch.join(self.ranks.gather(batch)).continuous)
@@ -99,6 +111,8 @@ class Learner(Stateful):
         marginal = odds.marginal()
         if (marginal > 0).sum() < 2:
             yield Concern("groups", f"s has held a single group in {self.rows:,.0f} rows, so the penalty is 0.")
+            return
+        if self.schema.probable:  # the target judges how much they say
             return
         unexplained = odds.distance.sum() / (2 * marginal * (1 - marginal)).sum()
         if odds.coverage < c.LEAST_COVERAGE or unexplained < c.LEAST_UNEXPLAINED:
