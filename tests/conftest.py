@@ -5,7 +5,7 @@ import torch
 
 from benchmarks import data
 from benchmarks.sources import SOURCES
-from tests.support import VARIANTS
+from tests.support import USUAL, VARIANTS
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the processes that tests start
 torch.set_num_threads(1)
@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.name != "test_recipes.py")
 
 
-@pytest.fixture(params=VARIANTS, ids=str)
+@pytest.fixture(params=[pytest.param(v, marks=[] if str(v) in USUAL else pytest.mark.slow) for v in VARIANTS], ids=str)
 def variant(request):
     """Every target with every kind of F."""
     return request.param

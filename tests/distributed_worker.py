@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
-from tests.support import VARIANTS, assert_near, assert_same, network, response, total_loss
+from tests.support import USUAL, VARIANTS, assert_near, assert_same, network, probable, response, total_loss
 
 
 def split(variant, step):
@@ -71,6 +71,30 @@ def many_steps(variant):
             for _ in range(23):
                 reg(variant.z(batch), f=batch.f, s=batch.s)
         assert sum(event.name == "gloo:all_reduce" for event in profile.events()) == 2 * 23
+
+
+def validation_on_uneven_shards(variant):
+    """Also with Probabilities, where the target takes them. One rank's last batch is empty."""
+
+    def run(parts, group, coding):
+        reg = variant.regularizer(process_group=group)
+        for step in range(9):
+            batch = variant.batch(step, 192)
+            mine = np.arange(192) % 5 < (0 if step == 7 else 2)
+            batch = batch.take(mine == dist.get_rank()) if parts == 2 else batch
+            z = variant.z(batch) * (-1 if step in (0, 6, 7) else 1)
+            (reg.validate if step in (0, 6, 7) else reg)(z, f=batch.f, s=coding(batch.s))
+            if step == 6 and dist.get_rank() == 0:
+                reg.stats()
+        return reg
+
+    for coding in (np.array, probable)[: 1 if variant.target == "representation" else 2]:
+        reg, expected, batch = run(2, None, coding), run(1, ALONE, coding), variant.batch(9)
+        dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
+        assert_same(*states)
+        assert reg.stats() == pytest.approx(expected.stats(), abs=1e-3)
+        ours, theirs = (response(each, variant.z(batch), batch.f, coding(batch.s))[1] for each in (reg, expected))
+        assert (ours - theirs).norm() < 0.01 * theirs.norm()
 
 
 def uneven_inputs_are_refused(variant):
@@ -146,6 +170,7 @@ CHECKS = (
     ddp,
     fsdp,
     many_steps,
+    validation_on_uneven_shards,
     fitted_on_shards,
     bad_input_raises_everywhere,
     one_rank_validates_alone,
@@ -153,11 +178,17 @@ CHECKS = (
     uneven_inputs_are_refused,
 )
 
+
+def tier(check, variant):
+    quick = ("decision-categorical", "decision-continuous") if check in (many_steps, fsdp) else USUAL
+    return "usual" if str(variant) in quick else "slow"
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo" if torch.cuda.is_available() else None, timeout=timedelta(seconds=60))
     ALONE, outcomes = dist.new_subgroups(1)[0], {}
     for check in CHECKS:
-        for variant in VARIANTS:
+        for variant in (variant for variant in VARIANTS if tier(check, variant) == sys.argv[2]):
             try:
                 outcomes[f"{check.__name__} {variant}"] = check(variant) or "passed"
             except (Exception, pytest.fail.Exception):

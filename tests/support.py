@@ -32,9 +32,10 @@ class Batch(NamedTuple):
 class Variant(NamedTuple):
     target: str
     kind: str
+    volume: bool = False  # with positive_rate
 
     def __str__(self):
-        return f"{self.target}-{self.kind}"
+        return f"{'volume' if self.volume else self.target}-{self.kind}"
 
     def batch(self, seed, rows=64):
         generator = np.random.default_rng(seed)
@@ -50,11 +51,19 @@ class Variant(NamedTuple):
     def regularizer(self, model=None, **options):
         if model is not None and self.target == "representation":
             options.setdefault("layer", "encoder")
-        return Regularizer(model, target=self.target, **options)
+        if model is not None and self.target == "labels":
+            options.setdefault("select", two_labels)
+        return Regularizer(model, target=self.target, **{"positive_rate": 0.3} if self.volume else {}, **options)
+
+    def pick(self, output):
+        """From a model's one output to the target's z."""
+        return two_labels(output) if self.target == "labels" else output
 
     def z(self, batch):
         """Something that leaks S, in the shape that the target takes."""
-        return (batch.x if self.target == "representation" else batch.x[:, 1:4].sum(1)).clone().requires_grad_()
+        return (
+            (batch.x if self.target == "representation" else self.pick(batch.x[:, 1:4].sum(1))).clone().requires_grad_()
+        )
 
     def warmed(self, steps=5, **options):
         """An unhooked regularizer whose penalty is no longer 0."""
@@ -71,9 +80,24 @@ class Variant(NamedTuple):
         return model, reg
 
 
-VARIANTS = [
-    Variant(t, k) for t in ("representation", "decision", "mean") for k in ("categorical", "continuous", "mixed")
-]
+def two_labels(z):
+    return torch.column_stack([z, 0.2 - z / 2])
+
+
+KINDS = ("categorical", "continuous", "mixed")
+VARIANTS = [Variant(t, k) for t in ("representation", "decision", "mean", "score", "labels") for k in KINDS]
+VARIANTS += [Variant("decision", kind, volume=True) for kind in KINDS]
+# Every target and every kind of F, several times. The other pairs wait for --slow.
+USUAL = [
+    "representation-categorical", "representation-mixed", "decision-categorical", "decision-continuous",
+    "mean-mixed", "score-categorical", "labels-mixed", "volume-categorical",
+]  # fmt: skip
+
+
+def probable(s, sure=0.85):
+    """Calibrated for groups of even size."""
+    chance = np.where(np.asarray(s) == "m", sure, 1 - sure)
+    return cfreg.Probabilities({"w": 1 - chance, "m": chance})
 
 
 def network():

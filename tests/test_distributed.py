@@ -1,25 +1,37 @@
+import functools
 import json
 
 import pytest
 import torch
 
 from cfreg._runtime.ranks import Ranks
-from tests.distributed_worker import CHECKS
-from tests.support import torchrun
+from tests.distributed_worker import CHECKS, tier
+from tests.support import VARIANTS, torchrun
 
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    torchrun("-m", "tests.distributed_worker", folder)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+    @functools.cache
+    def run(name):
+        folder = tmp_path_factory.mktemp("ranks")
+        torchrun("-m", "tests.distributed_worker", folder, name)
+        return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+
+    return run
 
 
 @pytest.mark.xdist_group("ranks")
-@pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
+@pytest.mark.parametrize(
+    ("check", "variant"),
+    [
+        pytest.param(c, v, id=f"{c.__name__}-{v}", marks=[pytest.mark.slow] * (tier(c, v) == "slow"))
+        for c in CHECKS
+        for v in VARIANTS
+    ],
+)
 def test_two_gloo_ranks(outcomes, check, variant):
-    for rank in outcomes:
-        assert rank[f"{check} {variant}"] == "passed", rank[f"{check} {variant}"]
+    for rank in outcomes(tier(check, variant)):
+        assert (outcome := rank[f"{check.__name__} {variant}"]) == "passed", outcome
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import transformers
 from datasets import Dataset
 from safetensors.torch import load_file
 
+import cfreg
 from cfreg.huggingface import STATE_FILE, FairTrainer
-from tests.support import Regularizer, Variant, assert_near, assert_same
+from tests.support import VARIANTS, Regularizer, Variant, assert_near, assert_same
 
 VARIANT = Variant("decision", "categorical")
 
@@ -16,14 +17,14 @@ def tiny(variant):
     config = transformers.BertConfig(
         vocab_size=16, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8,
         initializer_range=0.5, hidden_dropout_prob=0, attention_probs_dropout_prob=0,
-        num_labels=1 if variant.target == "mean" else 2,
+        num_labels=1 if variant.target in ("mean", "score") else 2,
     )  # fmt: skip
     return transformers.BertForSequenceClassification(config)
 
 
-def make(variant, folder, arguments=None, weight=40, **changes):
+def make(variant, folder, arguments=None, weight=40, max_gap=None, **changes):
     rows, model = variant.batch(0, 192), tiny(variant)
-    labels = rows.y if variant.target == "mean" else rows.y.long()
+    labels = rows.y if variant.target in ("mean", "score") else rows.y.long()
     data = Dataset.from_dict(
         {"input_ids": (rows.x + 8).long(), "label": labels, "sex": rows.s, "note": ["unused"] * 192} | rows.f
     )
@@ -36,10 +37,14 @@ def make(variant, folder, arguments=None, weight=40, **changes):
         "logging_steps": 3,
     }
     layer = "bert.pooler" if variant.target == "representation" else None
-    reg = Regularizer(model, layer, target=variant.target, weight=weight)
+    reg = Regularizer(model, layer, target=variant.target, weight=weight, max_gap=max_gap)
     settings = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **defaults | (arguments or {}))
     return FairTrainer(
-        model, settings, train_dataset=data, **{"regularizer": reg, "f": list(rows.f), "s": "sex"} | changes
+        model,
+        settings,
+        train_dataset=data,
+        eval_dataset={"dev": data.select(range(96)), "test": data.select(range(96, 192))},
+        **{"regularizer": reg, "f": list(rows.f), "s": "sex"} | changes,
     )
 
 
@@ -56,6 +61,7 @@ def summed_loss(outputs, labels, num_items_in_batch):
 MICRO = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4}
 
 
+@pytest.mark.parametrize("variant", [v for v in VARIANTS if v.kind == "mixed" and not v.volume], ids=str)
 def test_accumulation_and_resuming(variant, tmp_path):
     straight = trained(variant, tmp_path / "a")
     assert_near(trained(variant, tmp_path / "b", MICRO).model, straight.model, 1e-4)
@@ -81,6 +87,43 @@ def test_logs_evaluation_and_a_clean_model(tmp_path):
     trainer.save_model(tmp_path / "model")
     assert not (tmp_path / "model" / STATE_FILE).exists()
     assert set(load_file(tmp_path / "model" / "model.safetensors")) == set(tiny(VARIANT).state_dict())
+
+
+EVALUATED = {"eval_strategy": "steps", "eval_steps": 3, "per_device_eval_batch_size": 40}
+
+
+def test_evaluation_reports_each_sets_gap_and_only_the_named_one_steers(tmp_path):
+    plain, watched = trained(VARIANT, tmp_path), trained(VARIANT, tmp_path, EVALUATED)
+    assert_same(watched.model, plain.model)
+    found = watched.evaluate()
+    for name, rows in watched.eval_dataset.items():
+        decisions = watched.predict(rows).predictions.argmax(1)
+        gap = cfreg.metrics.delta_cf(decisions, f=rows["dept"], s=rows["sex"])
+        assert found[f"eval_{name}_fairness_gap"] == pytest.approx(gap) and gap > 0
+    by_dev, by_test = (
+        trained(VARIANT, tmp_path, EVALUATED, steer_by=name).model.classifier.weight for name in ("dev", "test")
+    )
+    assert not by_dev.equal(by_test) and not by_dev.equal(plain.model.classifier.weight)
+    with pytest.raises(ValueError, match=r"one of \['dev', 'test'\]"):
+        make(VARIANT, tmp_path, EVALUATED, steer_by=True)
+    with pytest.raises(ValueError, match="eval_strategy"):
+        make(VARIANT, tmp_path, steer_by="dev")
+    unknown = plain.train_dataset.map(lambda row: {"sex": None})
+    with pytest.warns(cfreg.FairnessWarning, match="reports no gap.*missing"):
+        assert set(plain.evaluate(unknown)) < set(plain.evaluate(plain.train_dataset))
+
+
+def test_the_best_checkpoint_is_the_best_within_the_budget(tmp_path):
+    best = EVALUATED | {"eval_steps": 1, "save_steps": 1, "load_best_model_at_end": True}
+    best |= {"metric_for_best_model": "dev_fairness_gap", "greater_is_better": True}  # so the best is the unfairest
+    history = trained(VARIANT, tmp_path / "a", best, weight=0, max_gap=0.5).state.log_history
+    gaps = sorted({entry["eval_dev_fairness_gap"] for entry in history if "eval_dev_fairness_gap" in entry})
+    trainer = trained(VARIANT, tmp_path / "b", best, weight=0, max_gap=gaps[-2], best_within_budget=True)
+    assert trainer.evaluate()["eval_dev_fairness_gap"] == gaps[-2]
+    with pytest.warns(cfreg.FairnessWarning, match="No evaluation met the budget"):
+        trained(VARIANT, tmp_path / "c", best, weight=0, max_gap=gaps[0] / 2, best_within_budget=True)
+    with pytest.raises(ValueError, match="needs a regularizer with max_gap"):
+        make(VARIANT, tmp_path, best, best_within_budget=True)
 
 
 def test_a_missing_column_or_state_is_named(tmp_path):

@@ -17,7 +17,10 @@ class Module(lightning.LightningModule):
     def training_step(self, seed):
         return total_loss(self.net, self.reg, self.variant.batch(int(seed)))
 
-    validation_step = training_step
+    def validation_step(self, seed):
+        self.training_step(seed)
+        self.net((batch := self.variant.batch(int(seed))).x)
+        self.reg.validate(f=batch.f, s=batch.s)
 
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters(), 0.01)
@@ -41,4 +44,4 @@ def test_an_attribute_resumes_exactly(variant, tmp_path):
     fit(resumed := Module(variant), 2, tmp_path / "half.ckpt")
     fit(straight := Module(variant), 2)
     assert_same(resumed, straight)
-    assert straight.reg.stats()["coverage"] > 0.9
+    assert straight.reg.stats()["coverage"] > 0.9 and list(straight.reg.stats())[-1].startswith("validation_")

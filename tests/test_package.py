@@ -15,6 +15,11 @@ from tests.support import ROOT, python
 OPTIONAL = ["lightning", "transformers", "accelerate", "torchvision", "matplotlib", "pandas", "polars", "safetensors"]
 OPTIONAL += ["lightgbm", "xgboost"]
 
+TREES = (
+    "weight=1.0, max_gap=None, min_ratio=None, favourable=None, threshold=None, positive_rate=None, propensity='auto', "
+    "categorical=None, continuous=None, seed=0"
+)
+
 # Add to these; never change or remove an entry.
 SIGNATURES = {
     "ConditionalFairnessRegularizer": "model=None, layer=None, *, target='representation', weight=1.0, max_gap=None, "
@@ -30,6 +35,20 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer.stats": "self",
     "ConditionalFairnessRegularizer.remove": "self",
     "strip": "model",
+    "repair": "scores, x, *, f, s, max_gap=None, min_ratio=None, y=None, certify=0.5, target='decision', "
+    "from_logits=True, threshold=0.5, favourable=1, confidence=0.95, cluster=None, sample_weight=None, "
+    "categorical=None, continuous=None, seed=0",
+    "Repair.__call__": "self, scores, x",
+    "Repair.decide": "self, scores, x",
+    "Repair.features": "self, scores, x",
+    "Repair.save": "self, path",
+    "Repair.to_html": "self, path",
+    "load_repair": "path",
+    "boosting.FairObjective": f"*, f, s, target='decision', {TREES.replace('favourable=None', 'favourable=1')}",
+    "boosting.FairObjective.stats": "self",
+    "boosting.FairClassifier": f"estimator, *, target='decision', {TREES}",
+    "boosting.FairRegressor": f"estimator, *, target='mean', {TREES}",
+    "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, validation=None, **fit_params",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
     "seed=0, reference=None, favourable=None, cluster=None, scores=None",
     "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8",

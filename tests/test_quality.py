@@ -8,7 +8,7 @@ import torch
 import cfreg
 from benchmarks import loop, methods, synthetic
 
-pytestmark = pytest.mark.filterwarnings("error")  # a sound run raises no false alarm
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]  # a sound run raises no false alarm
 
 
 def scores(task, part=None, **options):
@@ -78,7 +78,7 @@ def test_regression(real_data, name):
 
 @pytest.mark.parametrize("labels", [torch.Tensor.long, torch.Tensor.float])
 def test_equalized_odds(real_data, labels):
-    task = replace(real_data("adult"), epochs=15)
+    task = replace(real_data("adult"), epochs=25, decay=True)  # at a constant rate this gap wanders by 0.015
     reg = cfreg.ConditionalFairnessRegularizer(target="decision")
     decisions = loop.predictor(task, loop.fit(task, lambda _, z, batch: reg(z, f=labels(batch.y), s=batch.s), 0))(
         task.test

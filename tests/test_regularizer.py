@@ -38,7 +38,7 @@ def test_the_two_hooks_equal_the_one_line_before_or_after_backward(variant, step
 
 def test_a_hooked_z_equals_a_passed_one(variant):
     def passed(model, reg, batch):
-        z = (model.encoder if variant.target == "representation" else model)(batch.x)
+        z = model.encoder(batch.x) if variant.target == "representation" else variant.pick(model(batch.x))
         return prediction_loss(model, batch) + reg(z, f=batch.f, s=batch.s)
 
     train(variant, model := network(), variant.regularizer(), range(6), loss=passed)
@@ -144,6 +144,16 @@ def test_stats_have_the_same_keys_from_the_start(variant):
         ({"categorical": ["a"], "continuous": ["a"]}, "both name"),
         ({"categorical": True, "continuous": True}, "contradict"),
         ({"adversary_steps": 0}, "adversary_steps"),
+        ({"target": "decision", "positive_rate": 0.1, "threshold": 0.5}, "contradict"),
+        ({"target": "decision", "positive_rate": 5}, "positive_rate is a share of the rows and must lie between"),
+        ({"target": "decision", "min_ratio": 1.25}, "min_ratio is the lowest rate over the highest"),
+        ({"target": "decision", "min_ratio": "0.8"}, "min_ratio must be a number"),
+        ({"target": "decision", "favourable": "approve"}, "favourable must be the number of a class"),
+        ({"target": "decision", "threshold": [0.2, 0.4]}, 'only target="labels" takes several'),
+        ({"target": "labels", "threshold": [0.2, 4]}, "between 0 and 1"),
+        ({"target": "labels", "positive_rate": 0.1}, "positive_rate has no meaning"),
+        ({"target": "score", "threshold": 0.8}, "threshold has no meaning"),
+        ({"target": "score", "min_ratio": 0.8}, "min_ratio has no meaning"),
         ({"layer": "encoder"}, "model is None"),
     ],
 )

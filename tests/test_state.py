@@ -21,7 +21,8 @@ def through_torch(state):
 
 
 def options(variant):
-    return {} if variant.target == "representation" else {"max_gap": 0.05}
+    ratio = {"min_ratio": 0.9} if variant.volume else {}
+    return {} if variant.target == "representation" else {"max_gap": 0.05, **ratio}
 
 
 @pytest.mark.parametrize("store", [through_torch, lambda state: load(save(state))])

@@ -51,7 +51,7 @@ def test_independent_labels(outputs, options):
     def loss(model, rows):
         return BCE(model(X[rows]).flatten(1), LABELS[rows, :outputs])
 
-    assert_said(run(loss, outputs, **options), "independent labels")
+    assert_said(run(loss, outputs, **options), "independent labels", 'target="labels"')
 
 
 def test_independent_labels_in_a_passed_z_and_as_probabilities():
@@ -113,7 +113,7 @@ def test_a_rare_decision_that_is_starved():
     labels = torch.bernoulli(
         (X @ torch.tensor([0.3, 1.5, 1.5]) - 3).sigmoid(), generator=torch.Generator().manual_seed(0)
     )
-    assert_said(run(lambda *on: plain(*on, labels), steps=400, size=512), "accepting almost nobody")
+    assert_said(run(lambda *on: plain(*on, labels), steps=400, size=512), "accepting almost nobody", "positive_rate=")
     assert_said(run(lambda *on: plain(*on, 1 - labels), steps=400, size=512), "refusing almost nobody")
 
 

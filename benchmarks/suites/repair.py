@@ -108,10 +108,10 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     mean = adult.mean(numeric_only=True)
     text = f"""## Repair
 
-A frozen LightGBM of 100 rounds on blind Adult has {mean.before_accuracy:.3f} / {mean.before_plug_in:.3f} (accuracy / ΔCF).
-Fitted on the training rows and certified on the test rows, `max_gap=0.08` was granted for {adult.granted.sum():.0f} of
-{len(adult)} seeds, at {mean.after_accuracy:.3f} / {mean.after_plug_in:.3f}. It took {mean.seconds:.1f} CPU seconds, and the
-frozen model's own fit {mean.frozen_seconds:.1f}.
+A frozen LightGBM of 100 rounds on blind Adult has {mean.before_accuracy:.3f} / {mean.before_plug_in:.3f}
+(accuracy / ΔCF). Fitted on the training rows and certified on the test rows, `max_gap=0.08` was granted for
+{adult.granted.sum():.0f} of {len(adult)} seeds, at {mean.after_accuracy:.3f} / {mean.after_plug_in:.3f}.
+It took {mean.seconds:.1f} CPU seconds, and the frozen model's own fit {mean.frozen_seconds:.1f}.
 """
     rows = [
         {

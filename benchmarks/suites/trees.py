@@ -51,7 +51,7 @@ def run(case: str, library: str, options: dict[str, Any] | None, seed: int) -> d
         whole, test = (data.four_races(part) if case == "race" else part for part in (whole, test))
         rows, held, _ = np.split(
             np.random.default_rng(seed).permutation(len(whole)),
-            [10_000 if case == "few" else 100_000] + np.array([0, 20_000]),
+            np.cumsum([10_000 if case == "few" else 100_000, 20_000]),
         )
         train, x = whole[rows], columns.iloc[rows]
 

@@ -37,7 +37,7 @@ class _Fair(BaseEstimator):
         self.threshold, self.positive_rate, self.propensity = threshold, positive_rate, propensity
         self.categorical, self.continuous, self.seed = categorical, continuous, seed
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | float, dict[str, Any]]:
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
         """The labels as numbers, the weights that the estimator's settings give them, and options for the objective."""
         raise NotImplementedError
 
@@ -67,9 +67,7 @@ class _Fair(BaseEstimator):
         if validation is not None:
             rounds.hold_out(*validation[1:])
         # Class weights shape the loss. The gap is still that of the rows as they are.
-        loss_weight = (
-            None if weight is None and np.ndim(emphasis) == 0 else emphasis * (1 if weight is None else weight)
-        )
+        loss_weight = weight if emphasis is None else emphasis * (1 if weight is None else weight)
 
         def derivatives(y: np.ndarray, margin: np.ndarray, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
             if not rounds.learner.steps:
@@ -123,7 +121,7 @@ class FairClassifier(ClassifierMixin, _Fair):
     After `fit` it has `booster_`, `threshold_` and `stats_`, and holds nothing of the rows.
     """
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | float, dict[str, Any]]:
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
         if self.target == "mean":
             raise ValueError('target="mean" is for FairRegressor. A classifier takes "decision" or "score".')
         self.classes_, codes = np.unique(labels.values, return_inverse=True)
@@ -174,12 +172,12 @@ class FairRegressor(RegressorMixin, _Fair):
             continuous=continuous, seed=seed,
         )  # fmt: skip
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | float, dict[str, Any]]:
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
         if self.target == "decision":
             raise ValueError('target="decision" is for FairClassifier. A regressor takes "mean" or "score".')
         if labels.values.dtype.kind == "U":
             raise ValueError(f"y must be numbers for a regression, but holds text such as {labels.values[0].item()!r}.")
-        return labels.values.astype(np.float64), 1.0, {"favourable": 1 if self.favourable is None else self.favourable}
+        return labels.values.astype(np.float64), None, {"favourable": 1 if self.favourable is None else self.favourable}
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         return self._fitted().margin(X, **options)
@@ -196,7 +194,7 @@ def _held(validation: Any) -> Any:
     return x
 
 
-def _class_weights(estimator: Any, codes: np.ndarray, classes: list[Any]) -> np.ndarray | float:
+def _class_weights(estimator: Any, codes: np.ndarray, classes: list[Any]) -> np.ndarray | None:
     """What the library's own objective would have applied. The estimator is left without `class_weight`."""
     settings, weights = estimator.get_params(), np.ones(2)
     if (chosen := settings.get("class_weight")) is not None:
@@ -206,4 +204,4 @@ def _class_weights(estimator: Any, codes: np.ndarray, classes: list[Any]) -> np.
         counts = np.bincount(codes)
         weights = weights * counts.max() / counts
     weights = weights * [1, settings.get("scale_pos_weight") or 1]
-    return 1.0 if (weights == 1).all() else weights[codes]
+    return None if (weights == 1).all() else weights[codes]

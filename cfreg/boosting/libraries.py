@@ -56,14 +56,15 @@ class Library:
         name = type(estimator).__name__
         if not packages & {"lightgbm", "xgboost"} or any(word in name for word in ("Dask", "Spark", "Rank", "RF")):
             raise TypeError(
-                f"estimator must be LightGBM's or XGBoost's boosted classifier or regressor, on one machine, but is a {name}."
+                "estimator must be LightGBM's or XGBoost's boosted classifier or regressor, on one machine, "
+                f"but is a {name}."
             )
         return LightGBM(estimator) if "lightgbm" in packages else XGBoost(estimator)
 
     def fit(
         self, x: Any, y: np.ndarray, derivatives: Derivatives, start: float, held: Any, report: Report, **more: Any
     ) -> None:
-        """Boost from the margin `start`. Now and then, `report` gets the margins of the rows `held`, if there are any."""
+        """Boost from the margin `start`. Now and then, `report` gets the margins of any rows in `held`."""
         raise NotImplementedError
 
     def margin(self, x: Any, **options: Any) -> np.ndarray:

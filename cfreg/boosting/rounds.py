@@ -47,7 +47,7 @@ class Rounds:
         return slope
 
     def hold_out(self, f: Any, s: Any) -> None:
-        """Name the rows that `validate` will be given the margins of. Those with labels new to training are left out."""
+        """Name the rows whose margins `validate` will get. Those with labels new to training are left out."""
         schema, rows = self.learner.schema, read({"f": f, "s": s}, probable=True)
         self.held = schema.encode(schema.check(rows), rows).known()
         if (self.held.totals(schema.groups.size) > 0).sum() < 2 or len(self.held) < rows.size / 2:

@@ -116,7 +116,7 @@ class Repair:
 
     @property
     def changes(self) -> list[dict[str, Any]]:
-        """For each group, its share with the favourable decision before and after, and the shares that gain and lose."""
+        """Each group's share with the favourable decision before and after, and the shares that gain and lose it."""
         return self._record.changes
 
     @property

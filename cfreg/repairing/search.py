@@ -148,9 +148,7 @@ def _certifying(rows: Rows, certify: Any, generator: np.random.Generator) -> np.
         if (cluster := rows.columns.get("cluster")) and np.isin(
             cluster[0].values[kept], cluster[0].values[~kept]
         ).any():
-            raise ValueError(
-                "certify splits a cluster, so the certifying rows are not new. Keep each cluster on one side."
-            )
+            raise ValueError("certify splits a cluster, so its rows are not new. Keep each cluster on one side.")
     if min(kept.sum(), (~kept).sum()) < c.FEWEST_ROWS:
         raise ValueError(
             f"Too few rows: {(~kept).sum():,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} at "

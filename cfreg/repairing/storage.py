@@ -27,13 +27,14 @@ def pack(correction: dict[str, Any], record: Record) -> dict[str, Tensor]:
     for name in ("before", "after"):
         found[name] = {field.name: getattr(found[name], field.name) for field in fields(Audit)}
     found |= {"check": asdict(record.check), "fairest": asdict(record.fairest)}
-    return state.pack({"kind": "repair", "correction": correction, "record": _tagged(found)}, FORMAT_VERSION)
+    return state.pack({"correction": correction, "record": _tagged(found)}, FORMAT_VERSION)
 
 
 def unpack(tensors: Any) -> tuple[dict[str, Any], Record]:
-    saved = state.unpack(tensors if isinstance(tensors, dict) else {}, FORMAT_VERSION, "a repair")[1]
-    if saved.get("kind") != "repair":
-        raise ValueError("it holds the state of a regularizer")
+    tensors = tensors if isinstance(tensors, dict) else {}
+    if "layout" in tensors and not any(key.startswith("correction.") for key in tensors):
+        raise ValueError("it holds no correction, and may be the state of a regularizer")
+    saved = state.unpack(tensors, FORMAT_VERSION, "a repair")[1]
     found = _untagged(saved["record"])
     found |= {name: Audit(**found[name]) for name in ("before", "after")}
     found |= {name: Check(**found[name] | {"limits": Limits(**found[name]["limits"])}) for name in ("check", "fairest")}
