@@ -17,11 +17,11 @@ group = torch.randint(2, (len(digits),))
 tint = torch.tensor([[1.0, 0.6, 0.6], [0.6, 0.6, 1.0]])[group]
 images = pixels.float().view(-1, 1, 28, 28) / 255 * tint[:, :, None, None]
 labels = torch.where(digits < 3, 0.0, torch.where(digits > 6, 1.0, torch.bernoulli(0.2 + 0.6 * group)))
-seen, held_out, test = torch.randperm(len(digits)).split([2_000, 1_000, 2_000])
+seen, _, test = torch.randperm(len(digits)).split([2_000, 1_000, 2_000])
 
 
-def train(epochs=5, adversary_rows=None, **options):
-    """Returns the decisions on all images. With `adversary_rows`, the adversary learns from those instead."""
+def train(epochs=5, **options):
+    """Returns the decisions on all images."""
     model = resnet18(num_classes=1)
     optimizer = torch.optim.Adam(model.parameters(), 5e-4, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * 40)
@@ -29,18 +29,11 @@ def train(epochs=5, adversary_rows=None, **options):
     for _ in range(epochs):
         for rows in seen[torch.randperm(len(seen))].split(50):
             loss = nn.functional.binary_cross_entropy_with_logits(model(images[rows])[:, 0], labels[rows])
-            loss = loss + reg.penalty(None, digits[rows], group[rows])  # +
+            loss = loss + reg(f=digits[rows], s=group[rows])  # +
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
-            if adversary_rows is None:  # +
-                reg.adversary_step()  # +
-            else:  # + images that the model cannot have memorised
-                rows = adversary_rows[torch.randperm(len(adversary_rows))[:50]]  # +
-                with torch.no_grad():  # +
-                    model(images[rows])  # +
-                reg.adversary_step(None, digits[rows], group[rows])  # +
     with torch.no_grad():
         return torch.cat([model.eval()(part)[:, 0] > 0 for part in images.split(500)])
 

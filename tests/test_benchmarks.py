@@ -165,5 +165,5 @@ def test_quick_runs_every_suite_on_bundled_data(tmp_path, monkeypatch):
     monkeypatch.delenv("CFREG_DATA", raising=False)
     python("-m", "benchmarks", "--quick", "--jobs", 2, "--out", tmp_path)
     page = (tmp_path / "results.md").read_text(encoding="utf-8")
-    assert page.count("\n## ") == len(SUITES) - 1 and all(method in page for method in methods.METHODS)
+    assert page.count("\n## ") == len(SUITES) and all(method in page for method in methods.METHODS)
     assert (tmp_path / "figures" / "figure3.png").exists()

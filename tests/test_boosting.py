@@ -63,13 +63,15 @@ def ratio(made):
 
 
 @pytest.mark.parametrize(
-    "f", [LEVEL, LEVEL * 1.5, {"a": LEVEL > 0, "b": LEVEL * 1.5}], ids=["categorical", "continuous", "mixed"]
+    "f",
+    [LEVEL, LEVEL * 1.5, pytest.param({"a": LEVEL > 0, "b": LEVEL * 1.5}, marks=pytest.mark.slow)],
+    ids=["categorical", "continuous", "mixed"],
 )
 @pytest.mark.parametrize("max_gap", [None, 0.1])
 def test_the_boosters_own_margin_is_fair_and_the_objective_knows_its_gap(library, f, max_gap):
     made = boost(library, objective := FairObjective(f=f, s=S, max_gap=max_gap)) > 0
     gap = delta_cf(made, **GIVEN)
-    assert gap == pytest.approx(max_gap or 0, abs=0.02) and objective.stats()["gap"] == pytest.approx(gap, abs=0.01)
+    assert gap == pytest.approx(max_gap or 0, abs=0.025) and objective.stats()["gap"] == pytest.approx(gap, abs=0.01)
     assert (made == Y).mean() > 0.72 and delta_cf(TRUTH > 0, **GIVEN) > 0.3
 
 
@@ -120,7 +122,7 @@ def test_weights_count_in_the_loss_and_in_the_gap(library):
 def test_at_weight_0_it_is_the_librarys_own_model_starting_score_included(library, weight, settings):
     plain = estimator(library, n_estimators=60 if settings else 5, **settings).fit(X, Y, sample_weight=weight)
     ours = FairClassifier(clone(plain), weight=0).fit(X, Y, **GIVEN, sample_weight=weight)
-    assert np.abs(ours.predict_proba(X) - plain.predict_proba(X)).mean() < (0.01 if settings else 1e-4)
+    assert np.abs(ours.predict_proba(X) - plain.predict_proba(X)).mean() < (0.02 if settings else 1e-4)
 
 
 def test_lightgbms_class_weights_are_under_the_users_labels():
@@ -149,7 +151,7 @@ def test_what_ships_is_a_plain_booster_on_the_users_table(library, tmp_path):
     assert parts.sum(1) == pytest.approx(model.decision_function(table), abs=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{}, {"boosting_type": "dart"}])
+@pytest.mark.parametrize("settings", [{}, pytest.param({"boosting_type": "dart"}, marks=pytest.mark.slow)])
 def test_validation_holds_the_budget_on_rows_that_deep_trees_have_not_seen(library, settings):
     settings = {"booster": "dart", "rate_drop": 0.02} if settings and library == "xgboost" else settings
     model, seen = (

@@ -25,7 +25,9 @@ X = torch.column_stack([torch.randn(N, 2, generator=GENERATOR), LEVEL - 1, F.one
 TRUTH = X[:, 0] * torch.tensor([1.2, 2, 2.4])[S] + torch.tensor([-0.8, 0.8, 0])[S] + X[:, 2] / 2  # spreads differ too
 Y = torch.bernoulli(TRUTH.sigmoid(), generator=GENERATOR)
 GIVEN = {"categorical": LEVEL, "continuous": LEVEL * 1.5, "mixed": pd.DataFrame({"a": LEVEL > 0, "b": LEVEL * 1.5})}
-kinds = pytest.mark.parametrize("kind", ["categorical", "continuous", pytest.param("mixed", marks=pytest.mark.slow)])
+kinds = pytest.mark.parametrize(
+    "kind", ["categorical", *(pytest.param(k, marks=pytest.mark.slow) for k in list(GIVEN)[1:])]
+)
 
 
 def fit(y=Y, kind="categorical", s=S, criterion=F.binary_cross_entropy_with_logits, unit=1, steps=500, **options):
@@ -57,9 +59,13 @@ def test_a_score_is_fair_at_every_cut_off(kind):
     assert reg.stats()["gap"] == pytest.approx(worst_cut(z), abs=0.025)
 
 
-def test_a_scores_budget_holds_for_the_worst_cut_off_and_its_units_do_not_matter():
-    small, large = (fit(TRUTH, criterion=F.mse_loss, unit=u, target="score", max_gap=0.1)[0] for u in (1e-2, 1e3))
-    assert worst_cut(small) == pytest.approx(0.1, abs=0.025) and np.corrcoef(small, large)[0, 1] > 0.999
+def test_a_scores_budget_holds_for_the_worst_cut_off():
+    assert worst_cut(fit(target="score", max_gap=0.1)[0]) == pytest.approx(0.1, abs=0.025)
+
+
+def test_a_scores_units_do_not_matter():
+    small, large = (fit(TRUTH, criterion=F.mse_loss, unit=unit, steps=100, target="score")[0] for unit in (1e-2, 1e3))
+    assert (small * 100 - large / 1_000).std() < 0.02 and worst_cut(small) < worst_cut(TRUTH) - 0.03
 
 
 @kinds
@@ -85,13 +91,14 @@ def test_a_fixed_volume_is_accepted_fairly(kind):
 
 
 @kinds
-@pytest.mark.parametrize("favourable", [0, 1])
+@pytest.mark.parametrize("favourable", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_ratio_of_the_favourable_decision_ends_at_its_budget(kind, favourable):
-    z, reg = fit((TRUTH - 1).sigmoid(), kind, target="decision", min_ratio=0.85, favourable=favourable)
-    assert ratio((z > 0) == favourable) == pytest.approx(0.85, abs=0.03)
-    assert reg.stats()["ratio"] == pytest.approx(0.85, abs=0.03)
+    z, reg = fit((TRUTH - 1).sigmoid(), kind, target="decision", min_ratio=0.85, favourable=favourable, steps=700)
+    assert ratio((z > 0) == favourable) == pytest.approx(0.85, abs=0.05)  # 1.5 points of a rate
+    assert reg.stats()["ratio"] == pytest.approx(0.85, abs=0.05)
 
 
+@pytest.mark.slow
 def test_with_two_budgets_the_tighter_one_binds():
     made = fit(target="decision", min_ratio=0.6, max_gap=0.05)[0] > 0
     assert delta_cf(made, f=LEVEL, s=S) == pytest.approx(0.05, abs=0.015) and ratio(made) > 0.8

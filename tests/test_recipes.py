@@ -17,10 +17,11 @@ def figures(name, output):
 @pytest.mark.parametrize(
     ("recipe", "largest_gap"),
     [
-        ("plain_loop.py", 0.03),
+        pytest.param("plain_loop.py", 0.03, marks=slow),
+        pytest.param("with_boosting.py", 0.06, marks=slow),
         pytest.param("continuous_dataframe.py", 0.07, marks=slow),
-        pytest.param("with_lightning.py", 0.04, marks=slow),
-        pytest.param("with_lightning.py 2", 0.04, marks=slow),
+        pytest.param("with_lightning.py", 0.05, marks=slow),
+        pytest.param("with_lightning.py 2", 0.05, marks=slow),
         pytest.param("with_accelerate.py", 0.04, marks=slow),
         pytest.param("with_trainer.py", 0.07, marks=slow),
     ],

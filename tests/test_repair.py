@@ -80,7 +80,12 @@ def test_nothing_is_fitted_on_the_certifying_rows_nor_on_the_labels(hasty):
         max_gap=0.01,
         certify=mask,
     )
-    assert not first.certified and first.strength > 0 and (first(scores, x) == second(scores, x)).all()
+    assert (
+        "Not certified" in first.summary
+        and not first.certified
+        and first.strength > 0
+        and (first(scores, x) == second(scores, x)).all()
+    )
     assert torch.get_rng_state().equal(state)
 
 
@@ -93,6 +98,7 @@ def test_a_model_within_the_budget_is_left_as_it_is(hasty):
         )
 
 
+@pytest.mark.slow
 def test_without_a_certificate_it_says_why_and_does_its_best():
     scores, x, rest = people(3_000, 5)
     fixed = cfreg.repair(scores, x, **rest, max_gap=0.06, certify=0.2)
@@ -267,5 +273,5 @@ def test_a_saved_repair_loads_whole_and_a_damaged_or_newer_one_is_refused(tmp_pa
 def test_a_released_repair_gives_the_scores_that_it_gave(tmp_path):
     """Never rewrite this file."""
     fixed, (scores, x, _) = cfreg.load_repair(Path(__file__).with_name("fixtures") / "repair-1.pt"), FEW
-    assert fixed(scores, x)[:3] == pytest.approx(EXPECTED, abs=1e-5) and fixed.certified
+    assert fixed(scores, x)[:3] == pytest.approx([0.59326, -2.943712, -3.315867], abs=1e-5) and fixed.certified
     assert "Gain it" in fixed.to_html(tmp_path / "record.html").read_text(encoding="utf-8")

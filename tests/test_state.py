@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from cfreg import FairnessWarning
 from cfreg._runtime.state import FORMAT_VERSION
-from tests.support import Regularizer, Variant, assert_same, network, response, total_loss, train
+from tests.support import VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
 
 
 def through_torch(state):
@@ -150,7 +150,7 @@ def test_a_checkpoint_of_the_model_alone_loads_when_not_strict():
 )
 def test_every_released_state_loads_whole(path):
     """Never rewrite these files. Each holds a state, and the penalty that it gave on the batch stored with it."""
-    stored, variant = load_file(path), Variant(*path.stem.split("-")[1:])
+    stored, variant = load_file(path), next(v for v in VARIANTS if str(v) == path.stem.partition("-")[2])
     reg = variant.regularizer(**options(variant))
     reg.load_state_dict({key.removeprefix("reg."): value for key, value in stored.items() if key.startswith("reg.")})
     columns = {"dept": [["art", "law", "maths"][code] for code in stored["dept"]], "income": stored["income"]}

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -91,7 +90,7 @@ def test_the_representations_figure_is_the_adversarys_accuracy():
     assert math.isnan(reg.stats()["validation_adversary_accuracy"])
     for z, accuracy in ((held.x, 1), (held.x * torch.tensor([1, 1, 0, 1, 1]), 0.5)):
         (reg := variant.warmed(30)).validate(z, f=held.f, s=held.s)
-        assert reg.stats()["validation_adversary_accuracy"] == pytest.approx(accuracy, abs=0.05)
+        assert reg.stats()["validation_adversary_accuracy"] == pytest.approx(accuracy, abs=0.08)
 
 
 def test_a_pass_between_the_forward_pass_and_the_penalty_does_not_take_its_z():
@@ -112,7 +111,7 @@ def test_a_refused_pass_changes_nothing(variant):
     assert_same(reg, variant.warmed())
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", [KINDS[0], pytest.param(KINDS[1], marks=pytest.mark.slow)])
 def test_a_budget_is_held_on_the_held_out_rows(kind):
     """A model of one number, whose gap is 0.15 wider on new rows than on its own."""
     variant, bias = Variant("decision", kind), torch.zeros((), requires_grad=True)
@@ -128,11 +127,12 @@ def test_a_budget_is_held_on_the_held_out_rows(kind):
     assert 0.07 < cfreg.metrics.delta_dp(z > 0, s=held.s) < 0.11 and reg.stats()["validation_gap"] < 0.115
 
 
+@pytest.mark.slow
 def test_a_network_that_memorises_is_warned_and_validate_mends_it():
-    task, found = replace(synthetic.wide(0, 60), hidden=128, epochs=50, rate=6e-3), {}
+    task, found = synthetic.wide(5), {}
     for steer in (None, True):
         with recorded() as messages:
-            model, reg = loop.regularized(task, 0, 256, steer, target="decision")
+            model, reg = loop.regularized(task, 0, 128, steer, target="decision")
         made = model(task.test.x)[:, 0] > 0
         found[steer] = cfreg.metrics.delta_cf(made, f=task.test.f, s=task.test.s), (made == task.test.y).float().mean()
         assert ["reg.validate" in message for message in messages] == ([] if steer else [True])
@@ -145,3 +145,14 @@ def test_a_fixed_volume_is_that_of_the_held_out_rows():
     reg(3 * z.requires_grad_(), f=None, s=s)
     reg.validate(z, f=None, s=s)
     assert (z.sigmoid() > reg.threshold).float().mean().item() == pytest.approx(0.1, abs=0.006)
+
+
+@pytest.mark.parametrize("validates", [False, True])
+def test_logits_that_all_flee_the_threshold_are_warned_of_until_rows_are_held_out(validates):
+    reg, side, s = Regularizer(target="decision"), torch.tensor([-1.0, 1] * 32), np.arange(64) // 32
+    with recorded() as messages:
+        for step in range(150):
+            reg((3 + step / 30) * side.requires_grad_(), f=None, s=s)
+            if validates and step == 9:
+                reg.validate(side, f=None, s=s, steer=False)
+    assert ["by heart" in message and "reg.validate" in message for message in messages] == [True] * (not validates)

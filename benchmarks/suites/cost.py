@@ -5,6 +5,7 @@ import resource
 import statistics
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -45,12 +46,13 @@ USUAL = {"rows": 512, "strata": 100, "width": 64}
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    yield {"measure": "adult", "turns": 3 if quick else 60}
+    yield {"measure": "adult", "turns": 3 if quick else 30}
     if not quick:
-        yield {"measure": "resnet", "turns": 40}
+        yield {"measure": "resnet", "turns": 15}
         yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
-        yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
         yield from ({"measure": "trees", "library": library} for library in trees.LIBRARIES)
+    if size == "full":
+        yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
 
 
 def run(measure: str, **options: Any) -> dict[str, Any]:
@@ -167,9 +169,8 @@ def _trees(library: str) -> dict[str, float]:
     census, adult = data.acs()[0], data.load("adult-blind").train
     table, part = census.table(), census.part()
     cases = {
-        "Adult": (adult.x.numpy(), adult),
-        "ACS, 100,000": (table[:100_000], part[:100_000]),
-        "ACS, 332,900": (table, part),
+        "Adult": (adult.x.numpy(), adult, 3),
+        "ACS, 332,900": (table, part, 1),
     }
 
     def fair(x: Any, rows: data.Part, rounds: int = 200) -> None:
@@ -180,12 +181,14 @@ def _trees(library: str) -> dict[str, float]:
 
     def peak(rows: int) -> int:
         tracemalloc.start()
-        fair(table[:rows], part[:rows], 100)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cfreg.FairnessWarning)  # ten rounds show the peak, and close no gap
+            fair(table[:rows], part[:rows], 10)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
-    times = {name: statistics.median(ratio(*case) for _ in range(3)) for name, case in cases.items()}
+    times = {name: statistics.median(ratio(*case) for _ in range(turns)) for name, (*case, turns) in cases.items()}
     return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 
@@ -230,12 +233,11 @@ of 64 × 64.
     ]
     return f"""{text}
 The regularizer alone at ten times the usual rows (512), strata (100) and width of z (64, or 4 classes), over its cost
-at the usual size; memory there is its saved state. "Steps" is step 100,000 over an early one, with the process's peak
-memory.
+at the usual size; memory there is its saved state. With `--full`, "steps" is step 100,000 over an early one.
 
 {table(growth)}
 
-A fair fit of 200 trees over the library's plain fit, with a categorical F: one thread, median of three turns.
+A fair fit of 200 trees over the library's plain fit, with a categorical F: one thread, timed in turns.
 
 {table(fits)}
 """

@@ -17,7 +17,7 @@ from ..sweep import Job
 CASES = {  # title, batch size and seeds
     "acs": ("ACS income, `max_gap=0.05`", 512, 10),
     "wide": ("200 columns, `f=y`", 128, 3),
-    "text": ("Sentences, `f=y`", 32, 2),
+    "text": ("Sentences, `f=y`", 32, 1),
 }
 
 
@@ -52,7 +52,7 @@ def run(case: str, steer: bool, seed: int, quick: bool) -> dict[str, Any]:
 def section(results: pd.DataFrame, figures: Path) -> str:
     rows = [
         {
-            "task": "" if steer else f"{CASES[case][0]}, {len(runs)} seeds",
+            "task": "" if steer else f"{CASES[case][0]}, {len(runs)} seed{'s' * (len(runs) > 1)}",
             "`validate`": "yes" if steer else "no",
             "accuracy": runs.accuracy.mean(),
             "ΔCF on new rows": f"{runs.new.mean():.3f} ± {runs.new.std(ddof=0):.3f}",

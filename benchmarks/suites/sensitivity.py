@@ -28,7 +28,7 @@ SPECIAL = {  # the tasks for constants that those four never read
     "S as probabilities": "probable",
     "WHOLE_PACE": "trees",
 }
-BATCHES = {32: 10, 128: 20, 512: 30, 2_048: 60}  # and their epochs
+BATCHES = {32: 8, 128: 20, 2_048: 60}  # and their epochs
 
 
 def _sections() -> dict[str, str]:

@@ -127,7 +127,11 @@ class FairObjective:
         slope = self._rounds.slope(margin)
         if self._logistic:  # about the sigmoid's curvature on its slope. Without it, sure rows' leaves would leap
             hessian += np.abs(slope) / 2
-        gradient += slope if self._logistic else slope / 2  # the libraries' squared error is halved
+        elif self._options.target == "mean":  # the libraries' squared error is halved
+            slope /= 2
+        else:  # it resists a score's prices more than a cross-entropy does, and the rounds are few
+            slope *= 2
+        gradient += slope
         self._left -= 1
         if self._left == 0:
             self._rounds.review()

@@ -13,7 +13,8 @@ from ..inputs import Batch, Declared, Options, encode_all, read
 from ..learning import Learner
 from ..targets import OutcomeTarget
 
-_APPLY = ("budget", "constant", "rare", "overlap", "faint")  # the concerns that make sense for trees
+_APPLY = ("budget", "overlap", "faint")  # the concerns that make sense for trees
+_TALLIED, _TALLY_ROUNDS = ("constant", "rare"), 50  # and those that do once the first rounds have faded
 _SLACK = 1.2  # times a budget, which the last round's gap may miss it by
 _OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
 
@@ -64,7 +65,8 @@ class Rounds:
 
     def review(self) -> None:
         """After the last round, since nothing that is amiss before it need last."""
-        found = [c for c in chain(self.learner.concerns(self.batch), self.target.concerns()) if c.name in _APPLY]
+        names = _APPLY + _TALLIED * (self.learner.steps >= _TALLY_ROUNDS)
+        found = [c for c in chain(self.learner.concerns(self.batch), self.target.concerns()) if c.name in names]
         for concern in found if self.options.weight else ():
             warn(concern.message)
         if self.options.weight and not found and (missed := self._missed()):

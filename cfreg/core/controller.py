@@ -134,10 +134,13 @@ class Game(Stateful):
             self.budget.update(over, space.read_every * rate, space.binding(self.a))
 
     def hold_out(self, rows: Rows, outcome: np.ndarray, steer: bool) -> Summary:
-        """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
+        """The gap on a whole held-out set. With `steer`, it is the one to close from now on.
+
+        Trees keep half the room that a network does, since their last round does not wander as its last step does.
+        """
         if steer:
             counts = np.maximum(rows.count * rows.odds.marginal, 1)
-            error = outcome.std(1) * math.sqrt(1 / counts.min() + 1 / counts.max())
+            error = outcome.std(1) * math.sqrt(1 / counts.min() + 1 / counts.max()) * (0.5 if self.space.whole else 1)
             self.error = (error if self.space.distance == "each" else error.max(keepdims=True)).astype(np.float64)
         return self.space.hold_out(rows, outcome, steer)
 
