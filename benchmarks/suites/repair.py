@@ -17,7 +17,7 @@ from ..sweep import Job, timed
 from .trees import estimator
 
 ROWS = {"acs": 30_000, "synthetic": 30_000}
-DRAWS = {"acs": 100, "synthetic": 10}
+DRAWS = {"acs": 100, "synthetic": 6}
 SHARES = (0.5, 0.97)  # of the frozen model's true gap: the budget
 TITLES = {"acs": "ACS, sex given education", "synthetic": "Synthetic, continuous F"}
 Decide = Callable[[np.ndarray, Any], np.ndarray]
@@ -108,10 +108,10 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     mean = adult.mean(numeric_only=True)
     text = f"""## Repair
 
-A frozen LightGBM of 100 rounds on blind Adult has {mean.before_accuracy:.3f} / {mean.before_plug_in:.3f} (accuracy / ΔCF).
-Fitted on the training rows and certified on the test rows, `max_gap=0.08` was granted for {adult.granted.sum():.0f} of
-{len(adult)} seeds, at {mean.after_accuracy:.3f} / {mean.after_plug_in:.3f}. It took {mean.seconds:.1f} CPU seconds, and the
-frozen model's own fit {mean.frozen_seconds:.1f}.
+A frozen LightGBM of 100 rounds on blind Adult has {mean.before_accuracy:.3f} / {mean.before_plug_in:.3f}
+(accuracy / ΔCF). Fitted on the training rows and certified on the test rows, `max_gap=0.08` was granted for
+{adult.granted.sum():.0f} of {len(adult)} seeds, at {mean.after_accuracy:.3f} / {mean.after_plug_in:.3f}.
+It took {mean.seconds:.1f} CPU seconds, and the frozen model's own fit {mean.frozen_seconds:.1f}.
 """
     rows = [
         {
