@@ -156,6 +156,7 @@ def test_strata_without_events_do_not_add_up_to_certainty_or_to_doubt():
     assert low == 0 and 3 / 2_000 < high < 0.005  # three events in a group is what 0 of 2,000 leaves open
 
 
+@pytest.mark.slow
 def test_heavy_tails_are_covered_named_and_never_passed():
     s, draws = np.arange(2_040) < 40, [np.random.default_rng(seed).lognormal(0, 2, 2_040) for seed in range(4)]
     audits = [cfreg.audit(claims * (1 + s), f=None, s=s, target="mean") for claims in draws]

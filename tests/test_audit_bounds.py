@@ -72,6 +72,7 @@ def test_a_small_gap_that_all_strata_share_is_found():
     assert audit.p_value <= 0.005
 
 
+@pytest.mark.slow
 def test_a_fair_models_upper_end_sheds_the_plug_ins_bias():
     draws = [coin(15_000, 100, seed=seed) for seed in range(10)]
     audits = [cfreg.audit(generator.random(15_000) < 0.3, f=f, s=s, categorical=True) for generator, f, s in draws]

@@ -110,7 +110,8 @@ def test_a_score_counts_by_its_order_alone_and_a_low_one_may_be_favourable():
     assert other.by_group[1]["difference"] == pytest.approx(-plain.by_group[1]["difference"])
 
 
-@pytest.mark.parametrize("target", ["score", pytest.param("labels", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["score", "labels"])
 def test_mixed_f_with_weights_and_clusters(target):
     generator, level, s = coin(600, 2)
     size = generator.normal(size=600)

@@ -143,7 +143,8 @@ def test_a_group_without_positives_has_no_true_positive_rate():
     assert "the true positive rate does not exist, and ΔEO leaves it out, for: b." in str(audit)
 
 
-@pytest.mark.parametrize("favourable", [pytest.param(1, marks=pytest.mark.slow), 0])
+@pytest.mark.slow
+@pytest.mark.parametrize("favourable", [1, 0])
 def test_scores_add_each_groups_auc_and_calibration_error(favourable):
     generator, f, s = coin(20_000, 3)
     chance, weight = generator.uniform(0.1, 0.7, 20_000), generator.uniform(1, 3, 20_000)

@@ -52,6 +52,7 @@ def test_the_scale_of_the_weights_changes_nothing(continuous):
     assert first.accuracy > 0.62 and all(other == pytest.approx(first, abs=1e-9) for other in others)
 
 
+@pytest.mark.slow
 def test_weights_choose_the_rows_that_count():
     z, _, s = proxied()
     leaks = np.arange(len(s)) % 2 == 0

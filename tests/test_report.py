@@ -106,6 +106,7 @@ def test_the_page_opens_with_the_verdict_and_then_the_groups(comparison, tmp_pat
     assert not page.tags & {"script", "b", "i"} and len(page.sources) == 4
 
 
+@pytest.mark.slow
 def test_a_comparison_shows_every_verdict_and_the_groups_side_by_side(comparison, tmp_path):
     before, after = comparison.audits.values()
     text = written(comparison, tmp_path, check=after.check(max_gap=0.2)).text
@@ -122,6 +123,7 @@ def test_a_page_refuses_the_verdict_of_another_audit(comparison, tmp_path):
         written(before, tmp_path, check="pass")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*differ only by case")
 def test_labels_that_nearly_match_are_told_apart_in_every_table_and_plot(tmp_path):
     words = "Applicants from the northern administrative district, " * 2
@@ -134,6 +136,7 @@ def test_labels_that_nearly_match_are_told_apart_in_every_table_and_plot(tmp_pat
     assert all(label in str(spaced) for label in ("'a '", r"'a\x1b'")) and "\x1b" not in str(spaced)
 
 
+@pytest.mark.slow
 def test_with_many_groups_a_stratum_names_its_extremes(tmp_path):
     rows = np.arange(1_800)
     audit = cfreg.audit(rows // 18 < 10 * (1 + rows % 9), f=rows // 9 % 2, s=np.char.add("g", (rows % 9).astype(str)))
