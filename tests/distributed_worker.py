@@ -180,7 +180,7 @@ CHECKS = (
 
 
 def tier(check, variant):
-    quick = ("decision-categorical", "decision-continuous") if check in (many_steps, fsdp) else USUAL
+    quick = USUAL if check in (ddp, validation_on_uneven_shards) else USUAL[2:3] if check is many_steps else USUAL[1:3]
     return "usual" if str(variant) in quick else "slow"
 
 

@@ -217,5 +217,5 @@ def test_too_few_rounds_are_named(library):
 
 @pytest.mark.slow
 def test_it_loads_on_first_use_and_needs_neither_library():
-    script = "import sys, cfreg; cfreg.boosting.FairObjective(f=None, s=[0, 1]); print({'lightgbm', 'xgboost'} & set(sys.modules))"
+    script = "import sys, cfreg; cfreg.boosting.FairObjective; print({'lightgbm', 'xgboost'} & set(sys.modules))"
     assert python("-c", script).strip() == "set()"

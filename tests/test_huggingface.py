@@ -61,7 +61,11 @@ def summed_loss(outputs, labels, num_items_in_batch):
 MICRO = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4}
 
 
-@pytest.mark.parametrize("variant", [v for v in VARIANTS if v.kind == "mixed" and not v.volume], ids=str)
+@pytest.mark.parametrize(
+    "variant",
+    [VARIANT, *(pytest.param(v, marks=pytest.mark.slow) for v in VARIANTS if v.kind == "mixed" and not v.volume)],
+    ids=str,
+)
 def test_accumulation_and_resuming(variant, tmp_path):
     straight = trained(variant, tmp_path / "a")
     assert_near(trained(variant, tmp_path / "b", MICRO).model, straight.model, 1e-4)

@@ -85,7 +85,7 @@ def test_a_fixed_volume_is_accepted_fairly(kind):
     z, reg = fit(kind=kind, target="decision", positive_rate=0.05)
     made = z.sigmoid() > reg.threshold
     assert type(reg.threshold) is float and made.float().mean().item() == pytest.approx(0.05, abs=0.005)
-    assert ratio(made) > 0.8 > 0.1 > ratio(TRUTH > TRUTH.quantile(0.95))
+    assert ratio(made) > 0.8 > 0.1 > ratio(TRUTH.quantile(0.95) < TRUTH)
     with pytest.raises(ValueError, match="contradict"):
         reg.threshold = 0.5
 
@@ -205,7 +205,7 @@ def test_probabilities_under_every_target(variant):
 def test_your_own_propensity_is_fitted_to_the_probabilities():
     Regularizer(target="decision", propensity=(own := LogisticRegression())).fit(f=LEVEL, s=proxy(0.5))
     assert own.predict_proba(np.eye(3)) == pytest.approx(
-        SHARES[[int((LEVEL == k).nonzero()[0]) for k in range(3)]].numpy(), abs=0.01
+        SHARES[[int((k == LEVEL).nonzero()[0]) for k in range(3)]].numpy(), abs=0.01
     )
 
 

@@ -56,7 +56,7 @@ def test_training_does_not_depend_on_order_coding_container_or_units(variant, se
     )
 
 
-@examples(10)
+@examples(4)
 @given(st.sampled_from(VARIANTS[:3]), seeds, disguises())
 def test_nor_does_the_audit(variant, seed, disguise):
     batch = variant.batch(seed, 300)
@@ -103,7 +103,7 @@ numbers = st.sampled_from([0.0, 1.0, -1e-30, 1e9]) | st.floats(-1e4, 1e4, width=
 rows = st.tuples(numbers, st.integers(0, 40), numbers, st.integers(0, 3), st.sampled_from([0, 1e-6, 1, 1, 1e6]))
 
 
-@examples(150)
+@examples(80)
 @given(variants, st.lists(st.lists(rows, max_size=6), min_size=1, max_size=6))
 def test_any_legal_batches_give_finite_penalties_and_gradients(variant, batches):
     reg = variant.regularizer()

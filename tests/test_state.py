@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel
 
 from cfreg import FairnessWarning
 from cfreg._runtime.state import FORMAT_VERSION
-from tests.support import VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
+from tests.support import USUAL, VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
 
 
 def through_torch(state):
@@ -39,6 +39,9 @@ def test_ten_steps_a_reload_and_ten_more_equal_twenty(variant, store):
 
 
 @pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
+@pytest.mark.parametrize(
+    "variant", [pytest.param(v, marks=[pytest.mark.slow] * (str(v) not in USUAL[1:4])) for v in VARIANTS], ids=str
+)
 def test_resuming_is_exact_among_the_lazy_updates(variant):
     def loss(model, reg, batch):
         return total_loss(model, reg, batches[next(steps) % 7])
@@ -122,7 +125,10 @@ def largest(state):
         (lambda state: state | {"layout": state["layout"][:-3]}, "damaged"),
         (lambda state: {key: value for key, value in state.items() if key != largest(state)}, "damaged"),
         (lambda state: network().state_dict(), "not a regularizer's"),
-        (lambda state: Regularizer(target="decision", from_logits=False).state_dict(), "the state has (target|from_l)"),
+        (
+            lambda state: Regularizer(target="decision", from_logits=False).state_dict(),
+            "the state has (target|from_l|positive)",
+        ),
     ],
 )
 def test_a_bad_state_is_refused_and_changes_nothing(variant, damage, cause):

@@ -132,14 +132,16 @@ def test_a_log_rate_is_not_on_the_losss_scale(base, weight):
     assert_said(run(poisson, steps=600, target="mean", weight=weight), "loss's scale")
 
 
-@pytest.mark.parametrize("unit", [0.01, 30])
+@pytest.mark.parametrize("unit", [pytest.param(0.01, marks=pytest.mark.slow), 30])
 def test_a_squared_error_is_on_scale_in_any_units(unit):
     y = unit * (X.sum(1) + LABELS[:, 0])
     assert not run(lambda model, rows: F.mse_loss(model(X[rows])[:, 0], y[rows]), steps=600, target="mean")
 
 
 @pytest.mark.parametrize(
-    ("size", "f"), [(4, torch.arange(N) % 30), (256, torch.randn(N, 30, generator=GENERATOR))], ids=["batch", "width"]
+    ("size", "f"),
+    [(4, torch.arange(N) % 30), pytest.param(256, torch.randn(N, 30, generator=GENERATOR), marks=pytest.mark.slow)],
+    ids=["batch", "width"],
 )
 def test_a_budget_below_the_noise(size, f):
     assert_said(run(plain, steps=600, size=size, f=f, max_gap=0.01), "max_gap=0.01 lies below", "batch size")
@@ -147,7 +149,9 @@ def test_a_budget_below_the_noise(size, f):
 
 def test_a_small_group_that_is_thin_on_a_continuous_f():
     s = torch.where(torch.arange(N) % 50 == 0, 2, S)
-    assert_said(run(plain, steps=425, size=512, f=X[:, 0], s=s), "small group '2'", "too few")
+    assert_said(
+        run(lambda *on: plain(*on, LABELS[:, 0]), steps=450, size=64, f=X[:, 2], s=s), "small group '2'", "too few"
+    )
 
 
 def test_a_small_group_that_is_confined_to_one_stratum():

@@ -33,7 +33,7 @@ BATCHES = {32: 8, 128: 20, 2_048: 60}  # and their epochs
 
 def _sections() -> dict[str, str]:
     """Each constant, and the comment that heads its part of the file."""
-    found, heading = {}, ""
+    found: dict[str, str] = {}
     for block in Path(constants.__file__).read_text(encoding="utf-8").split("\n\n")[1:]:
         heading = block.partition("\n")[0].removeprefix("# ").partition(".")[0]
         found |= {node.targets[0].id: heading for node in ast.parse(block).body}  # type: ignore[attr-defined]

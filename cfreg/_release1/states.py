@@ -82,7 +82,7 @@ def _scale(old: Saved) -> Saved:
 def _outcome(old: Saved, kind: str, propensity: Saved, rows: float) -> Saved:
     prices, multiplier = old["prices"], np.full((1, 1), old["budget"]["bound"])
     game = _smooth(prices, propensity, rows) if "basis" in prices else _strata(prices, propensity, multiplier)
-    new = {
+    new: Saved = {
         "width": old["width"],
         "unmixing": None,
         "steered": False,
@@ -119,7 +119,8 @@ def _smooth(old: Saved, propensity: Saved, rows: float) -> Saved:
     reading = [
         np.full((2, 1), old["gap_sum"]),
         np.full((2, 1), old["gap_weight"]),
-        *map(np.zeros, ((2, groups, groups, 1), groups, groups, outputs, outputs)),
+        np.zeros((2, groups, groups, 1)),
+        *map(np.zeros, (groups, groups, outputs, outputs)),
     ]
     space = {"seen": rows, "basis": basis, "mean": functions[:outputs], "offset": offset, "misfit": misfit[:, 0].copy()}
     bound = np.full((1, 1), old["bound"])

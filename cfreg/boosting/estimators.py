@@ -87,7 +87,7 @@ class _Fair(BaseEstimator):
 
     @property
     def booster_(self) -> Any:
-        """The library's own booster, which needs neither cfreg nor S. Its raw margin is the fair logit or prediction."""
+        """The library's own, which needs neither cfreg nor S. Its raw margin is the fair logit or prediction."""
         return self._fitted().booster()
 
     @property

@@ -10,10 +10,10 @@ _SUPPORT = (0.006, 0.025, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.975, 0.994)  
 
 
 def exact(values: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> np.ndarray:
-    """For each level, the least value with that share of the weight at or below it."""
+    """For each level, the least value with that share of the weight at or below it, whichever way a sum has rounded."""
     order = np.argsort(values)
     reached = np.arange(1, len(order) + 1) if weight is None else np.cumsum(weight[order])
-    return values[order.take(reached.searchsorted(levels * reached[-1]), mode="clip")].astype(np.float64)
+    return values[order.take(reached.searchsorted(levels * reached[-1] * (1 - 1e-12)), mode="clip")].astype(np.float64)
 
 
 class Quantiles(Stateful):

@@ -57,7 +57,8 @@ class Smooth(Space):
         self.offset = np.zeros((0, 0, 0), np.float32)
         self.misfit = self.mean  # E[S − π | F]. Left in r, it would push everyone at that F the same way
         self.shift, self.held = self.offset, 0.0  # the held-out rows' offset less this one, and their number
-        self.reading = Reading(*map(np.zeros, ((2, gaps), (2, 1), (2, 0, 0, gaps), 0, 0, outputs, outputs)))
+        shapes = (2, gaps), (2, 1), (2, 0, 0, gaps), (0,), (0,), (outputs,), (outputs,)
+        self.reading = Reading(*map(np.zeros, shapes))
         self._overshoot = self.offset
 
     def resize(self, groups: int, strata: int) -> int:

@@ -53,6 +53,11 @@ class Rows(NamedTuple):
     keep: np.ndarray | None  # positions of the rows that remain; None for all
     weight: np.ndarray | None
 
+    @property
+    def positions(self) -> np.ndarray:
+        """Where these rows stood in the call."""
+        return np.arange(self.size) if self.keep is None else self.keep
+
     def take(self, rows: np.ndarray) -> "Rows":
         """These positions among the rows that remain."""
         columns = {
@@ -61,8 +66,7 @@ class Rows(NamedTuple):
             ]
             for name, part in self.columns.items()
         }
-        keep = rows if self.keep is None else self.keep[rows]
-        return Rows(columns, len(rows), keep, None if self.weight is None else self.weight[rows])
+        return Rows(columns, len(rows), self.positions[rows], None if self.weight is None else self.weight[rows])
 
 
 def read(

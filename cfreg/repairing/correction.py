@@ -30,13 +30,17 @@ class Course(NamedTuple):
         return int(np.argmax(self.used <= max(used, self.used[self.fairest()])))
 
 
-def layers(*weights: tuple[Tensor, Tensor]) -> nn.Sequential:
+def layers(*pairs: tuple[Tensor, Tensor]) -> nn.Sequential:
     """Linear layers from (weight, bias), with a ReLU before the last. torch's global generator is not touched."""
     built = []
-    for weight, bias in weights:
-        built.append(layer := nn.Linear(*weight.shape[::-1], device="meta"))
+    for weight, bias in pairs:
+        built.append(layer := nn.Linear(weight.shape[1], len(weight), device="meta"))
         layer.weight, layer.bias = nn.Parameter(weight.float()), nn.Parameter(bias.float())
     return nn.Sequential(*built[:-1], nn.ReLU(), built[-1])
+
+
+def weights(network: nn.Sequential) -> list[tuple[Tensor, Tensor]]:
+    return [(layer.weight.detach(), layer.bias.detach()) for layer in network if isinstance(layer, nn.Linear)]
 
 
 class Trainer:
@@ -94,7 +98,7 @@ class Trainer:
             optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / c.STEPS))
             optimizer.step()
 
-        hidden, last = ((layer.weight.detach(), layer.bias.detach()) for layer in (network[0], network[2]))
+        hidden, last = weights(network)
         last = last[0], last[1] - torch.tensor(target.threshold(), dtype=torch.float64, device="cpu").logit()
         return layers(*([first] if narrow else []), hidden, last).requires_grad_(False)
 

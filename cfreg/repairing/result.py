@@ -14,7 +14,7 @@ from ..inputs import read, stand_in
 from . import constants as c
 from . import features, page, storage
 from .certificate import Record
-from .correction import layers
+from .correction import layers, weights
 from .scores import Scores
 
 
@@ -32,7 +32,7 @@ class Correction(NamedTuple):
 
     def shift(self, logits: np.ndarray, table: features.Table) -> np.ndarray:
         """What is added to each logit."""
-        shift, most = np.zeros(len(logits)), c.MAX_VALUES // 10 // self.module[0].weight.shape[1]  # type: ignore[index]
+        shift, most = np.zeros(len(logits)), c.MAX_VALUES // 10 // weights(self.module)[0][0].shape[1]
         for start in range(0, len(logits), most):
             rows = np.arange(start, min(start + most, len(logits)))
             inputs = self.inputs(logits[rows], table if len(logits) <= most else features.taken(table, rows))
@@ -137,15 +137,13 @@ class Repair:
         return Path(path)
 
     def __getstate__(self) -> dict[str, Tensor]:
-        weights = [[layer.weight, layer.bias] for layer in self.module if isinstance(layer, nn.Linear)]
-        return storage.pack(self._correction._asdict() | {"module": weights}, self._record)
+        return storage.pack(self._correction._asdict() | {"module": weights(self.module)}, self._record)
 
     def __setstate__(self, state: dict[str, Tensor]) -> None:
         parts, self._record = storage.unpack(state)
         parts["module"] = layers(*parts["module"]).requires_grad_(False).eval()
-        self._correction = Correction(
-            **parts | {"encodings": [features.Encoding(*each) for each in parts["encodings"]]}
-        )
+        parts["encodings"] = [features.Encoding(*each) for each in parts["encodings"]]
+        self._correction = Correction(**parts)
 
 
 def load_repair(path: str | PathLike[str]) -> Repair:

@@ -30,7 +30,7 @@ class Scores(NamedTuple):
             raise ValueError("scores has two columns that do not sum to 1, so they are not two classes' probabilities.")
         return cls(given, values, from_logits)
 
-    def take(self, rows: np.ndarray | None) -> "Scores":
+    def take(self, rows: np.ndarray) -> "Scores":
         return Scores(None, self.values[rows], self.from_logits)
 
     def look_like_probabilities(self) -> bool:
@@ -65,8 +65,8 @@ class Scores(NamedTuple):
         if isinstance(given, torch.Tensor):
             dtype = given.dtype if whole and given.is_floating_point() else None
             return torch.from_numpy(values).to(given.device, dtype)
-        if whole and (dtype := np.asarray(given).dtype).kind == "f":
-            values = values.astype(dtype)
+        if whole and (theirs := np.asarray(given).dtype).kind == "f":
+            values = values.astype(theirs)
         package = type(given).__module__.partition(".")[0]
         if package == "pandas" and values.ndim == 2:
             return type(given)(values, given.index, given.columns)

@@ -16,7 +16,7 @@ from ..inputs.options import share
 from . import constants as c
 from . import features
 from .certificate import Certifier
-from .correction import STRENGTHS, Trainer, layers
+from .correction import STRENGTHS, Trainer, layers, weights
 from .result import Correction, Repair
 from .scores import Scores
 
@@ -73,17 +73,17 @@ def repair(
         columns={name: part for name, part in rows.columns.items() if name not in ("scores", "x", "certify")}
     )
     fitting, certifying = rows.take(np.flatnonzero(~kept)), rows.take(np.flatnonzero(kept))
-    certifier = Certifier(certifying, frozen.take(certifying.keep), declared, options, threshold, confidence)
+    certifier = Certifier(certifying, frozen.take(certifying.positions), declared, options, threshold, confidence)
 
-    encodings = features.fit(features.taken(table, fitting.keep))
+    encodings = features.fit(features.taken(table, fitting.positions))
     most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
     if fitting.size > most:
         fitting = fitting.take(np.sort(generator.permutation(fitting.size)[:most]))
-    logits = frozen.logits()[fitting.keep]
+    logits = frozen.logits()[fitting.positions]
     centre = float(np.median(logits) if target == "score" else logit(threshold))
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
     correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold))
-    inputs = correction.inputs(logits, features.taken(table, fitting.keep))
+    inputs = correction.inputs(logits, features.taken(table, fitting.positions))
     _notice_s(inputs[:, 1:], encodings, fitting)
 
     schema, batch = encode_for_audit(fitting, declared)
@@ -93,16 +93,16 @@ def repair(
         network, course = Trainer(inputs, schema, batch, options).best(_drawn(fitting, c.TRIAL_SHARE, generator))
 
     def at(strength: float) -> Correction:
-        *first, (weight, bias) = ((layer.weight, layer.bias) for layer in network if hasattr(layer, "weight"))
+        *first, (weight, bias) = weights(network)
         scale = strength * deviation / c.SPREAD
         return correction._replace(module=layers(*first, (weight * scale, bias * scale)).requires_grad_(False).eval())
 
     def best_effort() -> int:
         """Chosen on the fitting rows, so that the audit of the result is still one of rows that played no part."""
-        theirs = Certifier(fitting, frozen.take(fitting.keep), declared, options, threshold, confidence)
+        theirs = Certifier(fitting, frozen.take(fitting.positions), declared, options, threshold, confidence)
         return 0 if theirs.seems_within() else course.mildest(c.AIM)
 
-    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.keep))
+    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.positions))
     strengths = STRENGTHS[course.fairest()] * np.linspace(0, 1, c.STRENGTHS + 1)
     record = certifier.search(shift, strengths, lambda: float(STRENGTHS[best_effort()]), fitting.size)
     return Repair(at(record.strength), record)
@@ -151,8 +151,8 @@ def _certifying(rows: Rows, certify: Any, generator: np.random.Generator) -> np.
             raise ValueError("certify splits a cluster, so its rows are not new. Keep each cluster on one side.")
     if min(kept.sum(), (~kept).sum()) < c.FEWEST_ROWS:
         raise ValueError(
-            f"Too few rows: {(~kept).sum():,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} at "
-            "the very least, and a certificate usually takes thousands."
+            f"Too few rows: {(~kept).sum():,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} "
+            "at the very least, and a certificate usually takes thousands."
         )
     return kept
 

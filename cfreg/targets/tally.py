@@ -82,5 +82,5 @@ class Tally(NamedTuple):
                 f"{which} is being made fair by {('refusing', 'accepting')[choice]} almost nobody: "
                 f"{made[label, choice]:.2%} of rows, where {natural[label, choice]:.2%} or more would be without the "
                 f"penalty. {remedy}, or allow some gap with min_ratio= or max_gap=.",
-                c.PATIENCE,
+                c.PATIENCE // 2,
             )
