@@ -27,6 +27,7 @@ SPECIAL = {  # the tasks for constants that those four never read
     "Running quantiles": "volume",
     "S as probabilities": "probable",
     "WHOLE_PACE": "trees",
+    "RATIO_ROOM": "ratio",
 }
 BATCHES = {32: 8, 128: 20, 2_048: 60}  # and their epochs
 
@@ -85,10 +86,14 @@ def _trained(data_set: str, budgeted: bool) -> dict[str, Any]:
         task, options["steer"] = synthetic.continuous(), data_set == "held-out" or None
         task = task.held_out() if options["steer"] else task
     else:
-        task = data.load({"sparse": "adult-sparse", "volume": "adult", "probable": "adult"}.get(data_set, data_set))
+        task = data.load(
+            {"sparse": "adult-sparse", "volume": "adult", "ratio": "adult", "probable": "adult"}.get(data_set, data_set)
+        )
     train = data.probable(task.train, 0) if data_set == "probable" else task.train
-    options["positive_rate"] = 0.05 if data_set == "volume" else None
-    model, reg = loop.regularized(replace(task, train=train, decay=True), 0, **options)
+    options |= {"volume": {"positive_rate": 0.05}, "ratio": {"min_ratio": 0.8}}.get(data_set, {})
+    model, reg = loop.regularized(
+        replace(task, train=train, decay=True, epochs=task.epochs // 2, rate=2 * task.rate), 0, **options
+    )
 
     def predict(part: data.Part) -> torch.Tensor:
         return model(part.x)[:, 0].sigmoid() > reg.threshold
@@ -142,8 +147,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
         )
     text = f"""## Constants and batch size
 
-Each constant of `cfreg/core/constants.py` was halved and doubled, on the tasks that read it: one seed, with a learning
-rate that decays. The gap is that of the test rows, or under a budget the training rows'.
+Each constant of `cfreg/core/constants.py` was halved and doubled, on the tasks that read it: one seed, in half the
+standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a budget the training rows'.
 
 {table(rows)}
 """

@@ -48,7 +48,8 @@ class Goal(NamedTuple):
         """
         limits = [] if self.max_gap is None else [(found.gaps(), self.max_gap, error)]
         if self.min_ratio is not None:
-            limits.append((1 - found.ratios(), 1 - self.min_ratio, error / np.maximum(found.highest(), 1e-9)))
+            shortfall, relative = 1 - self.min_ratio, error / np.maximum(found.highest(), 1e-9)
+            limits.append((1 - found.ratios(), shortfall, np.maximum(relative, c.RATIO_ROOM * shortfall)))
         excess = [(used + np.minimum(room, c.ROOM * most) - most) / max(most, c.FINEST) for used, most, room in limits]
         return 1 + np.nan_to_num(np.max(excess, axis=0))
 
@@ -110,6 +111,10 @@ class Game(Stateful):
         """The prices of these rows. Changes no state."""
         price, view = self.space.price(self.a, rows)
         return Quote(rows, price, price * (rows.share() * (weight * self.scale)), view)
+
+    def lasting_price(self, rows: Rows) -> np.ndarray:
+        """That of the integral alone. The rest changes from step to step, faster than a model can follow."""
+        return self.space.price(self.a._replace(whole=self.integral), rows)[0] * self.scale
 
     def measure(self, quote: Quote, outcome: np.ndarray, weight: np.ndarray | None) -> Any:
         """Sums over the rows of their real outcomes, (outputs, n). Processes that share a batch add theirs up."""

@@ -157,15 +157,20 @@ class Decision(OutcomeTarget):
             return None
         margin, tally = self._margin(z), None
         if due:
-            unpriced = None if self.classes else self._unpriced(margin, view)
+            unpriced = None if self.classes else outcome + self._relief(margin, view)
             tally = Tally.of(z, margin - self.cut, outcome, unpriced, self.squashed)
         return tally, self.quantile.count(margin[0], weight) if self.quantile else None
 
-    def _unpriced(self, margin: np.ndarray, view: Quote) -> np.ndarray:
-        """A cross-entropy settles where the model's probability falls short of the truth by price × slope."""
-        widths, price = self._widths(view), view.price * (self.options.weight * self.game.scale)
-        soft = logits.sigmoid((margin - self.cut) / widths)
-        return logits.sigmoid(margin) + price * soft * (1 - soft) / widths > self.chance
+    def _relief(self, margin: np.ndarray, view: Quote) -> np.ndarray:
+        """The decisions that each row would gain without the penalty, on average.
+
+        A cross-entropy settles where the model's probability falls short of the truth by price × slope. Prices that the
+        model cannot follow would seem to do as much with their signs turned round, so that is taken off.
+        """
+        widths, price = self._widths(view), self.game.lasting_price(view.rows) * self.options.weight
+        soft, short = logits.sigmoid((margin - self.cut) / widths), self.chance - logits.sigmoid(margin)
+        push = price * soft * (1 - soft) / widths
+        return (1.0 * (push > short) - (-push > short)) / 2
 
     def absorb(self, sums: Any, rows: Rows) -> None:
         tally, counts = sums

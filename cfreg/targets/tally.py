@@ -31,7 +31,7 @@ class Tally(NamedTuple):
         margins = np.array([[margin.size, (np.abs(margin) < c.NEAR).sum(), np.abs(margin).sum(dtype=float)]] * 2)
         if unpriced is None:
             return cls(outcome.sum(1)[None], outcome.sum(1)[None], spread, margins)
-        made, natural = (np.column_stack([(~yes).sum(1), yes.sum(1)]) for yes in (outcome, unpriced))
+        made, natural = (np.column_stack([(1 - yes).sum(1), yes.sum(1)]) for yes in (1.0 * outcome, unpriced))
         return cls(made, natural, spread, margins)
 
     def followed_by(self, new: "Tally") -> "Tally":
@@ -80,7 +80,7 @@ class Tally(NamedTuple):
             yield Concern(
                 "rare",
                 f"{which} is being made fair by {('refusing', 'accepting')[choice]} almost nobody: "
-                f"{made[label, choice]:.2%} of rows, where {natural[label, choice]:.2%} or more would be without the "
+                f"{made[label, choice]:.2%} of rows, where about {natural[label, choice]:.1%} would be without the "
                 f"penalty. {remedy}, or allow some gap with min_ratio= or max_gap=.",
                 c.PATIENCE // 2,
             )
