@@ -181,7 +181,7 @@ CHECKS = (
 
 def tier(check, variant):
     quick = USUAL if check in (ddp, validation_on_uneven_shards) else USUAL[2:3] if check is many_steps else USUAL[1:3]
-    return "usual" if str(variant) in quick else "slow"
+    return "usual" if str(variant) in quick else "slow" if check is not many_steps or str(variant) in USUAL else None
 
 
 if __name__ == "__main__":

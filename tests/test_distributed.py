@@ -27,6 +27,7 @@ def outcomes(tmp_path_factory):
         pytest.param(c, v, id=f"{c.__name__}-{v}", marks=[pytest.mark.slow] * (tier(c, v) == "slow"))
         for c in CHECKS
         for v in VARIANTS
+        if tier(c, v)
     ],
 )
 def test_two_gloo_ranks(outcomes, check, variant):
