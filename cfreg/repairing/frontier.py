@@ -26,7 +26,7 @@ def draw(record: Record) -> plots.Plot:
             axes.axhline(limit, **plots.LIMIT)
             axes.plot(x[chosen], y[chosen], "o", markersize=12, fillstyle="none", color="#1c2430")
             for at, text in {0: "frozen", chosen: "chosen"}.items():
-                axes.annotate(text, (x[at], y[at]), (0, 10), textcoords="offset points", ha="center")
+                axes.annotate(text, (x[at], y[at]), (8, -14), textcoords="offset points")
             axes.margins(0.06, 0.12)
             axes.set(xlabel=label, ylabel={"gap": "Gap given F", "ratio": "Ratio of the worst pair"}[name])
         caption = "Each point is one strength, and the dashed line is the budget. A gap's bar is its interval."

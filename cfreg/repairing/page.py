@@ -19,7 +19,7 @@ _MEANING = (
 )
 _METHOD = (
     "A small network was fitted on {fitted:,} rows to close the gap while staying near the frozen model's scores. It "
-    "reads neither labels nor F. On {rows:,} other rows the frozen model was tested, and then the correction's "
+    "was given no labels. On {rows:,} other rows the frozen model was tested, and then the correction's "
     "strengths from the fairest down, until one did not pass. The figures below describe those rows. Since the same "
     "rows chose the strength, the promise is the certificate and not the intervals."
 )
