@@ -28,6 +28,7 @@ SPECIAL = {  # the tasks for constants that those four never read
     "S as probabilities": "probable",
     "WHOLE_PACE": "trees",
     "RATIO_ROOM": "ratio",
+    "RATIO_UNIT": "ratio",
 }
 BATCHES = {32: 8, 128: 20, 2_048: 60}  # and their epochs
 

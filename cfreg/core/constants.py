@@ -18,6 +18,7 @@ BINDING = 0.02  # the share of rows at which a must have reached it, for it to r
 STEEPEST = 4.0  # a gap counts as at most this many times over or under the budget, as an untrained model's may be
 FINEST = 0.02  # an excess is relative to the budget, or to this if the budget is smaller
 RATIO_ROOM = 0.1  # of a ratio's shortfall is left unspent, since a point of a rate moves a ratio by several
+RATIO_UNIT = 0.5  # a ratio moves about in step with the bound, so missing it by this counts as twice a gap's budget
 
 # The running gap.
 WINDOW_ROWS = 20_000  # enough to measure a rate to a point in each of a dozen strata

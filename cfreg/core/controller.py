@@ -42,15 +42,16 @@ class Goal(NamedTuple):
         return self != (None, None)
 
     def over(self, found: Summary, error: np.ndarray) -> np.ndarray:
-        """For each gap, how many times the tighter limit has been used up. A ratio counts by its shortfall from 1.
+        """For each gap, how many times the tighter limit has been used up.
 
         Held-out rows measure a gap with a standard `error`, so they are kept about that far inside the limit.
         """
-        limits = [] if self.max_gap is None else [(found.gaps(), self.max_gap, error)]
-        if self.min_ratio is not None:
-            shortfall, relative = 1 - self.min_ratio, error / np.maximum(found.highest(), 1e-9)
-            limits.append((1 - found.ratios(), shortfall, np.maximum(relative, c.RATIO_ROOM * shortfall)))
-        excess = [(used + np.minimum(room, c.ROOM * most) - most) / max(most, c.FINEST) for used, most, room in limits]
+        excess = []
+        if (most := self.max_gap) is not None:
+            excess.append((found.gaps() + np.minimum(error, c.ROOM * most) - most) / max(most, c.FINEST))
+        if (least := self.min_ratio) is not None:
+            room = np.clip(error / np.maximum(found.highest(), 1e-9), c.RATIO_ROOM * (1 - least), c.ROOM * (1 - least))
+            excess.append((least + room - found.ratios()) / c.RATIO_UNIT)
         return 1 + np.nan_to_num(np.max(excess, axis=0))
 
 
