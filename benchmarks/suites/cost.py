@@ -48,7 +48,7 @@ def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
     yield {"measure": "adult", "turns": 3 if quick else 30}
     if not quick:
-        yield {"measure": "resnet", "turns": 15}
+        yield {"measure": "resnet", "turns": 40}
         yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
         yield from ({"measure": "trees", "library": library} for library in trees.LIBRARIES)
     if size == "full":

@@ -56,6 +56,7 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
 def jobs(size: str) -> Iterator[Job]:
     if size == "quick":
         yield from ({"data_set": "adult", "budgeted": False, "name": n, "times": t} for n, t in (("", 1), ("PRIOR", 2)))
+    if size != "full":  # some 200 runs
         return
     cases = {name: _cases(name, heading) for name, heading in _sections().items()}
     for data_set, budgeted in dict.fromkeys(case for found in cases.values() for case in found):
