@@ -150,7 +150,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     text = f"""## Constants and batch size
 
 Each constant of `cfreg/core/constants.py` was halved and doubled, on the tasks that read it: one seed, in half the
-standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a budget the training rows'.
+standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a
+budget the training rows'.
 
 {table(rows)}
 """
