@@ -174,6 +174,25 @@ def degrees(schooling: Tensor) -> Tensor:
     return torch.bucketize(schooling, torch.tensor([15, 17, 20, 21]))
 
 
+ACS_TASKS = {"sex": "sex given education", "work": "sex given occupation", "race": "race given education"}
+
+
+def acs_parts(name: str) -> list[Part]:
+    """The training and test rows of one of `ACS_TASKS`, with groups numbered from 0.
+
+    Education has 24 levels. Occupations are the 99 hundreds of their code, and the races are those of `four_races`.
+    """
+    given = {"sex": ("SCHL", "SEX"), "work": ("OCCP", "SEX"), "race": ("SCHL", "RAC1P")}[name]
+    parts = (census.part(*given) for census in acs())
+    parts = (four_races(part) if name == "race" else replace(part, s=part.s - 1) for part in parts)
+    return [replace(part, f=part.f // 100) if name == "work" else part for part in parts]
+
+
+def dealt(rows: int, seed: int, *sizes: int) -> list[np.ndarray]:
+    """The positions of random parts of these sizes, which share no row."""
+    return np.split(np.random.default_rng(seed).permutation(rows), np.cumsum(sizes))[:-1]
+
+
 def probable(part: Part, seed: int, signal: float = 2.0) -> Part:
     """S by Bayes' rule from F and a clue, such as a surname: noise, plus `signal` on the row's own group."""
     member = torch.nn.functional.one_hot(part.s).double()

@@ -10,9 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import cooper
 import numpy as np
 import torch
-from fairlearn.adversarial import AdversarialFairnessClassifier
 from fairlearn.reductions import DemographicParity, ExponentiatedGradient
 from fairret.loss import NormLoss
 from fairret.statistic import PositiveRate
@@ -62,17 +62,54 @@ def laftr(task: Task, weight: float, seed: int) -> Predictor:
     return loop.predictor(task, loop.fit(task, penalty, seed))
 
 
-def _cells(values: Tensor, batch: Part) -> Tensor:
+def _cells(values: Tensor, batch: Part, shape: tuple[int, int] | None = None) -> Tensor:
     """Sums by (stratum, group)."""
-    return values.new_zeros(2 * int(batch.f.max()) + 2).index_add(0, 2 * batch.f + batch.s, values).view(-1, 2)
+    strata, groups = shape or (int(batch.f.max()) + 1, max(2, int(batch.s.max()) + 1))
+    return values.new_zeros(strata * groups).index_add(0, groups * batch.f + batch.s, values).view(strata, groups)
 
 
 def batch_gap(output: Tensor, batch: Part) -> Tensor:
     """ΔCF of this batch's probabilities."""
     counts = _cells(torch.ones(len(batch)), batch)
-    share = counts.sum(1) * counts.all(1)
+    share, absent = counts.sum(1) * ((counts > 0).sum(1) > 1), counts == 0
     rates = _cells(output[:, 0].sigmoid(), batch) / counts.clamp_min(1)
-    return share @ rates.diff()[:, 0].abs() / share.sum().clamp_min(1)
+    gaps = rates.masked_fill(absent, 0).amax(1) - rates.masked_fill(absent, 1).amin(1)
+    return share @ gaps / share.sum().clamp_min(1)
+
+
+def constrained(task: Task, slack: float, seed: int, gains: tuple[float, float] = (0.03, 1.0)) -> Predictor:
+    """Cooper's PI controller holds each group within `slack` of the rest of its stratum.
+
+    The model descends on probabilities, and the multipliers ascend on the hard decisions. The `gains`, integral and
+    proportional, are the best of a grid on validation rows.
+    """
+    whole = _cells(torch.ones(len(task.train)), task.train)
+    shape, share = (len(whole), whole.shape[1]), whole.sum(1, keepdim=True) / whole.sum()
+    sides = 2 if slack else 1
+    multiplier = cooper.multipliers.DenseMultiplier(sides * whole.numel())
+    kind = cooper.ConstraintType.INEQUALITY if slack else cooper.ConstraintType.EQUALITY
+    constraint = cooper.Constraint(kind, multiplier=multiplier)
+    controller = cooper.optim.nuPI(multiplier.parameters(), 1.0, Ki=gains[0], Kp=gains[1], ema_nu=0.9, maximize=True)
+
+    def excess(outcome: Tensor, batch: Part, counts: Tensor) -> Tensor:
+        sums, others = _cells(outcome, batch, shape), counts.sum(1, keepdim=True) - counts
+        gap = sums / counts.clamp_min(1) - (sums.sum(1, keepdim=True) - sums) / others.clamp_min(1)
+        return (torch.stack([gap, -gap][:sides]) - slack) * (counts * others > 0) / shape[1]
+
+    def penalty(_: Tensor, output: Tensor, batch: Part) -> Tensor:
+        controller.step()  # on the last batch, now that its backward pass is done with the multipliers
+        multiplier.post_step_()
+        counts = _cells(torch.ones(len(batch)), batch, shape)
+        state = cooper.ConstraintState(
+            (excess(output[:, 0].sigmoid(), batch, counts) * share).flatten(),
+            strict_violation=excess((output[:, 0] > 0).float(), batch, counts).flatten(),
+        )
+        primal = constraint.compute_contribution_to_lagrangian(state, "primal").lagrangian_contribution
+        controller.zero_grad()
+        constraint.compute_contribution_to_lagrangian(state, "dual").lagrangian_contribution.backward()
+        return primal
+
+    return loop.predictor(task, loop.fit(task, penalty, seed))
 
 
 def fairret_by_stratum(output: Tensor, batch: Part) -> Tensor:
@@ -124,23 +161,6 @@ def exponentiated_gradient(task: Task, bound: float, seed: int) -> Predictor:
     return lambda part: torch.tensor(reduction.predict(part.x.numpy(), random_state=seed)) > 0
 
 
-def adversarial(task: Task, alpha: float, seed: int) -> Predictor:
-    """fairlearn's classifier takes no control features, so demographic parity is the nearest that it can aim for."""
-    model, rows = loop.network(task, seed), task.train
-    AdversarialFairnessClassifier(
-        backend="torch",
-        predictor_model=nn.Sequential(model, nn.Sigmoid()),
-        adversary_model=[16, "leaky_relu"],
-        learning_rate=task.rate,
-        alpha=alpha,
-        epochs=task.epochs,
-        batch_size=512,
-        shuffle=True,
-        random_state=seed,
-    ).fit(rows.x.numpy().copy(), rows.y.long().numpy(), sensitive_features=rows.s.numpy().copy())
-    return loop.predictor(task, model)
-
-
 def best_thresholds(scores: Tensor, part: Part, price: float) -> Tensor:
     """(strata, 2) thresholds on probabilities that maximise the expected accuracy less `price` × ΔCF."""
     grid, table = torch.linspace(0, 1, 201), torch.full((int(part.f.max()) + 1, 2), 0.5)
@@ -184,10 +204,10 @@ METHODS = {
     "plain": Method(plain, (None,)),
     "cfreg decision": Method(decision, (0.1, 0.08, 0.06, 0.045, 0.03, 0.02, None)),
     "cfreg representation": Method(representation, (0.3, 1, 2, 4, 8, 13, 20)),
+    "Cooper": Method(constrained, (0.14, 0.1, 0.07, 0.05, 0.03, 0.015, 0)),
     "LAFTR-CF": Method(laftr, (1, 3, 8, 13, 20, 32, 50)),
     "fairret per stratum": Method(partial(penalised, fairret_by_stratum), (0.1, 0.25, 0.45, 0.7, 1, 1.5, 2.2)),
     "batch gap penalty": Method(partial(penalised, batch_gap), (0.3, 0.6, 1.2, 2, 3, 4, 5.5)),
     "fairlearn reduction": Method(exponentiated_gradient, (0.1, 0.08, 0.06, 0.045, 0.03, 0.015, 0.002)),
-    "fairlearn adversarial": Method(adversarial, (0.2, 0.35, 0.5, 0.7, 1, 2, 3)),
     "thresholds": Method(thresholds, (0.08, 0.13, 0.17, 0.21, 0.25, 0.45, 2)),
 }

@@ -8,7 +8,7 @@ import torch
 import cfreg
 
 from . import baselines, lean
-from .data import Predictor, Task
+from .data import Part, Predictor, Task
 from .loop import network, predictor
 
 
@@ -30,18 +30,35 @@ SYSTEMS = {
 }
 
 
-def train(task: Task, settings: Settings, system: str, weight: float, epochs: int, seed: int) -> Predictor:
-    assert task.validation is not None
-    rows, (method, notion) = task.train, SYSTEMS[system]
-    f = {"DP": torch.zeros_like(rows.s), "EO": rows.y.long(), "CF": rows.f}[notion]
-    model = network(task, seed)
-    # As in the authors' runs, a batch's loss is its part of the mean over the whole data set. Adadelta's ε makes
-    # that matter: on a batch mean it takes larger and noisier steps.
-    optimizer: Any = functools.partial(lean.Adadelta, scale=settings.batch_size / len(rows))
+def condition(rows: Part, notion: str) -> torch.Tensor:
+    """The F of each notion of fairness."""
+    return {"DP": torch.zeros_like(rows.s), "EO": rows.y.long(), "CF": rows.f}[notion]
+
+
+def _protocol(task: Task, settings: Settings, system: str, epochs: int, seed: int) -> dict[str, Any]:
+    """The arguments of both steps.
+
+    As in the authors' runs, a batch's loss is its part of the mean over the whole data set. Adadelta's ε makes that
+    matter: on a batch mean it takes larger and noisier steps.
+    """
+    return {
+        "x": task.train.x,
+        "y": task.train.y,
+        "epochs": epochs,
+        "batch_size": settings.batch_size,
+        "optimizer": functools.partial(lean.Adadelta, scale=settings.batch_size / len(task.train)),
+        "criterion": baselines.balanced_criterion(task.train.y) if system == "CFAIR" else None,
+        "seed": seed,
+    }
+
+
+def step_one(task: Task, settings: Settings, system: str, weight: float, epochs: int, seed: int) -> torch.nn.Sequential:
+    rows, (method, notion), protocol = task.train, SYSTEMS[system], _protocol(task, settings, system, epochs, seed)
+    f, model = condition(rows, notion), network(task, seed)
     shared: dict[str, Any] = {
         "weight": weight,
         "adversary": lambda inputs, outputs: lean.Adversary(inputs, settings.adversary_units),
-        "optimizer": optimizer,
+        "optimizer": protocol["optimizer"],
         "adversary_steps": settings.adversary_steps,
     }
     regularizer: cfreg.training.Adversarial | None = None
@@ -49,19 +66,14 @@ def train(task: Task, settings: Settings, system: str, weight: float, epochs: in
         regularizer = baselines.Baseline(method, f=f, s=rows.s, width=task.hidden, **shared)
     elif system != "UNFAIR":
         regularizer = cfreg.ConditionalFairnessRegularizer(seed=seed, **shared).fit(f=f, s=rows.s)
-    cfreg.training.train(
-        model[0],
-        model[1],
-        regularizer,
-        x=rows.x,
-        y=rows.y,
-        f=f,
-        s=rows.s,
-        validation=(task.validation.x, task.validation.y),
-        epochs=epochs,
-        batch_size=settings.batch_size,
-        optimizer=optimizer,
-        criterion=baselines.balanced_criterion(rows.y) if system == "CFAIR" else None,
-        seed=seed,
-    )
+    cfreg.training.train(model[0], model[1], regularizer, f=f, s=rows.s, **protocol)
+    return model
+
+
+def step_two(
+    model: torch.nn.Sequential, task: Task, settings: Settings, system: str, epochs: int, seed: int
+) -> Predictor:
+    assert task.validation is not None
+    validation, protocol = (task.validation.x, task.validation.y), _protocol(task, settings, system, epochs, seed)
+    cfreg.training.fine_tune_head(model[0], model[1], validation=validation, **protocol)
     return predictor(task, model)

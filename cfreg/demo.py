@@ -1,4 +1,4 @@
-"""`python -m cfreg.demo`: a plain and two fair models on Adult, then the audit before and after."""
+"""`python -m cfreg.demo`: a plain and two fair models on Adult, then the audit and its verdict."""
 
 import argparse
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from . import ConditionalFairnessRegularizer, audit, compare, metrics
 from .datasets import Split, load_adult
 
 PLAIN, FAIR = "plain", "fair decisions"
+MAX_GAP = 0.08
 MODELS: dict[str, dict[str, Any] | None] = {
     PLAIN: None,
     FAIR: {"target": "decision"},
@@ -63,8 +64,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(tabulate(table, ["model", "accuracy", "ΔCF", "ΔDP", "ΔEO"], floatfmt=".3f"))
     report = compare({name: audit(decisions[name], f=f, s=s, y=test.y, seed=options.seed) for name in (PLAIN, FAIR)})
     print(f"\nThe audit, before and after\n\n{report}")
+    verdicts = {name: found.check(max_gap=MAX_GAP) for name, found in report.audits.items()}
     if options.html:
-        print(f"\nWrote {report.to_html(options.html)}")
+        print(f"\nWrote {report.to_html(options.html, check=verdicts[FAIR])}")
+    print("\nThe verdict", *(f"{name}: {verdict}" for name, verdict in verdicts.items()), sep="\n\n")
 
 
 if __name__ == "__main__":

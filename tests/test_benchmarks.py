@@ -1,6 +1,7 @@
 import hashlib
 import math
 import threading
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import baselines, lean, methods, sweep, synthetic
+from benchmarks import baselines, lean, methods, paper, stacked, sweep, synthetic
 from benchmarks.__main__ import HERE, write_page
 from benchmarks.data import Part
 from benchmarks.sources import Source, Unavailable, fetch
@@ -77,6 +78,17 @@ def test_the_lean_adversary_and_adadelta_are_torchs():
             (scale * (module(x) - 1).square().mean()).backward()
             optimizer.step()
     torch.testing.assert_close(*((module(x), torch.autograd.grad(module(x).sum(), x)) for module in (ours, theirs)))
+
+
+@pytest.mark.parametrize("system", [system for system in paper.SYSTEMS if system != "UNFAIR"])
+def test_runs_side_by_side_are_those_of_cfreg_training(system):
+    task, settings = synthetic.strata(3), paper.Settings(8, 3, 200)
+    task = replace(task, train=task.train[:900], hidden=6)
+    together = stacked.step_one(task, settings, system, [0.5, 20], epochs=3, seed=1)
+    for weight, model in zip([0.5, 20], together, strict=True):
+        alone = paper.step_one(task, settings, system, weight, epochs=3, seed=1)
+        torch.testing.assert_close(model.state_dict(), alone.state_dict(), rtol=0, atol=1e-5)
+    assert not torch.allclose(*(model[0][0].weight for model in together), atol=1e-3)
 
 
 def test_the_true_gap_of_known_rules():

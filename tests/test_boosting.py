@@ -132,6 +132,15 @@ def test_lightgbms_class_weights_are_under_the_users_labels():
     assert ours.predict_proba(X) == pytest.approx(plain.predict_proba(X), abs=1e-4)
 
 
+@pytest.mark.parametrize("on", [True, "true", "false"])
+@pytest.mark.parametrize("name", ["is_unbalance", "unbalance", "unbalanced_sets"])
+def test_lightgbms_balancing_is_applied_under_each_of_its_names(name, on):
+    y = Y * (X[:, 0] > 0.5)
+    plain = estimator("lightgbm", n_estimators=40, **{name: on}).fit(X, y)
+    ours = FairClassifier(clone(plain), weight=0).fit(X, y, **GIVEN)
+    assert ours.predict_proba(X)[:, 1].mean() == pytest.approx(plain.predict_proba(X)[:, 1].mean(), abs=0.005)
+
+
 def test_what_ships_is_a_plain_booster_on_the_users_table(library, tmp_path):
     table = pd.DataFrame({"a": np.where(np.arange(N) % 9, X[:, 0], np.nan), "b": X[:, 1]})
     table["dept"], y = pd.Categorical(np.array(["law", "art", "maths"])[LEVEL]), np.array(["approve", "refuse"])[1 - Y]

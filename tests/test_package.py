@@ -152,3 +152,4 @@ assert cfreg.audit([0, 1] * 100, f=[row / 200 for row in range(200)], s=[0, 1] *
     }
     assert max(gaps["fair decisions"], gaps["fair representation"]) < 0.06 and gaps["plain"] > 0.15
     assert "plain: There is a gap" in output and (tmp_path / "installed" / "audit.html").exists()
+    assert re.search(r"The verdict\s+plain: Fail.*fair decisions: Pass[^:]*$", output, re.DOTALL)

@@ -22,7 +22,9 @@ def scores(task, part=None, **options):
 @pytest.mark.parametrize(
     ("name", "options", "least_accuracy", "largest_gap"),
     [
-        ("adult", {"weight": 20}, 0.79, 0.05),
+        ("adult", {"weight": 20}, 0.80, 0.055),
+        ("dutch", {"weight": 20}, 0.80, 0.03),
+        ("compas", {"weight": 20}, 0.65, 0.04),
         ("adult", {"target": "decision"}, 0.82, 0.04),
         ("dutch", {"target": "decision"}, 0.798, 0.02),
         ("compas", {"target": "decision"}, 0.662, 0.035),
@@ -54,6 +56,11 @@ def test_a_budget_is_spent_but_not_exceeded(real_data, budget, least_accuracy):
 def test_continuous_f(options, least_accuracy, gaps):
     accuracy, gap = scores(synthetic.continuous(), **options)
     assert accuracy >= least_accuracy and gaps[0] <= gap <= gaps[1]
+
+
+def test_a_representation_closes_the_gap_when_a_wide_layer_gives_s_away():
+    accuracy, gap = scores(synthetic.strata(2), weight=20)
+    assert accuracy >= 0.70 and gap <= 0.05
 
 
 def test_three_classes():

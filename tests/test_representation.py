@@ -40,6 +40,23 @@ def test_the_network_matches_autograd_and_adam(levels, linear):
     torch.testing.assert_close(network.flat, flat)
 
 
+@pytest.mark.parametrize("groups", [2, 3])
+def test_the_gradient_of_the_networks_steepness_matches_autograd(groups):
+    torch.manual_seed(0)
+    network = Network(4, 8, seed=0, rate=0.01)
+    network.resize(0, groups)
+    network.flat.normal_()
+    z, beside, weight = torch.randn(20, 3, requires_grad=True), torch.randn(20, 1), torch.rand(20)
+    flat = network.flat.clone().requires_grad_()
+    weights = flat.view(-1, 8)
+    logits = (torch.cat([z, beside], 1) @ weights[:4] + weights[4]).relu() @ weights[5:].T
+    slopes = [torch.autograd.grad(logit.sum(), z, create_graph=True)[0] for logit in logits.T]
+    sum(weight @ slope.square().sum(1) / 2 for slope in slopes).backward()
+
+    _, hidden = network.forward(network.inputs(z.detach(), beside.T.numpy(), np.zeros((20, 0), int)))
+    torch.testing.assert_close(network.steepness(hidden, weight, 3), flat.grad, rtol=1e-4, atol=1e-4)
+
+
 def test_the_penalty_and_the_adversarys_step_are_the_papers():
     made = []
 
@@ -96,7 +113,7 @@ def test_a_saturated_adversary_still_gives_a_gradient():
 def test_a_z_that_depends_on_f_alone_is_not_penalised(groups):
     def settled(leak):
         generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
-        for _ in range(150):
+        for _ in range(600):
             f = torch.randint(4, (256,), generator=generator)
             s = (f + torch.randint(4, (256,), generator=generator)) * groups // 7
             z = torch.randn(256, 3, generator=generator) + (f + leak * s)[:, None]

@@ -3,10 +3,13 @@
 from types import ModuleType
 
 from . import (
+    blind,
+    budgets,
     calibration,
     continuous,
     cost,
     defaults,
+    erasure,
     figure3,
     memorisation,
     outcomes,
@@ -21,12 +24,15 @@ from . import (
 SUITES: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
     for module in (
+        blind,
+        budgets,
         defaults,
         outcomes,
         trees,
         memorisation,
         repair,
         peers,
+        erasure,
         figure3,
         strata,
         continuous,

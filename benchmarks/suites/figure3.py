@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from torch import nn
 
 from cfreg import metrics
 
-from .. import data, paper
+from .. import data, paper, stacked
 from ..markdown import image, table
-from ..sweep import Job, timed
+from ..sweep import Job
 
 COLUMNS = {
     "dp": ("DCFR-DP", "LAFTR-DP", "ALFR", "CFAIR"),
@@ -23,36 +24,36 @@ COLUMNS = {
 FAMILIES = ("DCFR", "LAFTR", "ALFR", "CFAIR")
 WEIGHTS = (0.1, 0.3, 1, 4, 20)
 FULL_WEIGHTS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 7, 10, 15, 20)
-# Unless `full`, the ΔDP and ΔEO columns get fewer epochs and seeds than the ΔCF column.
-SHORT_EPOCHS, SHORT_SEEDS = {"adult": 40, "dutch": 30, "compas": 100}, 2
+SEEDS = {"adult": 1, "dutch": 1, "compas": 3}  # of the ΔDP and ΔEO columns, unless `full`
 
 
 def jobs(size: str) -> Iterator[Job]:
+    """A job with a list of weights runs them side by side."""
     weights, seeds = {"quick": ((20,), 1), "standard": (WEIGHTS, 3), "full": (FULL_WEIGHTS, 5)}[size]
-    for seed, name in itertools.product(range(seeds), ("adult",) if size == "quick" else SHORT_EPOCHS):
-        systems = {1 if size == "quick" else 400: list(paper.SYSTEMS)}
-        if size == "standard":
-            systems = {400: ["UNFAIR", *COLUMNS["cf"]]}
-            if seed < SHORT_SEEDS:
-                systems[SHORT_EPOCHS[name]] = [system for system in paper.SYSTEMS if system not in COLUMNS["cf"]]
-        for epochs, names in systems.items():
-            for system in names:
-                for weight in (0,) if system == "UNFAIR" else weights:
-                    yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
+    for seed, name, system in itertools.product(range(seeds), ("adult",) if size == "quick" else SEEDS, paper.SYSTEMS):
+        alone = (0,) if system == "UNFAIR" else weights if system in COLUMNS["cf"] else None
+        if alone or size == "full" or seed < SEEDS[name]:
+            for weight in alone or [list(weights)]:
+                epochs = 1 if size == "quick" else 400
+                yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
 
 
-def run(data_set: str, system: str, weight: float, epochs: int, seed: int) -> dict[str, Any]:
-    task = data.load(data_set).held_out()
-    predict, seconds = timed(lambda: paper.train(task, paper.TABLE_2[data_set], system, weight, epochs, seed))
-    test = task.test
-    decisions = predict(test)
-    return {
-        "accuracy": (decisions == test.y).float().mean().item(),
-        "dp": metrics.delta_dp(decisions, s=test.s),
-        "eo": metrics.delta_eo(decisions, y=test.y, s=test.s),
-        "cf": metrics.delta_cf(decisions, f=test.f, s=test.s),
-        "seconds": seconds,
-    }
+def run(data_set: str, system: str, weight: float | list[float], epochs: int, seed: int) -> dict[str, Any]:
+    task, settings = data.load(data_set).held_out(), paper.TABLE_2[data_set]
+
+    def figures(model: nn.Sequential) -> dict[str, float]:
+        decisions, test = paper.step_two(model, task, settings, system, epochs, seed)(task.test), task.test
+        return {
+            "accuracy": (decisions == test.y).float().mean().item(),
+            "dp": metrics.delta_dp(decisions, s=test.s),
+            "eo": metrics.delta_eo(decisions, y=test.y, s=test.s),
+            "cf": metrics.delta_cf(decisions, f=test.f, s=test.s),
+        }
+
+    if not isinstance(weight, list):
+        return figures(paper.step_one(task, settings, system, weight, epochs, seed))
+    runs = [figures(model) for model in stacked.step_one(task, settings, system, weight, epochs, seed)]
+    return {name: [round(found[name], 5) for found in runs] for name in runs[0]}
 
 
 def pareto(points: pd.DataFrame, gap: str) -> pd.DataFrame:
@@ -84,6 +85,8 @@ def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
+    columns = ["weight", "accuracy", *COLUMNS]
+    results = results.explode(columns).astype(dict.fromkeys(columns, float))
     by_data = list(results.groupby("data_set"))
     figure = Figure((12, 3.3 * len(by_data)), layout="constrained")
     for row, (_, runs) in zip(figure.subplots(len(by_data), 3, squeeze=False), by_data, strict=True):
@@ -99,7 +102,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## The paper's Figure 3
 
 Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; the last fifth of the training rows is
-held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 400 and 5, which `--full`
+held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 5 seeds, which `--full`
 runs. DCFR and LAFTR are in each column's variant (-DP, -EO, -CF). Lines are Pareto fronts of the means on the test
 rows, and bars one standard deviation over the seeds.
 

@@ -44,7 +44,7 @@ def _sections() -> dict[str, str]:
 
 def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
     """The runs that read a constant: the data, and whether under a budget."""
-    budgeted = heading in ("The budget's multiplier", "The running gap") or name == "READ_EVERY"
+    budgeted = heading.startswith(("The budget's multiplier", "The running gap")) or name == "READ_EVERY"
     if heading.startswith("Smooth") or name == "WHITEN_EVERY":
         return [("synthetic", False)]
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
@@ -56,7 +56,6 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
 def jobs(size: str) -> Iterator[Job]:
     if size == "quick":
         yield from ({"data_set": "adult", "budgeted": False, "name": n, "times": t} for n, t in (("", 1), ("PRIOR", 2)))
-    if size != "full":  # some 200 runs
         return
     cases = {name: _cases(name, heading) for name, heading in _sections().items()}
     for data_set, budgeted in dict.fromkeys(case for found in cases.values() for case in found):

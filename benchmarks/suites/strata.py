@@ -13,11 +13,12 @@ from ..methods import METHODS
 from ..sweep import Job, timed
 
 COUNTS = (2, 10, 100, 1_000)
-# The best setting moves with the number of strata. fairlearn's adversarial classifier is absent: it cannot take F.
+# The best setting moves with the number of strata.
 SETTINGS: dict[str, tuple[float | None, ...]] = {
     "plain": (None,),
     "cfreg decision": (None,),
     "cfreg representation": (8, 20, 50),
+    "Cooper": (0.05, 0.02, 0),
     "LAFTR-CF": (8, 20, 50),
     "fairret per stratum": (0.15, 0.4, 1.2),
     "batch gap penalty": (0.25, 0.6, 1.5),

@@ -150,6 +150,15 @@ class Network(Stateful):
         back = self._transposed[1].mm(slope)
         return (back if self.linear else back.mul_(active)).t()
 
+    def steepness(self, hidden: Tensor, weight: Tensor, count: int) -> Tensor:
+        """The gradient, laid out as `flat`, of ½ Σ weight × |the logits' derivative by the first `count` features|²."""
+        first, second, active = self._weights[0][:count], self._weights[1], hidden.sign()
+        together, found = (active * weight).mm(active.t()), torch.zeros_like(self.flat)
+        by_first, by_second = self._layers(found)
+        torch.mm(first, self._transposed[1].mm(second).mul_(together), out=by_first[:count])
+        torch.mm(second, first.t().mm(first).mul_(together), out=by_second)
+        return found
+
     def backward(self, inputs: Inputs, hidden: Tensor, slope: Tensor) -> None:
         """Fill `gradient`, given the loss's derivative by the logits. This uses up `hidden`."""
         dense, levels = inputs

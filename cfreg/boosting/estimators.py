@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, 
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from ..inputs import Column, ColumnChoice, read, stand_in
-from .libraries import Library, inspect_run
-from .objective import FairObjective
+from ..inputs import Column, ColumnChoice, Declared, read, stand_in
+from .libraries import Library, inspect_run, unbalanced
+from .rounds import Rounds, checked_options
 
 
 class _Fair(BaseEstimator):
@@ -37,8 +37,8 @@ class _Fair(BaseEstimator):
         self.threshold, self.positive_rate, self.propensity = threshold, positive_rate, propensity
         self.categorical, self.continuous, self.seed = categorical, continuous, seed
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
-        """The labels as numbers, the weights that the estimator's settings give them, and options for the objective."""
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, int]:
+        """The labels as numbers, the weights that the estimator's settings give them, and the favourable class."""
         raise NotImplementedError
 
     def fit(
@@ -53,17 +53,20 @@ class _Fair(BaseEstimator):
                 f"The estimator's objective is {library.estimator.objective!r}, but fair trees bring their own: a "
                 "logistic or a squared loss. Leave it at its default."
             )
-        weight = read({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True).weight
-        if weight is not None:
-            weight = read({"sample_weight": sample_weight}).columns["sample_weight"][0].values.astype(np.float64)
-        if len(columns := read({"y": y}).columns["y"]) != 1:
+        rows, weight = read({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True), None
+        if rows.weight is not None:
+            weight = np.zeros(len(stand_in(X)))
+            weight[rows.positions] = rows.weight
+        columns = (rows if rows.keep is None else read({"y": y})).columns["y"]  # the booster needs every row's
+        if len(columns) != 1:
             raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
-        labels, emphasis, options = self._encoded(columns[0], library.estimator)
-        options = {name: value for name, value in self.get_params(deep=False).items() if name != "estimator"} | options
-        objective = FairObjective(f=f, s=s, **options | {"propensity": clone(self.propensity, safe=False)})
-        objective._begin(labels, weight, is_classifier(self), np.zeros(len(labels)))
-        rounds, held, waiting = objective._rounds, _held(validation), list[np.ndarray]()
-        assert rounds is not None
+        labels, emphasis, favourable = self._encoded(columns[0], library.estimator)
+        options = checked_options(
+            self.target, self.weight, self.max_gap, self.min_ratio, favourable, self.threshold, self.positive_rate,
+            clone(self.propensity, safe=False), self.seed,
+        )  # fmt: skip
+        rounds = Rounds(options, Declared(self.categorical, self.continuous), rows, labels, is_classifier(self))
+        held, waiting = _held(validation), list[np.ndarray]()
         if validation is not None:
             rounds.hold_out(*validation[1:])
         # Class weights shape the loss. The gap is still that of the rows as they are.
@@ -71,8 +74,8 @@ class _Fair(BaseEstimator):
 
         def derivatives(y: np.ndarray, margin: np.ndarray, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
             if not rounds.learner.steps:
-                objective._left = inspect_run(own_weights=True)
-            found = objective._derivatives(margin, loss_weight)
+                rounds.left = inspect_run(own_weights=True)
+            found = rounds.derivatives(margin, loss_weight)
             if waiting:
                 rounds.validate(waiting.pop())
             return found
@@ -82,7 +85,8 @@ class _Fair(BaseEstimator):
         library.fit(X, labels, derivatives, start, held, waiting.append, sample_weight=loss_weight, **fit_params)
         if waiting:
             rounds.validate(waiting.pop())
-        self._estimator, self.stats_, self.threshold_ = library.estimator, objective.stats(), objective.threshold
+        self._estimator, self.stats_ = library.estimator, rounds.stats()
+        self.threshold_ = float(rounds.target.threshold())
         return self
 
     @property
@@ -121,7 +125,7 @@ class FairClassifier(ClassifierMixin, _Fair):
     After `fit` it has `booster_`, `threshold_` and `stats_`, and holds nothing of the rows.
     """
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, int]:
         if self.target == "mean":
             raise ValueError('target="mean" is for FairRegressor. A classifier takes "decision" or "score".')
         self.classes_, codes = np.unique(labels.values, return_inverse=True)
@@ -131,7 +135,7 @@ class FairClassifier(ClassifierMixin, _Fair):
         if self.favourable not in (classes if unclear else [*classes, None]):
             raise ValueError(f"favourable must be one of y's labels, {classes}, but is {self.favourable!r}.")
         favourable = 1 if self.favourable is None else classes.index(self.favourable)
-        return codes, _class_weights(estimator, codes, classes), {"favourable": favourable}
+        return codes, _class_weights(estimator, codes, classes), favourable
 
     def decision_function(self, X: Any, **options: Any) -> np.ndarray:
         """The logit of `classes_[1]`."""
@@ -172,12 +176,12 @@ class FairRegressor(RegressorMixin, _Fair):
             continuous=continuous, seed=seed,
         )  # fmt: skip
 
-    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
+    def _encoded(self, labels: Column, estimator: Any) -> tuple[np.ndarray, np.ndarray | None, int]:
         if self.target == "decision":
             raise ValueError('target="decision" is for FairClassifier. A regressor takes "mean" or "score".')
         if labels.values.dtype.kind == "U":
             raise ValueError(f"y must be numbers for a regression, but holds text such as {labels.values[0].item()!r}.")
-        return labels.values.astype(np.float64), None, {"favourable": 1 if self.favourable is None else self.favourable}
+        return labels.values.astype(np.float64), None, 1 if self.favourable is None else self.favourable
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
         return self._fitted().margin(X, **options)
@@ -200,7 +204,7 @@ def _class_weights(estimator: Any, codes: np.ndarray, classes: list[Any]) -> np.
     if (chosen := settings.get("class_weight")) is not None:
         weights = compute_class_weight(chosen, classes=np.array(classes), y=np.array(classes)[codes])
         estimator.set_params(class_weight=None)
-    if settings.get("is_unbalance"):
+    if unbalanced(settings):
         counts = np.bincount(codes)
         weights = weights * counts.max() / counts
     weights = weights * [1, settings.get("scale_pos_weight") or 1]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 _TRAINERS = ("lightgbm.engine", "xgboost.training")
-_CLASS_WEIGHTS = ("scale_pos_weight", "is_unbalance", "unbalance", "unbalanced_sets")
+_UNBALANCE = ("is_unbalance", "unbalance", "unbalanced_sets")
 VALIDATE_EVERY = 5  # rounds. The prices move over some ten
 
 Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
@@ -36,10 +36,15 @@ def inspect_run(own_weights: bool) -> int:
             "Early stopping keeps the round with the best loss, which is one from before the gap has closed. Turn it "
             "off, and fix the number of rounds: that of a plain model's best round, and at least 100."
         )
-    for name in () if own_weights else _CLASS_WEIGHTS:
-        if (value := dict(found["params"]).get(name)) is not None and (value != 1 if name[0] == "s" else value):
-            raise ValueError(f"{name} has no effect on a custom objective. Use FairClassifier, which applies it.")
+    settings = {} if own_weights else dict(found["params"])
+    if name := unbalanced(settings) or "scale_pos_weight" * (settings.get("scale_pos_weight") not in (None, 1)):
+        raise ValueError(f"{name} has no effect on a custom objective. Use FairClassifier, which applies it.")
     return int(found["num_boost_round"])
+
+
+def unbalanced(settings: dict[str, Any]) -> str | None:
+    """The name under which LightGBM's `is_unbalance` is switched on, if it is. The library takes it as text too."""
+    return next((name for name in _UNBALANCE if str(settings.get(name)).lower() in ("true", "+")), None)
 
 
 class Library:

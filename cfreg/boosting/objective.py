@@ -4,17 +4,12 @@ import weakref
 from typing import Any, NoReturn
 
 import numpy as np
-import torch
 
-from .. import propensity as propensities
-from .. import targets
-from ..inputs import ColumnChoice, Declared, Options, read, stand_in
-from ..inputs.options import FIXED_VOLUME
+from ..inputs import ColumnChoice, Declared, read, stand_in
 from ..learning import unknown_stats
 from . import libraries
-from .rounds import Rounds
+from .rounds import Rounds, checked_options
 
-TARGETS = ("decision", "score", "mean")
 _OTHER_ROWS = (
     "A FairObjective belongs to the rows of its f and s, so it cannot serve cv() or distributed training. To "
     "cross-validate, give FairClassifier to scikit-learn's cross_validate."
@@ -50,21 +45,13 @@ class FairObjective:
         continuous: ColumnChoice = None,
         seed: int = 0,
     ) -> None:
-        if target not in TARGETS:
-            raise ValueError(f"target must be one of {list(TARGETS)} for trees, but is {target!r}.")
-        if threshold is not None and positive_rate is not None:
-            raise ValueError(FIXED_VOLUME)
-        self._options = Options(
-            target, weight, max_gap, 0.5 if threshold is None else threshold, propensity=propensity, seed=seed,
-            positive_rate=positive_rate, min_ratio=min_ratio, favourable=favourable, whole=True,
-        )  # fmt: skip
-        targets.choose(self._options).check_z(torch.zeros(0), 1, self._options)
-        propensities.check(propensity)
+        self._options = checked_options(
+            target, weight, max_gap, min_ratio, favourable, threshold, positive_rate, propensity, seed
+        )
         self._f, self._s, self._declared = f, s, Declared(categorical, continuous)
         self._rounds: Rounds | None = None
         self._data: Any = lambda: None  # a weak reference to the data set
-        self._labels = self._first = np.zeros(0)
-        self._left = 0  # rounds of this run, if the library has let on
+        self._first = np.zeros(0)  # the margins that the run began with
 
     @property
     def threshold(self) -> float:
@@ -80,62 +67,27 @@ class FairObjective:
             raise TypeError(
                 "FairObjective is for lightgbm.train and xgboost.train. Use FairClassifier or FairRegressor."
             )
-        fresh = self._rounds is None or _starts(margin, self._first)
-        if fresh or data is not self._data():
+        rounds = None if self._rounds is None or _starts(margin, self._first) else self._rounds
+        if rounds is None or data is not self._data():
             if getattr(data, "used_indices", None) is not None:
                 raise ValueError(f"The data set is a subset of another, whose rows LightGBM reorders. {_OTHER_ROWS}")
             labels, weight = np.array(data.get_label()), data.get_weight()
-            if not (fresh or np.array_equal(labels, self._labels)):
+            if rounds is None:
+                self._weight = None if weight is None or not len(weight) else np.array(weight)
+                self._rounds = rounds = self._begin(labels, margin)
+                self._first = margin.copy()
+            elif not np.array_equal(labels, rounds.labels):
                 raise ValueError(f"The data set's labels changed during training. {_OTHER_ROWS}")
-            if fresh:
-                self._begin(labels, None if weight is None or not len(weight) else np.array(weight), None, margin)
-            self._data, self._left = weakref.ref(data), libraries.inspect_run(own_weights=False)
-        return self._derivatives(margin, self._weight)
+            self._data, rounds.left = weakref.ref(data), libraries.inspect_run(own_weights=False)
+        return rounds.derivatives(margin, self._weight)
 
-    def _begin(self, labels: np.ndarray, weight: np.ndarray | None, logistic: bool | None, margin: np.ndarray) -> None:
+    def _begin(self, labels: np.ndarray, margin: np.ndarray) -> Rounds:
         if margin.size != len(margin) or labels.size != len(labels):
             raise ValueError(f"Fair trees have one output a row, but the margins have shape {margin.shape}.")
-        if len(margin) != (rows := len(stand_in(self._s))):
-            raise ValueError(f"The booster trains on {len(margin):,} rows, but s has {rows:,}. {_OTHER_ROWS}")
-        read({"the labels": labels}, weight)
-        if logistic is None:
-            logistic = {"decision": True, "mean": False}.get(self._options.target, bool(np.isin(labels, (0, 1)).all()))
-        if logistic and (labels.min() < 0 or labels.max() > 1):
-            raise ValueError(
-                f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
-                'or for a regression pass target="mean".'
-            )
-        self._rounds = Rounds(self._options, self._declared, self._f, self._s, weight)
-        self._labels, self._logistic, self._weight, self._first = (
-            labels.astype(np.float32),
-            logistic,
-            weight,
-            margin.copy(),
-        )
-
-    def _derivatives(self, margin: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The first and second, as both libraries leave the weights to the objective."""
-        assert self._rounds is not None
-        margin = margin.reshape(-1).astype(np.float32)
-        if self._logistic:
-            chance = np.tanh(margin / 2) / 2 + np.float32(0.5)
-            gradient, hessian = chance - self._labels, np.maximum(chance * (1 - chance), np.float32(1e-7))
-        else:
-            gradient, hessian = margin - self._labels, np.ones_like(margin)
-        if weight is not None:
-            gradient, hessian = gradient * weight, hessian * weight
-        slope = self._rounds.slope(margin)
-        if self._logistic:  # about the sigmoid's curvature on its slope. Without it, sure rows' leaves would leap
-            hessian += np.abs(slope) / 2
-        elif self._options.target == "mean":  # the libraries' squared error is halved
-            slope /= 2
-        else:  # it resists a score's prices more than a cross-entropy does, and the rounds are few
-            slope *= 2
-        gradient += slope
-        self._left -= 1
-        if self._left == 0:
-            self._rounds.review()
-        return gradient, hessian
+        if len(margin) != (size := len(stand_in(self._s))):
+            raise ValueError(f"The booster trains on {len(margin):,} rows, but s has {size:,}. {_OTHER_ROWS}")
+        rows = read({"f": self._f, "s": self._s, "the labels": labels}, self._weight, probable=True)
+        return Rounds(self._options, self._declared, rows, labels)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":
         """LightGBM trains on a copy of its parameters, which would leave this object without its figures."""

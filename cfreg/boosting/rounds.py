@@ -1,39 +1,100 @@
 """The game on a booster's margins. Each round is one step, and sees every row."""
 
-import math
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
+from .. import propensity as propensities
 from .._runtime.alerts import warn
 from .._runtime.ranks import Ranks
-from ..inputs import Batch, Declared, Options, encode_all, read
+from ..inputs import Batch, Declared, Options, Rows, encode_all, read
+from ..inputs.options import FIXED_VOLUME
 from ..learning import Learner
-from ..targets import OutcomeTarget
+from ..learning.validation import held_out
+from ..targets import OutcomeTarget, choose, review
 
+_TARGETS = ("decision", "score", "mean")
 _APPLY = ("budget", "overlap", "faint")  # the concerns that make sense for trees
 _TALLIED, _TALLY_ROUNDS = ("constant", "rare"), 50  # and those that do once the first rounds have faded
 _SLACK = 1.2  # times a budget, which the last round's gap may miss it by
 _OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
 
 
+def checked_options(
+    target: str,
+    weight: float,
+    max_gap: float | None,
+    min_ratio: float | None,
+    favourable: int,
+    threshold: float | None,
+    positive_rate: float | None,
+    propensity: Any,
+    seed: int,
+) -> Options:
+    if target not in _TARGETS:
+        raise ValueError(f"target must be one of {list(_TARGETS)} for trees, but is {target!r}.")
+    if threshold is not None and positive_rate is not None:
+        raise ValueError(FIXED_VOLUME)
+    options = Options(
+        target, weight, max_gap, 0.5 if threshold is None else threshold, propensity=propensity, seed=seed,
+        positive_rate=positive_rate, min_ratio=min_ratio, favourable=favourable, whole=True,
+    )  # fmt: skip
+    choose(options).check_width(1, options)
+    propensities.check(propensity)
+    return options
+
+
 class Rounds:
-    def __init__(self, options: Options, declared: Declared, f: Any, s: Any, weight: np.ndarray | None) -> None:
-        rows = read({"f": f, "s": s}, weight, probable=True)
+    def __init__(
+        self, options: Options, declared: Declared, rows: Rows, labels: np.ndarray, logistic: bool | None = None
+    ) -> None:
+        """`rows` holds f and s. `labels` has every row, those of weight 0 too."""
+        if logistic is None:
+            logistic = {"decision": True, "mean": False}.get(options.target, bool(np.isin(labels, (0, 1)).all()))
+        if logistic and (labels.min() < 0 or labels.max() > 1):
+            raise ValueError(
+                f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
+                'or for a regression pass target="mean".'
+            )
         schema, self.batch = encode_all(rows, declared)
-        if (self.batch.totals(schema.groups.size) > 0).sum() < 2:
+        if not self.batch.comparable(schema.groups.size):
             raise ValueError("s holds a single group, so there is nobody to compare it with.")
         self.options, self.learner = options, Learner(schema, options, Ranks.local())
         self.learner.fit(schema, self.batch)
         target = self.learner.prepare(schema, 1)
         assert isinstance(target, OutcomeTarget)
         self.target, self.rows = target, target.whole_rows(self.batch)
+        self.labels, self.logistic = labels.astype(np.float32), logistic
+        self.left = 0  # rounds of this run, if the library has let on
         self.held: Batch | None = None
         self.held_figures: dict[str, float] = {}
 
-    def slope(self, margin: np.ndarray) -> np.ndarray:
+    def derivatives(self, margin: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """One round: the first and second of the loss plus the penalty. Both libraries leave the weights to this."""
+        margin = margin.reshape(-1).astype(np.float32)
+        if self.logistic:
+            chance = np.tanh(margin / 2) / 2 + np.float32(0.5)
+            gradient, hessian = chance - self.labels, np.maximum(chance * (1 - chance), np.float32(1e-7))
+        else:
+            gradient, hessian = margin - self.labels, np.ones_like(margin)
+        if weight is not None:
+            gradient, hessian = gradient * weight, hessian * weight
+        slope = self._slope(margin)
+        if self.logistic:  # about the sigmoid's curvature on its slope. Without it, sure rows' leaves would leap
+            hessian += np.abs(slope) / 2
+        elif self.options.target == "mean":  # the libraries' squared error is halved
+            slope /= 2
+        else:  # it resists a score's prices more than a cross-entropy does, and the rounds are few
+            slope *= 2
+        gradient += slope
+        self.left -= 1
+        if self.left == 0:
+            self._review()
+        return gradient, hessian
+
+    def _slope(self, margin: np.ndarray) -> np.ndarray:
         """The penalty's derivative by each margin, on the scale of a loss that is summed over the rows. Then a step."""
         keep = self.batch.keep
         z = torch.from_numpy((margin if keep is None else margin[keep]).astype(np.float32))[:, None].requires_grad_()
@@ -51,19 +112,19 @@ class Rounds:
         """Name the rows whose margins `validate` will get. Those with labels new to training are left out."""
         schema, rows = self.learner.schema, read({"f": f, "s": s}, probable=True)
         self.held = schema.encode(schema.check(rows), rows).known()
-        if (self.held.totals(schema.groups.size) > 0).sum() < 2 or len(self.held) < rows.size / 2:
+        if not self.held.comparable(schema.groups.size) or len(self.held) < rows.size / 2:
             raise ValueError("validation must hold two or more groups, under the same labels of f and s as training.")
 
     def validate(self, margin: np.ndarray) -> None:
-        """Call it after `slope`, with the same trees' margins on the held-out rows."""
+        """Call it after `derivatives`, with the same trees' margins on the held-out rows."""
         if self.held is not None and self.target.started:
             kept = margin if self.held.keep is None else margin[self.held.keep]
             self.held_figures = self.target.hold_out(kept.astype(np.float32)[None], self.held, True)
 
     def stats(self) -> dict[str, float]:
-        return self.learner.stats() | {f"validation_{name}": value for name, value in self.held_figures.items()}
+        return self.learner.stats() | held_out(self.held_figures)
 
-    def review(self) -> None:
+    def _review(self) -> None:
         """After the last round, since nothing that is amiss before it need last."""
         names = _APPLY + _TALLIED * (self.learner.steps >= _TALLY_ROUNDS)
         found = [c for c in chain(self.learner.concerns(self.batch), self.target.concerns()) if c.name in names]
@@ -76,12 +137,9 @@ class Rounds:
             )
 
     def _missed(self) -> str:
-        space, unit, (max_gap, min_ratio) = self.target.game.space, self.target.unit(), self.options.goal()
-        found = space.summary(shifted=True)
-        gap, ratio = float(found.gaps().max()), float(found.ratios().min())
-        if min_ratio is not None and 1 - ratio > _SLACK * (1 - min_ratio):
-            return f"the ratio is {ratio:.3f}, under min_ratio={min_ratio:g}"
-        if max_gap is not None and gap * unit > _SLACK * max_gap:
-            return f"the gap is {gap * unit:.3g}, over max_gap={max_gap:g}"
-        most = math.inf if self.options.goal() or self.options.weight < 1 else _OPEN + self.target.noise()
-        return f"the gap is still {gap * unit:.3g}" if gap > most else ""
+        found, goal, unit = self.target.game.space.summary(shifted=True), self.options.goal(), self.target.unit()
+        if goal:
+            return review.unmet(found, goal, unit, _SLACK)
+        gap = float(found.gaps().max())
+        still_open = self.options.weight >= 1 and gap > _OPEN + self.target.noise()
+        return f"the gap is still {gap * unit:.3g}" if still_open else ""

@@ -47,6 +47,10 @@ class Batch:
             return (self.chances * self.weights()).sum(1)
         return np.bincount(self.group, self.weight, groups).astype(np.float64, copy=False)
 
+    def comparable(self, groups: int) -> bool:
+        """It holds two groups or more."""
+        return bool((self.totals(groups) > 0).sum() >= 2)
+
     def dealt(self, count: int) -> "list[Batch]":
         """The rows in so many alike parts, whatever their order."""
         order = np.lexsort([self.group, self.stratum, *self.continuous])

@@ -157,7 +157,7 @@ class Loop:
         if taken is None or not taken.batch.total_rows:
             raise ValueError("fit received no rows, or every sample_weight is 0.")
         schema, batch = taken.schema, Batch.join(self.ranks.gather(taken.batch)).counted()
-        if (batch.totals(schema.groups.size) > 0).sum() < 2:
+        if not batch.comparable(schema.groups.size):
             raise ValueError("s holds a single group, but fit needs the whole training set, with two or more.")
         if learner and learner.target and self.options.adversary and schema is not learner.schema:
             raise ValueError("fit met new labels, but your own adversary is already built for those of the first fit.")

@@ -64,7 +64,7 @@ class Validation(Stateful):
     def settle(self, learner: Learner | None, options: Options) -> None:
         """Work out the figures, and let the rows steer. Doing so again, after more rows, overwrites both."""
         found = self._judge(learner, options) if self.parts else {self.kind.statistic: math.nan}
-        self.figures, self.settled = {f"validation_{name}": value for name, value in found.items()}, True
+        self.figures, self.settled = held_out(found), True
         if learner and learner.steps:
             learner.validated = True
 
@@ -91,6 +91,11 @@ class Validation(Stateful):
         scratch = Learner(self.schema, options, Ranks.local())
         scratch.fit(self.schema, whole.batch)
         return scratch.prepare(self.schema, len(whole.digest)).hold_out(whole.digest, whole.batch, False)
+
+
+def held_out(figures: dict[str, float]) -> dict[str, float]:
+    """A target's figures under their names in `stats()`."""
+    return {f"validation_{name}": value for name, value in figures.items()}
 
 
 def _joined(parts: list[_Part]) -> _Part:

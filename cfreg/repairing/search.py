@@ -75,19 +75,20 @@ def repair(
     fitting, certifying = rows.take(np.flatnonzero(~kept)), rows.take(np.flatnonzero(kept))
     certifier = Certifier(certifying, frozen.take(certifying.positions), declared, options, threshold, confidence)
 
-    encodings = features.fit(features.taken(table, fitting.positions))
+    encodings = features.fit(columns := features.taken(table, fitting.positions))
     most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
     if fitting.size > most:
         fitting = fitting.take(np.sort(generator.permutation(fitting.size)[:most]))
+        columns = features.taken(table, fitting.positions)
     logits = frozen.logits()[fitting.positions]
     centre = float(np.median(logits) if target == "score" else logit(threshold))
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
     correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold))
-    inputs = correction.inputs(logits, features.taken(table, fitting.positions))
+    inputs = correction.inputs(logits, columns)
     _notice_s(inputs[:, 1:], encodings, fitting)
 
     schema, batch = encode_for_audit(fitting, declared)
-    if (batch.totals(schema.groups.size) > 0).sum() < 2:
+    if not batch.comparable(schema.groups.size):
         raise ValueError("s holds a single group among the fitting rows, so there is nobody to compare it with.")
     with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
         network, course = Trainer(inputs, schema, batch, options).best(_drawn(fitting, c.TRIAL_SHARE, generator))
@@ -115,7 +116,7 @@ def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourab
         raise ValueError("A repair needs a budget to certify: pass max_gap, min_ratio or both, as in max_gap=0.08.")
     share("threshold", threshold, "a probability")
     options = Options(target, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable, seed=seed)
-    targets.choose(options).check_z(torch.zeros(0), 1, options)
+    targets.choose(options).check_width(1, options)
     return options
 
 

@@ -67,9 +67,13 @@ class Target(Stateful):
     def check_options(options: Options) -> None:
         """Refuse values that this target cannot use."""
 
-    @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
+    @classmethod
+    def check_z(cls, z: Tensor, width: int, options: Options) -> None:
         """Refuse a z, still in the user's shape, that this target cannot use."""
+
+    @staticmethod
+    def check_width(width: int, options: Options) -> None:
+        """Refuse options that do not suit this many values a row."""
 
     @staticmethod
     def check_size(width: int, schema: Schema) -> None:

@@ -25,6 +25,7 @@ class Decision(OutcomeTarget):
 
     uses: tuple[str, ...] = ("max_gap", "threshold", "from_logits", "min_ratio", "favourable", "positive_rate")
     saved = (*OutcomeTarget.saved, "tally", "quantile", "reach")
+    shapes, columns = "(n,), (n, 1) or (n, classes)", "classes"
 
     def __init__(self, width: int, propensity: Propensity, options: Options, ranks: Ranks) -> None:
         outcomes = self.outcomes(width)._replace(favourable=options.favourable)
@@ -48,14 +49,14 @@ class Decision(OutcomeTarget):
         if isinstance(options.threshold, tuple):
             raise ValueError(f'threshold is {options.threshold}, but only target="labels" takes several.')
 
-    @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
+    @classmethod
+    def check_z(cls, z: Tensor, width: int, options: Options) -> None:
         if width > MAX_CLASSES or (width > 1 and width not in z.shape[1:]):
             raise ValueError(
-                f'target="decision" needs z of shape (n,), (n, 1) or (n, classes) with classes ≤ {MAX_CLASSES:,}, '
-                f"but received {tuple(z.shape)}. Pick each row's class scores with select=."
+                f'target="{options.target}" needs z of shape {cls.shapes} with {cls.columns} ≤ {MAX_CLASSES:,}, '
+                f"but received {tuple(z.shape)}. Pick each row's scores with select=."
             )
-        Decision.check_width(width, options)
+        cls.check_width(width, options)
         logits.check_range(z, options)
 
     @staticmethod
@@ -176,6 +177,7 @@ class Decision(OutcomeTarget):
         tally, counts = sums
         if tally is not None:
             self.tally = self.tally.followed_by(tally)
+            self.game.gain = self._gain()
         if self.quantile:
             self.quantile.learn(counts, rows.count, self.options.whole)
             self._place()

@@ -3,17 +3,16 @@
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from ..core import Outcomes, Rows
+from ..core import Outcomes
 from ..inputs import Options
-from ..inputs.outcomes import MAX_CLASSES
 from . import logits
 from .decision import Decision
 
 
 class Labels(Decision):
     uses = ("max_gap", "threshold", "from_logits", "min_ratio", "favourable")
+    shapes, columns = "(n, labels)", "labels"
 
     @staticmethod
     def outcomes(width: int) -> Outcomes:
@@ -26,16 +25,6 @@ class Labels(Decision):
             raise ValueError(f"favourable is {options.favourable}, but each label is 0 or 1.")
 
     @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
-        if width > MAX_CLASSES or (width > 1 and width not in z.shape[1:]):
-            raise ValueError(
-                f'target="labels" needs z of shape (n, labels) with labels ≤ {MAX_CLASSES:,}, but received '
-                f"{tuple(z.shape)}. Pick each row's logits with select=."
-            )
-        Labels.check_width(width, options)
-        logits.check_range(z, options)
-
-    @staticmethod
     def check_width(width: int, options: Options) -> None:
         if isinstance(options.threshold, tuple) and len(options.threshold) != width:
             raise ValueError(f"threshold has {len(options.threshold)} values, but z has {width} labels.")
@@ -43,7 +32,3 @@ class Labels(Decision):
     def _rarity(self) -> Any:
         counts = self.tally.counts
         return logits.gain((counts[:, 1:] + 1) / (counts.sum(1, keepdims=True) + 2)).astype(np.float32)
-
-    def absorb(self, sums: Any, rows: Rows) -> None:
-        super().absorb(sums, rows)
-        self.game.gain = self._gain()

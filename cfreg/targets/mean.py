@@ -42,8 +42,8 @@ class Mean(OutcomeTarget):
         super().__init__(width, propensity, options, ranks, Outcomes(width, rates=False))
         self.seen, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
 
-    @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
+    @classmethod
+    def check_z(cls, z: Tensor, width: int, options: Options) -> None:
         if width > MAX_OUTPUTS:
             raise ValueError(
                 f'target="mean" takes at most {MAX_OUTPUTS:,} outputs per row, but z has shape {tuple(z.shape)}. '

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..core import Game, Goal, Unmixing
+from ..core import Game, Goal, Summary, Unmixing
 from ..core import constants as core
 from ..propensity import Propensity
 from . import constants as c
@@ -13,7 +13,7 @@ from .base import Concern
 
 def budget(game: Game, goal: Goal, unit: float, noise: float, steered: bool) -> Iterator[Concern]:
     found, capped = game.space.summary(shifted=True), game.budget.multiplier.max() >= core.CAP
-    gap, noise, ratio = float(found.gaps().max()) * unit, noise * unit, float(found.ratios().min())
+    gap, noise = float(found.gaps().max()) * unit, noise * unit
     if goal.max_gap is not None and noise > goal.max_gap and goal.max_gap < gap < 2 * noise:
         rows, more = ("the held-out rows", "their number") if steered else ("these batches", "the batch size")
         yield Concern(
@@ -23,19 +23,23 @@ def budget(game: Game, goal: Goal, unit: float, noise: float, steered: bool) -> 
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    elif goal.max_gap is not None and gap > goal.max_gap * (1 if capped else 2):
-        yield _unmet(f"max_gap={goal.max_gap:g}", f"the gap is {gap:.3g}")
-    elif goal.min_ratio is not None and 1 - ratio > (1 - goal.min_ratio) * (1 if capped else 2):
-        yield _unmet(f"min_ratio={goal.min_ratio:g}", f"the ratio of the worst pair of groups is {ratio:.3g}")
+    elif missed := unmet(found, goal, unit, 1 if capped else 2):
+        yield Concern(
+            "budget",
+            f"The budget is not being met: {missed}. Raise weight, train longer, merge groups that are too rare "
+            "to measure, or relax the budget. In a loop of your own, check that the penalty is added to the loss.",
+            c.LONG_PATIENCE,
+        )
 
 
-def _unmet(limit: str, found: str) -> Concern:
-    return Concern(
-        "budget",
-        f"The budget {limit} is not being met: {found}. Raise weight, train longer, merge groups that are too rare "
-        "to measure, or relax the budget. In a loop of your own, check that the penalty is added to the loss.",
-        c.LONG_PATIENCE,
-    )
+def unmet(found: Summary, goal: Goal, unit: float, slack: float) -> str:
+    """Words for a limit that is used up more than `slack` times, if there is one."""
+    gap, ratio = float(found.gaps().max()) * unit, float(found.ratios().min())
+    if goal.max_gap is not None and gap > slack * goal.max_gap:
+        return f"the gap is {gap:.3g}, over max_gap={goal.max_gap:g}"
+    if goal.min_ratio is not None and 1 - ratio > slack * (1 - goal.min_ratio):
+        return f"the ratio of the worst pair of groups is {ratio:.3g}, under min_ratio={goal.min_ratio:g}"
+    return ""
 
 
 def faint(unmixing: Unmixing) -> Iterator[Concern]:

@@ -34,8 +34,8 @@ class Score(OutcomeTarget):
     def check_options(options: Options) -> None:
         logits.check_rate(options)
 
-    @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
+    @classmethod
+    def check_z(cls, z: Tensor, width: int, options: Options) -> None:
         if width != 1:
             raise ValueError(
                 f'target="score" needs one score a row, (n,) or (n, 1), but z has shape {tuple(z.shape)}. '

@@ -1,5 +1,7 @@
 """The built-in representation adversary."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -76,6 +78,14 @@ class Default(Stateful):
         self.variance = self.variance + (square - rows * self.variance) * step
         self.scale = (4 * self.crowding * self.variance).rsqrt().nan_to_num(posinf=1.0)
 
+    def _blur(self, hidden: Tensor, task: Task) -> Tensor:
+        """What noise on z would add to the loss's gradient, to second order and without drawing any.
+
+        The loss would rise by ½ × the noise's variance × the cross-entropy's curvature, ¼, × the logit's squared slope.
+        """
+        variance = c.BLUR * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
+        return self.network.steepness(hidden, task.weight.mean(0) * (variance / 4), len(self.mean))
+
     def train(self, task: Task) -> Tensor:
         self._follow(task.z.device)
         if self.calls < c.Z_EVERY or self.calls % c.Z_EVERY == 0:
@@ -90,10 +100,13 @@ class Default(Stateful):
         self.side = self.side.copysign(edge)
         network, logits, alone = self.network, unseen, self.ranks.size == 1
         constant = (task.signed * (2 * c.SMOOTHING - 1)).sub_(task.weight, alpha=0.5)  # −weight × the smoothed label
+        blur = self._blur(hidden, task) if self.calls < c.BLUR_END else None
         for step in range(self.steps):
             if step:
                 logits, hidden = network.forward(inputs)
             network.backward(inputs, hidden, torch.addcmul(constant, task.weight, logits.sigmoid()))
+            if blur is not None:
+                network.gradient.add_(blur)
             if not alone:
                 self.ranks.add_up_tensors(network.gradient)
             network.step()

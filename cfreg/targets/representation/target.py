@@ -47,8 +47,8 @@ class Representation(Target):
         self.adversary = (Default if options.adversary is None else Own)(width, propensity.schema, options, ranks)
         self.tally = torch.zeros(2, dtype=torch.float32, device="cpu")  # running weight: guessed right, and in all
 
-    @staticmethod
-    def check_z(z: Tensor, width: int, options: Options) -> None:
+    @classmethod
+    def check_z(cls, z: Tensor, width: int, options: Options) -> None:
         if width > MAX_WIDTH:
             raise ValueError(
                 f"z of shape {tuple(z.shape)} has {width:,} values per row; the limit is {MAX_WIDTH:,}. "

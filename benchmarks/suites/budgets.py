@@ -1,0 +1,147 @@
+"""Whether a stated budget holds on test rows: oxonfair against the fair objectives and the repair, on the same trees."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import cfreg
+
+from .. import data
+from ..data import Part
+from ..markdown import table
+from ..sweep import Job
+from .trees import LIBRARIES, estimator
+
+BUDGET = {"sex": 0.05, "work": 0.05, "race": 0.05, "adult": 0.08}
+TITLES = {name: f"ACS, {title}" for name, title in data.ACS_TASKS.items()} | {"adult": "Adult, sex given occupation"}
+TRAINING, VALIDATION = 100_000, 100_000
+TIGHTER = np.linspace(1, 0, 11)  # of the budget, for oxonfair's own metric
+
+Rows = tuple[Any, Part]  # the trees' inputs, and the rest
+
+
+def jobs(size: str) -> Iterator[Job]:
+    for seed in range({"quick": 1, "standard": 5, "full": 20}[size]):
+        for name in ("adult",) if size == "quick" else BUDGET:
+            yield {"task": name, "seed": seed, "rounds": 60 if size == "quick" else 200}
+
+
+def _load(name: str, seed: int) -> list[Rows]:
+    """Training, validation and test rows."""
+    if name == "adult":
+        task = data.load("adult-blind")
+        parts = [task.train[rows] for rows in data.dealt(len(task.train), seed, 20_000, len(task.train) - 20_000)]
+        return [(part.x.numpy(), part) for part in (*parts, task.test)]
+    (whole, test), (columns, new) = data.acs_parts(name), (census.table() for census in data.acs())
+    dealt = data.dealt(len(whole), seed, TRAINING, VALIDATION)
+    return [*((columns.iloc[rows], whole[rows]) for rows in dealt), (new, test)]
+
+
+def _gap(made: np.ndarray, part: Part) -> float:
+    return cfreg.metrics.delta_cf(made, f=part.f, s=part.s)
+
+
+def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferred: bool) -> Iterator[Any]:
+    """Its test decisions as stated, whether its own metric held on them, and its decisions at the best setting.
+
+    `scores`, of the validation and the test rows, hold the two classes' probabilities and then each group's.
+    """
+    import oxonfair
+    from oxonfair import conditional_group_metrics, group_metrics
+
+    logging.getLogger("oxonfair").setLevel(logging.ERROR)
+    metric, tried = conditional_group_metrics.pos_pred_rate.diff, []
+    metric = metric if parts[0].s.max() < 2 else conditional_group_metrics.pos_pred_rate.max_diff
+    held, test = (
+        oxonfair.DataDict(part.y.long().numpy(), given, part.s.numpy(), part.f.numpy())
+        for given, part in zip(scores, parts, strict=True)
+    )
+    for unsure in (2 / 3, 0) if inferred else (2 / 3,):  # below it, a row's group counts as unknown
+        groups: Any = (lambda given: given[:, 2:].copy()) if inferred else False
+        fair = oxonfair.FairPredictor(lambda given: given[:, :2].copy(), held, inferred_groups=groups, threshold=unsure)
+        for share in TIGHTER:
+            made = fair.fit(group_metrics.accuracy, metric, share * budget, recompute=share == 1).predict(held)
+            accuracy = (made == held["target"]).mean()
+            tried.append((max(_gap(made, parts[0]), budget), -accuracy, len(tried), fair, fair.offset))
+
+    for *_, fair, offset in (tried[0], min(tried)):
+        fair.offset = offset
+        made = fair.predict(test)
+        yield made, float(metric(test["target"], made, test["groups"], test["cond_fact"])[0]) <= budget
+
+
+def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
+    (x, train), (held_x, held), (new, test) = _load(task, seed)
+    budget, found = BUDGET[task], {}
+
+    def record(method: str, made: np.ndarray, **more: Any) -> None:
+        accuracy = float((made == test.y.numpy()).mean())
+        found[method] = {"accuracy": round(accuracy, 5), "cf": round(_gap(made, test), 5), **more}
+
+    plain = estimator("LightGBM", seed, rounds).fit(x, train.y.numpy())
+    guess = estimator("LightGBM", seed, rounds // (1 if train.s.max() < 2 else 2)).fit(x, train.s.numpy())
+    scores = [np.hstack([plain.predict_proba(rows), guess.predict_proba(rows)]) for rows in (held_x, new)]
+    record("plain LightGBM", scores[1][:, 1] > 0.5)
+    for name, inferred in (("oxonfair, S given", False), ("oxonfair, S inferred", True)):
+        (stated, own), (best, _) = _oxonfair(scores, [held, test], budget, inferred)
+        record(name, stated, own=own)
+        record(f"{name}, tuned on ΔCF", best)
+
+    def warned(work: Callable[[], Any]) -> tuple[Any, bool]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", cfreg.FairnessWarning)
+            return work(), any(w.category is cfreg.FairnessWarning for w in caught)
+
+    given: dict[str, Any] = {"max_gap": budget, "categorical": True, "seed": seed}
+    for library in LIBRARIES:
+        model = cfreg.boosting.FairClassifier(estimator(library, seed, rounds), **given)
+        _, said = warned(lambda m=model: m.fit(x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s)))
+        record(f"cfreg, {library}", model.predict(new), warned=said)
+    fixed = cfreg.repair(scores[0][:, 1], held_x, f=held.f, s=held.s, from_logits=False, **given)
+    record("cfreg, repair", fixed.decide(scores[1][:, 1], new), certified=fixed.certified)
+    return {"methods": found}
+
+
+def _count(flags: pd.Series) -> str:
+    return f"{int(flags.sum())} of {len(flags)}"
+
+
+def section(results: pd.DataFrame, figures: Path) -> str:
+    rows = []
+    for name, runs in results.groupby("task", sort=False):
+        for number, method in enumerate(runs.methods.iloc[0]):
+            found = pd.DataFrame([run[method] for run in runs.methods])
+            held = found.cf <= BUDGET[name]
+            claim = None
+            if "own" in found:
+                claim = f"its own metric held in {_count(found.own)}"
+            elif "certified" in found:
+                claim = f"certified {_count(found.certified)}, wrongly {int((found.certified & ~held).sum())}"
+            elif "warned" in found and found.warned.any():
+                claim = f"warned in {_count(found.warned)}"
+            rows.append(
+                {
+                    "task, budget": "" if number else f"{TITLES[name]}, {BUDGET[name]}",
+                    "method": method,
+                    "accuracy / ΔCF": f"{found.accuracy.mean():.3f} / {found.cf.mean():.3f}",
+                    "ΔCF within budget": _count(held),
+                    "": claim,
+                }
+            )
+    return f"""## Trees and frozen models against oxonfair
+
+All methods get the trees of [the section below](#boosted-trees), the same budget, and the same rows: {TRAINING:,} to
+train on and {VALIDATION:,} more to meet the budget with (on Adult, 20,000 and the rest). S is not among the inputs.
+Each of {results.seed.nunique()} runs draws those rows anew, and is judged on the test rows.
+
+oxonfair moves each group's threshold. It needs S for every decision, or else infers it with a second LightGBM model.
+It is given the budget on its conditional metric, in which strata may cancel. "Tuned" is the most accurate of its
+settings whose ΔCF meets the budget on the validation rows, or else the fairest.
+
+{table(rows)}
+"""
