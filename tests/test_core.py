@@ -3,7 +3,20 @@
 import numpy as np
 import pytest
 
-from cfreg.core import Basis, Cells, Game, Goal, Odds, Outcomes, PointRows, Smooth, Strata, StratumRows
+from cfreg.core import (
+    Basis,
+    Budget,
+    Cells,
+    Game,
+    Goal,
+    Odds,
+    Outcomes,
+    PointRows,
+    Smooth,
+    Strata,
+    StratumRows,
+    constants,
+)
 
 GENERATOR = np.random.default_rng(0)
 N = 4_000
@@ -55,3 +68,49 @@ def test_the_price_is_r_times_a():
         game.ascend(rows, game.measure(game.quote(rows), MARGIN[None] > 0, None), Goal())
     chance, sign = CHANCE[STRATUM], np.array([1, 1, 1, -1])[STRATUM]  # a has gone to its bound, on the gap's side
     np.testing.assert_allclose(N * game.quote(rows).charge[0], sign * (GROUP - chance) / (chance * (1 - chance)))
+
+
+def first_step(stratum, group, outcome, strata):
+    """The game after one look at these rows, in which the groups are even."""
+    game, n = Game(Strata(Outcomes()), Goal()), len(group)
+    game.resize(2, strata)
+    cells = Cells(group * strata + stratum, (2, strata))
+    rows = StratumRows(None, n, n, odds(np.full(strata, 0.5), np.float64), cells)
+    game.ascend(rows, game.measure(game.quote(rows), outcome[None], None), Goal())
+    return game
+
+
+@pytest.mark.parametrize(("n", "trusted"), [(20, 0.5), (980, 0.98)])
+def test_a_is_the_integral_plus_the_recent_gap_which_few_rows_shrink(n, trusted):
+    group = np.arange(n) % 2
+    game = first_step(0 * group, group, group == 1, 1)  # a gap of 1
+    assert game.integral[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted)
+    recent = min(1, n / constants.FULL_BATCH) * trusted
+    assert game.a.whole[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted + constants.PROPORTIONAL * recent)
+
+
+@pytest.mark.parametrize(("strata", "follows"), [(10, False), (1_000, True)])
+def test_a_stratum_without_a_gap_follows_the_others_only_if_it_is_tiny(strata, follows):
+    stratum, group = np.divmod(np.arange(2 * strata), 2)
+    integral = first_step(stratum, group, (group == 1) & (stratum > 0), strata).integral[1, 0]
+    assert integral[1] > 0 and (integral[0] > integral[1] / 2 if follows else integral[0] == 0)
+
+
+def test_the_multiplier_answers_a_change_at_once_and_climbs_only_while_it_binds():
+    def course(binding):
+        budget, found = Budget(1, Goal(0.05)), []
+        for _ in range(3):
+            budget.update(np.array([2.0]), 0.1, np.array([binding]))
+            found.append(budget.multiplier.item() / constants.START)
+        return found
+
+    jump = 2**constants.BUDGET_PROPORTIONAL
+    assert course(False) == pytest.approx([jump] * 3)
+    assert course(True) == pytest.approx(jump * 2 ** np.array([0.1, 0.2, 0.3]))
+
+
+@pytest.mark.parametrize(("error", "room"), [(0.0, 0.0), (0.01, 0.01), (0.5, 0.1 * constants.ROOM)])
+def test_held_out_rows_are_kept_their_standard_error_inside_a_budget(error, room):
+    group = np.arange(200) % 2
+    found = first_step(0 * group, group, np.arange(200) % 20 == 1, 1).space.summary()  # a gap of 0.1
+    assert Goal(0.1).over(found, np.array([error])) == pytest.approx([1 + room / 0.1])

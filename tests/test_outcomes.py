@@ -235,3 +235,13 @@ def test_probabilities_are_rescaled_picked_by_position_and_keep_their_index():
         Regularizer(target="decision").fit(f=pd.Series([0, 0, 1], [9, 8, 7]), s=s)
     with pytest.raises(TypeError, match="each row's own group"):
         cfreg.metrics.delta_dp([0, 1, 1], s=s)
+
+
+def test_a_rare_labels_price_rises_faster_than_a_common_ones_with_the_same_gap():
+    s, step = torch.arange(2_000) % 2, torch.arange(2_000) // 2
+    z = torch.stack([step < 500 + 10 * s, step < 5 + 10 * s], 1).float().sub(0.5).requires_grad_()  # gaps of 0.01
+    reg = Regularizer(target="labels")
+    for _ in range(100):
+        penalty = reg(z, f=None, s=s)
+    common, rare = torch.autograd.grad(penalty, z)[0][1]
+    assert rare > 3 * common > 0

@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import cfreg
+from cfreg.inputs import Batch
 from tests.support import VARIANTS, assert_same, is_finite, response
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -134,3 +135,8 @@ def test_a_refused_call_changes_no_state(variant, steps, argument, fault, throug
         reg.fit(**arguments) if through_fit else reg(variant.z(batch), **arguments)
     reg.adversary_step()
     assert_same(reg, variant.warmed(steps))
+
+
+def test_each_rows_share_of_a_batch_is_its_share_of_the_weight():
+    batch = Batch(np.arange(3) % 2, np.zeros(3, int), np.zeros((0, 3)), np.array([1.0, 3.0, 4.0])).counted()
+    assert batch.share().tolist() == [0.125, 0.375, 0.5] and batch.take(np.arange(2)).share().tolist() == [0.25, 0.75]

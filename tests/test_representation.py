@@ -179,3 +179,28 @@ def test_the_hand_derived_slope_is_that_of_the_plain_formula():
     logits, s, weight = torch.linspace(-6, 6, 40, requires_grad=True), torch.arange(40.0) % 2, torch.rand(40)
     (expected,) = torch.autograd.grad(functional.squared_error(logits.sigmoid(), s, weight).sum(), logits)
     torch.testing.assert_close(functional.squared_error_slope(logits.detach().sigmoid(), s, weight), expected)
+
+
+def leaking(generator, leak, scale=1.0):
+    """Rows whose first feature gives S away, at `scale` times the size of the others."""
+    s = torch.randint(2, (256,), generator=generator)
+    z = torch.randn(256, 4, generator=generator)
+    z[:, 0] = scale * (z[:, 0] + leak * (s - 0.5))
+    return z.requires_grad_(), s
+
+
+def test_swapping_the_groups_does_not_pay():
+    generator, reg = torch.Generator().manual_seed(0), Regularizer()
+    for leak in [4] * 300 + [-4]:
+        z, s = leaking(generator, leak)
+        reg(z, f=None, s=s)
+    z, s = leaking(generator, -4)
+    assert reg(z, f=None, s=s) > 0.03
+
+
+def test_a_leak_in_a_faint_direction_counts_only_once_the_blur_has_faded():
+    generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
+    for _ in range(1_100):
+        z, s = leaking(generator, 4, scale=0.1)
+        penalties.append(reg(z, f=None, s=s).item())
+    assert np.mean(penalties[80:100]) < 0.02 and np.mean(penalties[-20:]) > 0.15

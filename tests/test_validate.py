@@ -89,7 +89,7 @@ def test_the_representations_figure_is_the_adversarys_accuracy():
     reg.validate(held.x, f=held.f, s=held.s)
     assert math.isnan(reg.stats()["validation_adversary_accuracy"])
     for z, accuracy in ((held.x, 1), (held.x * torch.tensor([1, 1, 0, 1, 1]), 0.5)):
-        (reg := variant.warmed(30)).validate(z, f=held.f, s=held.s)
+        (reg := variant.warmed(400)).validate(z, f=held.f, s=held.s)
         assert reg.stats()["validation_adversary_accuracy"] == pytest.approx(accuracy, abs=0.08)
 
 

@@ -69,7 +69,9 @@ def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferr
             accuracy = (made == held["target"]).mean()
             tried.append((max(_gap(made, parts[0]), budget), -accuracy, len(tried), fair, fair.offset))
 
-    for *_, fair, offset in (tried[0], min(tried)):
+    constant = max(held["target"].mean(), 1 - held["target"].mean())
+    useful = [setting for setting in tried if -setting[1] >= (constant - tried[0][1]) / 2]
+    for *_, fair, offset in (tried[0], min(useful)):
         fair.offset = offset
         made = fair.predict(test)
         yield made, float(metric(test["target"], made, test["groups"], test["cond_fact"])[0]) <= budget
@@ -102,6 +104,8 @@ def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
         model = cfreg.boosting.FairClassifier(estimator(library, seed, rounds), **given)
         _, said = warned(lambda m=model: m.fit(x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s)))
         record(f"cfreg, {library}", model.predict(new), warned=said)
+    if task != "adult":  # the repair takes a column of many integers for a quantity
+        held_x, new = (rows.astype({"OCCP": "category", "POBP": "category"}) for rows in (held_x, new))
     fixed = cfreg.repair(scores[0][:, 1], held_x, f=held.f, s=held.s, from_logits=False, **given)
     record("cfreg, repair", fixed.decide(scores[1][:, 1], new), certified=fixed.certified)
     return {"methods": found}
@@ -141,7 +145,7 @@ Each of {results.seed.nunique()} runs draws those rows anew, and is judged on th
 
 oxonfair moves each group's threshold. It needs S for every decision, or else infers it with a second LightGBM model.
 It is given the budget on its conditional metric, in which strata may cancel. "Tuned" is the most accurate of its
-settings whose ΔCF meets the budget on the validation rows, or else the fairest.
+settings whose ΔCF meets the budget on the validation rows, or else the fairest that is not nearly constant.
 
 {table(rows)}
 """

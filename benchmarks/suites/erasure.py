@@ -15,13 +15,14 @@ from .. import data, loop
 from ..markdown import table
 from ..sweep import Job
 
+SEEDS = {"adult": 3, "dutch": 3, "compas": 10}  # COMPAS has only 1,851 test rows
 METHODS = ("plain", "cfreg representation", "LEACE of S − π", "LEACE of S − π in each stratum")
 
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
-        for name in ("adult",) if quick else ("adult", "dutch", "compas"):
+    for name, seeds in ({"adult": 1} if quick else SEEDS).items():
+        for seed in range(seeds):
             for method in METHODS[::3] if quick else METHODS:
                 yield {"data_set": name, "method": method, "seed": seed, "quick": quick}
 
@@ -63,8 +64,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## A fair representation against LEACE
 
-The hidden layer of the standard loop, on test rows; mean of {results.seed.nunique()} seeds. The representation target
-has weight 20. LEACE (the package concept-erasure) projects the plain model's layer, and a new linear head is then
+The hidden layer of the standard loop, on test rows; mean of 3 seeds, and of 10 on the small COMPAS.
+The representation target has weight 20. LEACE (the package concept-erasure) projects the plain model's layer, and a new linear head is then
 fitted. The probe is the accuracy with which `cfreg.probe` reads S from the layer given F, where 0.5 is chance.
 The last column first adds random noise of a tenth of the layer's standard deviation.
 

@@ -22,12 +22,12 @@ WILDEST = 100.0  # deviations at which an output is cut off, should it jump befo
 # The paper's adversary.
 RATE = 3e-3  # Adam's, at USUAL_STEPS a batch. Fewer steps take longer strides, as an adversary that lags is outrun
 USUAL_STEPS = 5
-DECAY = 4e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
+DECAY = 1e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
 # A fresh z tells the groups apart in directions where it hardly varies. An adversary that goes by those gives the
 # encoder little but noise, which swamps the task. So at first it is trained as if z were blurred.
-BLUR = 4.0  # the blur's variance over z's, at which only the main directions of z show
-BLUR_STEPS = 200  # in which it falls by a factor of e: about what a model takes to learn the outline of its task
-BLUR_END = 1_600  # steps, by when it is too faint to be worth working out
+BLUR = 16.0  # the blur's variance over z's, at which only the main directions of z show
+BLUR_STEPS = 150  # for it to fall by a factor of e. It equals z's variance at step 400, when a task is mostly learnt
+BLUR_END = 1_500  # steps, by when it is too faint to be worth working out
 SMOOTHING = 0.02  # of the labels, which keeps the logits within about ±4
 HIDDEN = 32, 128  # the fewest and the most units; between them, one for four features of z
 CROWDED = 64  # features, beyond which z is scaled down: Adam moves a hidden unit faster the more inputs it has

@@ -82,8 +82,9 @@ class Default(Stateful):
         """What noise on z would add to the loss's gradient, to second order and without drawing any.
 
         The loss would rise by ½ × the noise's variance × the cross-entropy's curvature, ¼, × the logit's squared slope.
+        A wide layer gets far less. It has room for the task beside the noise, and is often tuned for few steps.
         """
-        variance = c.BLUR * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
+        variance = c.BLUR / self.crowding**4 * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
         return self.network.steepness(hidden, task.weight.mean(0) * (variance / 4), len(self.mean))
 
     def train(self, task: Task) -> Tensor:
