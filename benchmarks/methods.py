@@ -94,7 +94,7 @@ def constrained(task: Task, slack: float, seed: int, gains: tuple[float, float] 
     def excess(outcome: Tensor, batch: Part, counts: Tensor) -> Tensor:
         sums, others = _cells(outcome, batch, shape), counts.sum(1, keepdim=True) - counts
         gap = sums / counts.clamp_min(1) - (sums.sum(1, keepdim=True) - sums) / others.clamp_min(1)
-        return (torch.stack([gap, -gap][:sides]) - slack) * (counts * others > 0) / shape[1]
+        return (torch.stack([gap, -gap][:sides]) - slack) * (counts * others > 0) / 2
 
     def penalty(_: Tensor, output: Tensor, batch: Part) -> Tensor:
         controller.step()  # on the last batch, now that its backward pass is done with the multipliers
