@@ -129,7 +129,7 @@ def spoilt(values, value):
         ({"s": spoilt(WORDS[S], np.nan)}, "s has 1 missing"),
         ({"s": np.ma.masked_equal(S, 0)}, "s has .* missing"),
         ({"s": pd.Series(spoilt(S, None), dtype="category")}, "s has 1 missing"),
-        ({"s": S + 0.5}, "s must hold group labels.*fractional"),
+        ({"s": S + 0.5}, "s must hold group labels.*fractional.*cfreg.Probabilities"),
         ({"s": spoilt(S, "1")}, "all numbers or all strings"),
         ({"f": pd.Series(F), "s": pd.Series(S, index=np.arange(1, 81))}, "indexes of f and s disagree"),
         ({"f": np.column_stack([F, F])}, "columns of f changed"),

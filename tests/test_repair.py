@@ -224,6 +224,11 @@ def test_bad_input(change, cause):
         cfreg.repair(**{"scores": FEW[0], "x": FEW[1], **FEW[2], "max_gap": 0.1} | change)
 
 
+def test_a_label_as_favourable_is_refused_with_the_remedy():
+    with pytest.raises(ValueError, match="Pass 1 if a high score is the good decision"):
+        cfreg.repair(*FEW[:2], **FEW[2], min_ratio=0.8, favourable="approve")
+
+
 @pytest.mark.parametrize("coding", [lambda s: s, lambda s: 7.0 * (s == "w")])
 def test_s_among_the_columns_is_named(hasty, coding):
     scores, x, rest = FEW

@@ -30,7 +30,7 @@ def jobs(size: str) -> Iterator[Job]:
     for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
         for name in ("adult",) if size == "quick" else data.ACS_TASKS:
             for method, settings in list(SETTINGS.items())[: 3 if size == "quick" else None]:
-                if method == SLOW and seed and size != "full":
+                if method == SLOW and (seed or name == "work") and size != "full":
                     continue
                 for setting in settings[-1:] if size == "quick" else settings:
                     yield {"task": name, "method": method, "setting": setting, "seed": seed}
@@ -81,8 +81,8 @@ ACS income, with neither sex nor race among the inputs: {TRAINING:,} training ro
 332,900 for the test. Education has 24 levels and occupation 99. The races are White, Black, Asian, and all others.
 
 Each method has three or four settings. For each level, the table takes the most accurate setting that meets it on the
-validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds (one for fairlearn's
-reduction). A dash means that no setting met the level.
+validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds. fairlearn's
+reduction is slow, so it has one seed, and only `--full` runs it on the occupations. A dash means that no setting met the level.
 
 {table(rows)}
 """

@@ -26,7 +26,7 @@ Rows = tuple[Any, Part]  # the trees' inputs, and the rest
 
 
 def jobs(size: str) -> Iterator[Job]:
-    for seed in range({"quick": 1, "standard": 5, "full": 20}[size]):
+    for seed in range({"quick": 1, "standard": 4, "full": 20}[size]):
         for name in ("adult",) if size == "quick" else BUDGET:
             yield {"task": name, "seed": seed, "rounds": 60 if size == "quick" else 200}
 

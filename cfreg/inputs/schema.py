@@ -295,7 +295,8 @@ def _labels(field: Field, column: Column) -> np.ndarray:
     if column.argument == "s" and not column.typed_category:
         raise ValueError(
             f"{column.title} must hold group labels, not fractional values like {values[(values % 1).argmax()]:g}. "
-            "Pass the unscaled labels, or bin a continuous attribute."
+            "Pass the unscaled labels, or bin a continuous attribute. If these are each row's chances of being in a "
+            "group, pass s=cfreg.Probabilities(columns)."
         )
     if field.kind == "inferred":
         raise ValueError(

@@ -50,7 +50,8 @@ class Certifier:
             binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
             if not binary and options.target == "decision":
                 raise ValueError(
-                    f"y must be 0 or 1, as the decisions are, but holds {np.unique(y[0].values)[:5].tolist()}."
+                    f"y must be 0 or 1, as the decisions are, but holds {np.unique(y[0].values)[:5].tolist()}. "
+                    "Pass y == the label that a high score stands for."
                 )
             self.y = y[0].values.astype(bool) if binary else None
         self.auditor = Auditor(rows, declared, seed=options.seed, ties=self._decided(frozen))

@@ -114,6 +114,11 @@ def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourab
         raise ValueError(f'target must be "decision" or "score" for a repair, but is {target!r}.')
     if max_gap is None and min_ratio is None:
         raise ValueError("A repair needs a budget to certify: pass max_gap, min_ratio or both, as in max_gap=0.08.")
+    if isinstance(favourable, str):
+        raise ValueError(
+            f"Scores carry no labels, so favourable cannot be {favourable!r}. Pass 1 if a high score is the good "
+            "decision, and 0 if a low one is. For predict_proba's two columns, it is the label's place in classes_."
+        )
     share("threshold", threshold, "a probability")
     options = Options(target, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable, seed=seed)
     targets.choose(options).check_width(1, options)
