@@ -82,7 +82,8 @@ ACS income, with neither sex nor race among the inputs: {TRAINING:,} training ro
 
 Each method has three or four settings. For each level, the table takes the most accurate setting that meets it on the
 validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds. fairlearn's
-reduction is slow, so it has one seed, and only `--full` runs it on the occupations. A dash means that no setting met the level.
+reduction is slow, so it has one seed, and only `--full` runs it on the occupations.
+A dash means that no setting met the level.
 
 {table(rows)}
 """

@@ -1,4 +1,4 @@
-"""Whether a stated budget holds on test rows: oxonfair against the fair objectives and the repair, on the same trees."""
+"""Whether a stated budget holds on test rows: oxonfair against fair trees and the repair."""
 
 import logging
 import warnings

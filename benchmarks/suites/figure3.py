@@ -76,7 +76,7 @@ def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
     unfair = runs[(runs.system == "UNFAIR") & (runs.epochs == epochs)]
     axes.plot(unfair[gap].mean(), unfair.accuracy.mean(), "k^", label="UNFAIR")
     axes.set(
-        title=f"{runs.data_set.iloc[0]}, {epochs} epochs, {ours.seed.nunique()} seeds",
+        title=f"{runs.data_set.iloc[0]}, {epochs} epochs, {ours.seed.nunique()} seed(s)",
         xlabel=f"Δ{gap.upper()}",
         ylabel="accuracy",
         xlim=(0, None),
@@ -105,6 +105,9 @@ Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; 
 held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 5 seeds, which `--full`
 runs. DCFR and LAFTR are in each column's variant (-DP, -EO, -CF). Lines are Pareto fronts of the means on the test
 rows, and bars one standard deviation over the seeds.
+
+The ΔCF column runs through `cfreg.training`. The other two run all values of λ side by side, in code that a test holds
+equal to it.
 
 {image(figure, figures, "figure3", "Accuracy against ΔDP, ΔEO and ΔCF on three data sets")}
 
