@@ -90,7 +90,8 @@ Every method trains the standard loop's network on four fifths of the training r
 {results.seed.nunique()} seeds, each seed holding out another fifth. For each level the table takes the most accurate
 setting whose bias-corrected gap on those validation rows meets it (the plug-in's noise floor there is above the
 levels), and reports **test accuracy / test plug-in ΔCF**. A dash means that no setting met the level. CPU time is that
-of one run, averaged over the first seed's settings. The figure shows every setting.
+of one run, averaged over the first seed's settings; the methods ran on several machines, so it is only a guide.
+The figure shows every setting.
 
 {image(figure, figures, "peers", "Test accuracy against test ΔCF for every method and setting")}
 
