@@ -88,8 +88,9 @@ def constrained(task: Task, slack: float, seed: int, gains: tuple[float, float] 
     sides = 2 if slack else 1
     multiplier = cooper.multipliers.DenseMultiplier(sides * whole.numel())
     kind = cooper.ConstraintType.INEQUALITY if slack else cooper.ConstraintType.EQUALITY
-    constraint = cooper.Constraint(kind, multiplier=multiplier)
-    controller = cooper.optim.nuPI(multiplier.parameters(), 1.0, Ki=gains[0], Kp=gains[1], ema_nu=0.9, maximize=True)
+    constraint: Any = cooper.Constraint(kind, multiplier=multiplier)
+    options: dict[str, Any] = {"Ki": gains[0], "Kp": gains[1], "ema_nu": 0.9, "maximize": True}
+    controller = cooper.optim.nuPI(multiplier.parameters(), 1.0, **options)
 
     def excess(outcome: Tensor, batch: Part, counts: Tensor) -> Tensor:
         sums, others = _cells(outcome, batch, shape), counts.sum(1, keepdim=True) - counts

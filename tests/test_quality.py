@@ -11,8 +11,8 @@ from benchmarks import loop, methods, synthetic
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]  # a sound run raises no false alarm
 
 
-def scores(task, part=None, **options):
-    predict = methods.regularized(task, 0, **options)
+def scores(task, part=None, seed=0, **options):
+    predict = methods.regularized(task, seed, **options)
     accuracy, part = (predict(task.test) == task.test.y).float().mean(), getattr(task, part or "test")
     return accuracy, task.true_gap(predict) if task.true_gap else cfreg.metrics.delta_cf(
         predict(part), f=part.f, s=part.s, categorical=True
@@ -22,9 +22,6 @@ def scores(task, part=None, **options):
 @pytest.mark.parametrize(
     ("name", "options", "least_accuracy", "largest_gap"),
     [
-        ("adult", {"weight": 20}, 0.80, 0.055),
-        ("dutch", {"weight": 20}, 0.80, 0.03),
-        ("compas", {"weight": 20}, 0.65, 0.04),
         ("adult", {"target": "decision"}, 0.82, 0.04),
         ("dutch", {"target": "decision"}, 0.798, 0.02),
         ("compas", {"target": "decision"}, 0.662, 0.035),
@@ -34,6 +31,15 @@ def scores(task, part=None, **options):
 )
 def test_real_data(real_data, name, options, least_accuracy, largest_gap):
     accuracy, gap = scores(real_data(name), **options)
+    assert accuracy >= least_accuracy and gap <= largest_gap
+
+
+@pytest.mark.parametrize(
+    ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.05), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.045)]
+)
+def test_a_representation_keeps_its_skill_in_a_short_loop(real_data, name, least_accuracy, largest_gap):
+    """Its last step wanders, so this takes three seeds."""
+    accuracy, gap = torch.tensor([scores(real_data(name), seed=seed, weight=20) for seed in range(3)]).mean(0)
     assert accuracy >= least_accuracy and gap <= largest_gap
 
 

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,8 @@ def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferr
     from oxonfair import conditional_group_metrics, group_metrics
 
     logging.getLogger("oxonfair").setLevel(logging.ERROR)
-    metric, tried = conditional_group_metrics.pos_pred_rate.diff, []
-    metric = metric if parts[0].s.max() < 2 else conditional_group_metrics.pos_pred_rate.max_diff
+    rate, tried = conditional_group_metrics.pos_pred_rate, list[Any]()
+    metric = rate.diff if parts[0].s.max() < 2 else rate.max_diff
     held, test = (
         oxonfair.DataDict(part.y.long().numpy(), given, part.s.numpy(), part.f.numpy())
         for given, part in zip(scores, parts, strict=True)
@@ -102,7 +103,7 @@ def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
     given: dict[str, Any] = {"max_gap": budget, "categorical": True, "seed": seed}
     for library in LIBRARIES:
         model = cfreg.boosting.FairClassifier(estimator(library, seed, rounds), **given)
-        _, said = warned(lambda m=model: m.fit(x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s)))
+        _, said = warned(partial(model.fit, x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s)))
         record(f"cfreg, {library}", model.predict(new), warned=said)
     if task != "adult":  # the repair takes a column of many integers for a quantity
         held_x, new = (rows.astype({"OCCP": "category", "POBP": "category"}) for rows in (held_x, new))
