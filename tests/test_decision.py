@@ -93,7 +93,7 @@ def warnings_from(z, options=None, **changes):
     [
         (torch.sigmoid, {}, {}, "from_logits=False"),
         (lambda z: z - 100, {}, {}, "collapsed"),
-        (lambda z: z, {"max_gap": 0.02}, {}, "not being met.*max_gap=0.02"),
+        (lambda z: z, {"max_gap": 0.02}, {}, ", over max_gap=0.02"),
         (lambda z: z, {}, {"f": BATCH.s}, "F nearly determines S"),
         (lambda z: z, {}, {"f": BATCH.x[:, 2] + 0.1 * BATCH.x[:, 3]}, "F nearly determines S"),
         (lambda z: z, {}, {"s": [0] * 256}, "single group"),
