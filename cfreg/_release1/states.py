@@ -29,10 +29,16 @@ def migrate(old: Saved, max_gap: float | None) -> Saved:
     }
 
 
+# Release 1's adversary saw z sharply from the start, and must go on so. A multiple of 15 keeps its rhythm of updates.
+_PAST_THE_BLUR = 15_000
+
+
 def _learner(old: Saved, kind: str) -> Saved:
     propensity, target = _propensity(old), old["target"]
     if target is not None and kind != "representation":
         target = _outcome(target, kind, propensity, old["rows"])
+    elif target is not None and "network" in (adversary := target["adversary"]):
+        target = target | {"adversary": adversary | {"calls": adversary["calls"] + _PAST_THE_BLUR}}
     return old | {"propensity": propensity, "target": target, "suspected": {}, "validated": False}
 
 
