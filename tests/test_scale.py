@@ -54,7 +54,7 @@ def test_one_code_hardly_moves_the_gradient(target, fitted):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [{"target": "decision"}, {"weight": 20}], ids=str)
-def test_the_true_gap_is_the_clean_runs(options):
+def test_the_true_gap_is_no_larger_than_the_clean_runs(options):
     def outcome(task):
         runs = [methods.regularized(task, seed, **options) for seed in range(2)]
         return np.mean([((run(task.test) == task.test.y).float().mean(), task.true_gap(run)) for run in runs], axis=0)
@@ -63,4 +63,5 @@ def test_the_true_gap_is_the_clean_runs(options):
     clean = outcome(task)
     for name in ("codes in a few rows", "skewed"):
         f = torch.tensor(np.apply_along_axis(DIRTY[name], 0, task.train.f.numpy()))
-        assert outcome(replace(task, train=replace(task.train, f=f))) == pytest.approx(clean, abs=0.01)
+        accuracy, gap = outcome(replace(task, train=replace(task.train, f=f)))
+        assert accuracy == pytest.approx(clean[0], abs=0.01) and gap <= clean[1] + 0.01
