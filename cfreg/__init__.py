@@ -33,6 +33,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "boosting":  # it needs scikit-learn's base classes, which take a second to load
-        return importlib.import_module(".boosting", __name__)
+    if name in ("boosting", "huggingface"):  # scikit-learn's base classes and transformers take seconds to load
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

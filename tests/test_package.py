@@ -126,6 +126,11 @@ def test_importing_loads_nothing_optional():
     )
 
 
+def test_the_optional_modules_load_on_first_use():
+    script = "import cfreg; print(cfreg.boosting.FairClassifier.__name__, cfreg.huggingface.FairTrainer.__name__)"
+    assert python("-c", script).split() == ["FairClassifier", "FairTrainer"]
+
+
 def test_the_wheel_holds_only_cfreg_and_its_demo_needs_nothing_optional(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*venv*")

@@ -62,8 +62,9 @@ class _Fair(BaseEstimator):
             raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
         labels, emphasis, favourable = self._encoded(columns[0], library.estimator)
         options = checked_options(
-            self.target, self.weight, self.max_gap, self.min_ratio, favourable, self.threshold, self.positive_rate,
-            clone(self.propensity, safe=False), self.seed,
+            target=self.target, weight=self.weight, max_gap=self.max_gap, min_ratio=self.min_ratio,
+            favourable=favourable, threshold=self.threshold, positive_rate=self.positive_rate,
+            propensity=clone(self.propensity, safe=False), seed=self.seed,
         )  # fmt: skip
         rounds = Rounds(options, Declared(self.categorical, self.continuous), rows, labels, is_classifier(self))
         held, waiting = _held(validation), list[np.ndarray]()

@@ -37,7 +37,8 @@ def inspect_run(own_weights: bool) -> int:
             "off, and fix the number of rounds: that of a plain model's best round, and at least 100."
         )
     settings = {} if own_weights else dict(found["params"])
-    if name := unbalanced(settings) or "scale_pos_weight" * (settings.get("scale_pos_weight") not in (None, 1)):
+    scaled = settings.get("scale_pos_weight") not in (None, 1)
+    if name := "scale_pos_weight" if scaled else unbalanced(settings):
         raise ValueError(f"{name} has no effect on a custom objective. Use FairClassifier, which applies it.")
     return int(found["num_boost_round"])
 

@@ -46,8 +46,9 @@ class FairObjective:
         seed: int = 0,
     ) -> None:
         self._options = checked_options(
-            target, weight, max_gap, min_ratio, favourable, threshold, positive_rate, propensity, seed
-        )
+            target=target, weight=weight, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable,
+            threshold=threshold, positive_rate=positive_rate, propensity=propensity, seed=seed,
+        )  # fmt: skip
         self._f, self._s, self._declared = f, s, Declared(categorical, continuous)
         self._rounds: Rounds | None = None
         self._data: Any = lambda: None  # a weak reference to the data set

@@ -22,27 +22,15 @@ _SLACK = 1.2  # times a budget, which the last round's gap may miss it by
 _OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
 
 
-def checked_options(
-    target: str,
-    weight: float,
-    max_gap: float | None,
-    min_ratio: float | None,
-    favourable: int,
-    threshold: float | None,
-    positive_rate: float | None,
-    propensity: Any,
-    seed: int,
-) -> Options:
+def checked_options(*, target: str, threshold: float | None, positive_rate: float | None, **more: Any) -> Options:
     if target not in _TARGETS:
         raise ValueError(f"target must be one of {list(_TARGETS)} for trees, but is {target!r}.")
     if threshold is not None and positive_rate is not None:
         raise ValueError(FIXED_VOLUME)
-    options = Options(
-        target, weight, max_gap, 0.5 if threshold is None else threshold, propensity=propensity, seed=seed,
-        positive_rate=positive_rate, min_ratio=min_ratio, favourable=favourable, whole=True,
-    )  # fmt: skip
+    threshold = 0.5 if threshold is None else threshold
+    options = Options(target, threshold=threshold, positive_rate=positive_rate, whole=True, **more)
     choose(options).check_width(1, options)
-    propensities.check(propensity)
+    propensities.check(options.propensity)
     return options
 
 
@@ -97,7 +85,7 @@ class Rounds:
     def _slope(self, margin: np.ndarray) -> np.ndarray:
         """The penalty's derivative by each margin, on the scale of a loss that is summed over the rows. Then a step."""
         keep = self.batch.keep
-        z = torch.from_numpy((margin if keep is None else margin[keep]).astype(np.float32))[:, None].requires_grad_()
+        z = torch.from_numpy(margin if keep is None else margin[keep])[:, None].requires_grad_()
         with torch.enable_grad():
             penalty, view = self.target.charge(z, self.rows, self.options.weight * self.rows.total_weight)
         found = torch.autograd.grad(penalty, z)[0].numpy()[:, 0]
