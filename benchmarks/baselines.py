@@ -41,9 +41,14 @@ def cell_weights(f: Tensor, s: Tensor) -> Tensor:
     return torch.where(counts > 0, len(f) / (counts * (counts > 0).sum()), 0.0)
 
 
+def label_weights(y: Tensor) -> Tensor:
+    """The weight of each label under which both count the same."""
+    return cell_weights(torch.zeros_like(y).long(), y.long())[0]
+
+
 def balanced_criterion(y: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-    """CFAIR's prediction loss: the cross-entropy with both labels counting the same."""
-    weights = cell_weights(torch.zeros_like(y).long(), y.long())[0]
+    """CFAIR's prediction loss."""
+    weights = label_weights(y)
     return lambda logits, batch: (weights[batch.long()] * cross_entropy(logits[:, 0], batch)).mean()
 
 

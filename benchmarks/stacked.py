@@ -62,7 +62,7 @@ def step_one(
     models, scale = [network(task, seed) for _ in weights], settings.batch_size / len(rows)
     model = Stack(*_layers(models[0]), copies, scale)
     strength, x = torch.tensor(weights)[:, None, None], torch.cat([rows.x, ones], 1)
-    emphasis = baselines.cell_weights(0 * f, rows.y.long())[0, rows.y.long()] if system == "CFAIR" else ones[:, 0]
+    emphasis = baselines.label_weights(rows.y)[rows.y.long()] if system == "CFAIR" else ones[:, 0]
     if method is None:  # DCFR's adversary reads F too, and has a generator of its own
         torch.manual_seed(seed)
         contrast = functional.weights(s, functional.empirical_propensity(f=f, s=rows.s))

@@ -13,6 +13,7 @@ from .. import data
 from ..markdown import table
 from ..methods import METHODS
 from ..sweep import Job, timed
+from .peers import cell, chosen
 
 LEVELS = (0.03, 0.05)
 SETTINGS: dict[str, tuple[float | None, ...]] = {
@@ -57,13 +58,7 @@ def run(task: str, method: str, setting: float | None, seed: int) -> dict[str, A
 
 
 def _row(method: str, settings: pd.DataFrame) -> dict[str, Any]:
-    def cell(run: pd.Series) -> str:
-        return f"{run.accuracy:.3f} / {run.cf:.3f}"
-
-    row: dict[str, Any] = {"method": method}
-    for level in LEVELS:
-        fair = settings[settings.validation_cf <= level]
-        row[f"ΔCF ≤ {level}"] = cell(fair.loc[fair.validation_accuracy.idxmax()]) if len(fair) else None
+    row = {"method": method} | {f"ΔCF ≤ {level}": cell(chosen(settings, level, "validation_cf")) for level in LEVELS}
     fairest = settings.loc[settings.validation_cf.idxmin()]
     return row | {"fairest": cell(fairest), "CPU s": f"{settings.seconds.mean():.0f}"}
 
@@ -83,7 +78,7 @@ ACS income, with neither sex nor race among the inputs: {TRAINING:,} training ro
 Each method has three or four settings. For each level, the table takes the most accurate setting that meets it on the
 validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds. fairlearn's
 reduction is slow, so it has one seed, and only `--full` runs it on the occupations.
-A dash means that no setting met the level.
+A dash means that no setting met the level. "Fairest" is the setting with the smallest gap on the validation rows.
 
 {table(rows)}
 """

@@ -2,10 +2,9 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,15 @@ TRAINING, VALIDATION = 100_000, 100_000
 TIGHTER = np.linspace(1, 0, 11)  # of the budget, for oxonfair's own metric
 
 Rows = tuple[Any, Part]  # the trees' inputs, and the rest
+
+
+class _Setting(NamedTuple):
+    """One fit of oxonfair, with its figures on the validation rows."""
+
+    cf: float
+    accuracy: float
+    predictor: Any
+    offset: np.ndarray
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -56,7 +64,7 @@ def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferr
     from oxonfair import conditional_group_metrics, group_metrics
 
     logging.getLogger("oxonfair").setLevel(logging.ERROR)
-    rate, tried = conditional_group_metrics.pos_pred_rate, list[Any]()
+    rate, tried = conditional_group_metrics.pos_pred_rate, list[_Setting]()
     metric = rate.diff if parts[0].s.max() < 2 else rate.max_diff
     held, test = (
         oxonfair.DataDict(part.y.long().numpy(), given, part.s.numpy(), part.f.numpy())
@@ -67,14 +75,14 @@ def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferr
         fair = oxonfair.FairPredictor(lambda given: given[:, :2].copy(), held, inferred_groups=groups, threshold=unsure)
         for share in TIGHTER:
             made = fair.fit(group_metrics.accuracy, metric, share * budget, recompute=share == 1).predict(held)
-            accuracy = (made == held["target"]).mean()
-            tried.append((max(_gap(made, parts[0]), budget), -accuracy, len(tried), fair, fair.offset))
+            tried.append(_Setting(_gap(made, parts[0]), (made == held["target"]).mean(), fair, fair.offset))
 
     constant = max(held["target"].mean(), 1 - held["target"].mean())
-    useful = [setting for setting in tried if -setting[1] >= (constant - tried[0][1]) / 2]
-    for *_, fair, offset in (tried[0], min(useful)):
-        fair.offset = offset
-        made = fair.predict(test)
+    useful = [setting for setting in tried if setting.accuracy >= (constant + tried[0].accuracy) / 2]
+    best = min(useful, key=lambda setting: (max(setting.cf, budget), -setting.accuracy))
+    for setting in (tried[0], best):
+        setting.predictor.offset = setting.offset
+        made = setting.predictor.predict(test)
         yield made, float(metric(test["target"], made, test["groups"], test["cond_fact"])[0]) <= budget
 
 
@@ -95,16 +103,13 @@ def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
         record(name, stated, own=own)
         record(f"{name}, tuned on ΔCF", best)
 
-    def warned(work: Callable[[], Any]) -> tuple[Any, bool]:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", cfreg.FairnessWarning)
-            return work(), any(w.category is cfreg.FairnessWarning for w in caught)
-
     given: dict[str, Any] = {"max_gap": budget, "categorical": True, "seed": seed}
     for library in LIBRARIES:
         model = cfreg.boosting.FairClassifier(estimator(library, seed, rounds), **given)
-        _, said = warned(partial(model.fit, x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s)))
-        record(f"cfreg, {library}", model.predict(new), warned=said)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", cfreg.FairnessWarning)
+            model.fit(x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s))
+        record(f"cfreg, {library}", model.predict(new), warned=any(w.category is cfreg.FairnessWarning for w in caught))
     if task != "adult":  # the repair takes a column of many integers for a quantity
         held_x, new = (rows.astype({"OCCP": "category", "POBP": "category"}) for rows in (held_x, new))
     fixed = cfreg.repair(scores[0][:, 1], held_x, f=held.f, s=held.s, from_logits=False, **given)
@@ -135,7 +140,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                     "method": method,
                     "accuracy / ΔCF": f"{found.accuracy.mean():.3f} / {found.cf.mean():.3f}",
                     "ΔCF within budget": _count(held),
-                    "": claim,
+                    "what it reported": claim,
                 }
             )
     return f"""## Trees and frozen models against oxonfair

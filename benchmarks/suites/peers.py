@@ -43,20 +43,21 @@ def run(data_set: str, method: str, setting: Any, seed: int, quick: bool) -> dic
     return result
 
 
-def chosen(settings: pd.DataFrame, level: float) -> pd.Series | None:
+def chosen(settings: pd.DataFrame, level: float, gap: str = "validation_corrected") -> pd.Series | None:
     """The most accurate setting that meets the level, judged on validation rows alone."""
-    fair = settings[settings.validation_corrected <= level]
+    fair = settings[settings[gap] <= level]
     return fair.loc[fair.validation_accuracy.idxmax()] if len(fair) else None
 
 
+def cell(run: pd.Series | None) -> str | None:
+    return None if run is None else f"{run.accuracy:.3f} / {run.cf:.3f}"
+
+
 def _row(method: str, settings: pd.DataFrame) -> dict[str, Any]:
-    row: dict[str, Any] = {"method": method}
-    for level in LEVELS:
-        best = chosen(settings, level)
-        row[f"ΔCF ≤ {level:.2f}"] = None if best is None else f"{best.accuracy:.3f} / {best.cf:.3f}"
+    row = {"method": method} | {f"ΔCF ≤ {level:.2f}": cell(chosen(settings, level)) for level in LEVELS}
     fairest = settings.sort_values(["validation_corrected", "validation_cf"]).iloc[0]
     return row | {
-        "fairest": f"{fairest.accuracy:.3f} / {fairest.cf:.3f}",
+        "fairest": cell(fairest),
         "its floor": fairest.floor,
         "CPU s": f"{settings.seconds.mean():.1f}",
     }
@@ -85,12 +86,15 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     body = "\n\n".join(tables)
     return f"""## Against the peers at equal fairness
 
-Every method trains the standard loop's network on four fifths of the training rows, with
+Every method trains the standard loop's network, with S among its inputs. It gets
 {means.groupby(["data_set", "method"]).size().max()} settings of its one trade-off parameter and
-{results.seed.nunique()} seeds, each seed holding out another fifth. For each level the table takes the most accurate
-setting whose bias-corrected gap on those validation rows meets it (the plug-in's noise floor there is above the
-levels), and reports **test accuracy / test plug-in ΔCF**. A dash means that no setting met the level. CPU time is that
-of one run, averaged over the first seed's settings; the methods ran on several machines, so it is only a guide.
+{results.seed.nunique()} seeds. Each seed holds out another fifth of the training rows for validation.
+
+For each level, the table takes the most accurate setting that meets it on the validation rows, and gives its
+**test accuracy / test ΔCF**. The choice goes by the audit's corrected gap, because so few rows have a noise floor above
+the levels. A dash means that no setting met the level. "Fairest" is chosen on the validation rows too.
+
+CPU time is that of one run. The methods ran on several machines, so it is only a guide.
 The figure shows every setting.
 
 {image(figure, figures, "peers", "Test accuracy against test ΔCF for every method and setting")}

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import cfreg
@@ -46,13 +45,12 @@ def run(case: str, library: str, options: dict[str, Any] | None, seed: int) -> d
         task = data.load("adult-blind")
         (train, x), (test, new) = ((part, part.x.numpy()) for part in (task.train, task.test))
     else:
-        given: Any = {"race": ("SCHL", "RAC1P"), "continuous": (["WKHP", "AGEP"], "SEX")}.get(case, ("SCHL", "SEX"))
-        (whole, columns), (test, new) = ((census.part(*given), census.table()) for census in data.acs())
-        whole, test = (data.four_races(part) if case == "race" else part for part in (whole, test))
-        rows, held, _ = np.split(
-            np.random.default_rng(seed).permutation(len(whole)),
-            np.cumsum([10_000 if case == "few" else 100_000, 20_000]),
-        )
+        if case == "continuous":
+            whole, test = (census.part(["WKHP", "AGEP"]) for census in data.acs())
+        else:
+            whole, test = data.acs_parts("race" if case == "race" else "sex")
+        columns, new = (census.table() for census in data.acs())
+        rows, held = data.dealt(len(whole), seed, 10_000 if case == "few" else 100_000, 20_000)
         train, x = whole[rows], columns.iloc[rows]
 
     model = estimator(library, seed)
