@@ -77,11 +77,11 @@ def batch_gap(output: Tensor, batch: Part) -> Tensor:
     return share @ gaps / share.sum().clamp_min(1)
 
 
-def constrained(task: Task, slack: float, seed: int, gains: tuple[float, float] = (0.03, 1.0)) -> Predictor:
+def constrained(task: Task, slack: float, seed: int, gain: float = 0.03) -> Predictor:
     """Cooper's PI controller holds each group within `slack` of the rest of its stratum.
 
-    The model descends on probabilities, and the multipliers ascend on the hard decisions. The `gains`, integral and
-    proportional, are the best of a grid on validation rows.
+    The model descends on probabilities, and the multipliers ascend on the hard decisions. The integral `gain` and the
+    proportional one are the best of a grid on validation rows of Adult and ACS.
     """
     whole = _cells(torch.ones(len(task.train)), task.train)
     shape, share = (len(whole), whole.shape[1]), whole.sum(1, keepdim=True) / whole.sum()
@@ -89,7 +89,7 @@ def constrained(task: Task, slack: float, seed: int, gains: tuple[float, float] 
     multiplier = cooper.multipliers.DenseMultiplier(sides * whole.numel())
     kind = cooper.ConstraintType.INEQUALITY if slack else cooper.ConstraintType.EQUALITY
     constraint: Any = cooper.Constraint(kind, multiplier=multiplier)
-    options: dict[str, Any] = {"Ki": gains[0], "Kp": gains[1], "ema_nu": 0.9, "maximize": True}
+    options: dict[str, Any] = {"Ki": gain, "Kp": 1.0, "ema_nu": 0.9, "maximize": True}
     controller = cooper.optim.nuPI(multiplier.parameters(), 1.0, **options)
 
     def excess(outcome: Tensor, batch: Part, counts: Tensor) -> Tensor:
@@ -197,7 +197,7 @@ def on_bins(train: Callable[..., Predictor], task: Task, setting: Any, seed: int
 
 
 class Method(NamedTuple):
-    train: Callable[[Task, Any, int], Predictor]
+    train: Callable[..., Predictor]  # of the task, a setting and a seed
     settings: tuple[Any, ...]  # from the mildest to the strictest, short of a constant model on validation rows
 
 

@@ -35,7 +35,7 @@ def test_real_data(real_data, name, options, least_accuracy, largest_gap):
 
 
 @pytest.mark.parametrize(
-    ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.05), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.045)]
+    ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.05), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.035)]
 )
 def test_a_representation_keeps_its_skill_in_a_short_loop(real_data, name, least_accuracy, largest_gap):
     """Its last step wanders, so this takes three seeds."""

@@ -41,7 +41,7 @@ DATA = ("synthetic", "adult-continuous", "law_school", "hmda")
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    for seed in range({"quick": 1, "standard": 1, "full": 5}[size]):
+    for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
         for name in DATA[:1] if quick else DATA:
             for variant in list(VARIANTS)[: 4 if quick else None]:
                 yield {"data_set": name, "variant": variant, "seed": seed, "quick": quick}
@@ -71,8 +71,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## Continuous F
 
-**Test accuracy / ΔCF**, over {results.seed.nunique()} seed(s) of the standard loop, with bins at quantiles. Unless
-a row says otherwise, the decision target has weight 1, the batch gap penalty 3 and the adversarial methods 20.
+**Test accuracy / ΔCF**, as the mean of {results.seed.nunique()} seeds of the standard loop, with bins at quantiles.
+Unless a row says otherwise, the decision target has weight 1, the batch gap penalty 3 and the adversarial methods 20.
 The synthetic gap is the true one. On real data it is the audit's estimate, with its interval's upper end.
 F is hours and years of education on Adult, LSAT and undergraduate GPA in the law school data, and the
 payment and loan-to-value ratios in HMDA.

@@ -80,9 +80,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                 )
     return f"""## The defaults
 
-One set of defaults and no `fit`; mean of {results.seed.nunique()} seeds, ± their standard deviation. `weight=20` is
-the representation target on the hidden layer. The noise floor is the ΔCF that a perfectly fair model would show on
-these test rows.
+One set of defaults and no `fit`, with S among the inputs on real data. Each figure is the mean of
+{results.seed.nunique()} seeds, ± their standard deviation.
+`weight=20` is the representation target on the hidden layer.
 
 {table(rows)}
 """

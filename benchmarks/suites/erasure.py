@@ -64,8 +64,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## A fair representation against LEACE
 
-The hidden layer of the standard loop, on test rows; mean of 3 seeds, and of 10 on the small COMPAS.
-The representation target has weight 20.
+The hidden layer of the standard loop, with S among the inputs. Each figure is on test rows, and is the mean of 3 seeds,
+or of 10 on the small COMPAS. The representation target has weight 20.
 LEACE (the package concept-erasure) projects the plain model's layer, and a new linear head is then
 fitted. The probe is the accuracy with which `cfreg.probe` reads S from the layer given F, where 0.5 is chance.
 The last column first adds random noise of a tenth of the layer's standard deviation.

@@ -24,7 +24,7 @@ COLUMNS = {
 FAMILIES = ("DCFR", "LAFTR", "ALFR", "CFAIR")
 WEIGHTS = (0.1, 0.3, 1, 4, 20)
 FULL_WEIGHTS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 7, 10, 15, 20)
-SEEDS = {"adult": 1, "dutch": 1, "compas": 3}  # of the ΔDP and ΔEO columns, unless `full`
+SEEDS = {"adult": 2, "dutch": 2, "compas": 3}  # of the ΔDP and ΔEO columns, unless `full`
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -76,7 +76,7 @@ def _panel(axes: Axes, runs: pd.DataFrame, gap: str) -> None:
     unfair = runs[(runs.system == "UNFAIR") & (runs.epochs == epochs)]
     axes.plot(unfair[gap].mean(), unfair.accuracy.mean(), "k^", label="UNFAIR")
     axes.set(
-        title=f"{runs.data_set.iloc[0]}, {epochs} epochs, {ours.seed.nunique()} seed(s)",
+        title=f"{runs.data_set.iloc[0]}, {epochs} epochs, seeds: {ours.seed.nunique()}",
         xlabel=f"Δ{gap.upper()}",
         ylabel="accuracy",
         xlim=(0, None),

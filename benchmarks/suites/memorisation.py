@@ -55,7 +55,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
             "task": "" if steer else f"{CASES[case][0]}, {len(runs)} seed{'s' * (len(runs) > 1)}",
             "`validate`": "yes" if steer else "no",
             "accuracy": runs.accuracy.mean(),
-            "ΔCF on new rows": f"{runs.new.mean():.3f} ± {runs.new.std(ddof=0):.3f}",
+            "ΔCF on new rows": f"{runs.new.mean():.3f}" + (f" ± {runs.new.std(ddof=0):.3f}" if len(runs) > 1 else ""),
             "`gap`": runs.gap.mean(),
             "`validation_gap`": runs.validation_gap.mean() if steer else None,
             "its worst miss": (runs.validation_gap - runs.new).abs().max() if steer else None,

@@ -1,6 +1,7 @@
 """Growing |F| at a fixed 20,000 rows, with known truth."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ SETTINGS: dict[str, tuple[float | None, ...]] = {
     "fairlearn reduction": (0.15, 0.05, 0.005),
     "thresholds": (0.25, 0.45, 2),
 }
+GAINS = (0.03, 0.3, 1, 3)  # of Cooper's integral. The smaller a stratum, the fewer batches measure its constraint
 TOO_SLOW = ("fairlearn reduction", 1_000)  # one run does not finish in four minutes
 
 
@@ -36,12 +38,13 @@ def jobs(size: str) -> Iterator[Job]:
                 if (method, count) == TOO_SLOW and size != "full":
                     continue
                 for setting in SETTINGS[method]:
-                    yield {"strata": count, "method": method, "setting": setting, "seed": seed, "quick": quick}
+                    job = {"strata": count, "method": method, "setting": setting, "seed": seed, "quick": quick}
+                    yield from [job | {"gain": gain} for gain in GAINS] if method == "Cooper" else [job]
 
 
-def run(strata: int, method: str, setting: float | None, seed: int, quick: bool) -> dict[str, Any]:
+def run(strata: int, method: str, setting: float | None, seed: int, quick: bool, **more: float) -> dict[str, Any]:
     task = synthetic.strata(strata).shortened(quick)
-    predict, seconds = timed(lambda: METHODS[method].train(task, setting, seed))
+    predict, seconds = timed(partial(METHODS[method].train, task, setting, seed, **more))
     assert task.true_gap is not None and task.validation is not None
     return {
         "validation_accuracy": (predict(task.validation) == task.validation.y).float().mean().item(),
@@ -54,7 +57,8 @@ def run(strata: int, method: str, setting: float | None, seed: int, quick: bool)
 def section(results: pd.DataFrame, figures: Path) -> str:
     figure, rows = Figure((10, 3.6), layout="constrained"), []
     left, right = figure.subplots(1, 2)
-    means = results.groupby(["method", "strata", "setting"], dropna=False).mean().reset_index()
+    keys = results.columns.intersection(["method", "strata", "setting", "gain"]).tolist()
+    means = results.groupby(keys, dropna=False).mean().reset_index()
     best = means.loc[(means.validation_accuracy - means.cf).groupby([means.method, means.strata]).idxmax()]
     for number, method in enumerate(METHODS):
         if len(runs := best[best.method == method].set_index("strata")):
@@ -71,7 +75,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## Growing |F|
 
 Synthetic, always 20,000 training rows. The decision target runs at its defaults. Every other method gets three
-settings at each size, of which the one with the highest validation accuracy less true ΔCF is shown. Mean of
+settings at each size, and Cooper each of them at {len(GAINS)} gains. The one with the highest validation accuracy less
+true ΔCF is shown. Mean of
 {results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time). fairlearn's reduction takes over four
 minutes a run at 1,000 strata, so only `--full` runs it there.
 
