@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from .. import synthetic
 from ..markdown import image, table
-from ..methods import METHODS
+from ..methods import METHODS, regularized
 from ..sweep import Job, timed
 
 COUNTS = (2, 10, 100, 1_000)
@@ -18,6 +18,7 @@ COUNTS = (2, 10, 100, 1_000)
 SETTINGS: dict[str, tuple[float | None, ...]] = {
     "plain": (None,),
     "cfreg decision": (None,),
+    "cfreg decision, tuned weight": (1, 3, 10),
     "cfreg representation": (8, 20, 50),
     "Cooper": (0.05, 0.02, 0),
     "LAFTR-CF": (8, 20, 50),
@@ -26,7 +27,10 @@ SETTINGS: dict[str, tuple[float | None, ...]] = {
     "fairlearn reduction": (0.15, 0.05, 0.005),
     "thresholds": (0.25, 0.45, 2),
 }
-GAINS = (0.03, 0.3, 1, 3)  # of Cooper's integral. The smaller a stratum, the fewer batches measure its constraint
+TRAIN = {name: method.train for name, method in METHODS.items()} | {
+    "cfreg decision, tuned weight": lambda task, weight, seed: regularized(task, seed, target="decision", weight=weight)
+}
+GAINS = (0.03, 0.3, 1, 3, 10)  # of Cooper's integral. The smaller a stratum, the fewer batches measure its constraint
 TOO_SLOW = ("fairlearn reduction", 1_000)  # one run does not finish in four minutes
 
 
@@ -44,7 +48,7 @@ def jobs(size: str) -> Iterator[Job]:
 
 def run(strata: int, method: str, setting: float | None, seed: int, quick: bool, **more: float) -> dict[str, Any]:
     task = synthetic.strata(strata).shortened(quick)
-    predict, seconds = timed(partial(METHODS[method].train, task, setting, seed, **more))
+    predict, seconds = timed(partial(TRAIN[method], task, setting, seed, **more))
     assert task.true_gap is not None and task.validation is not None
     return {
         "validation_accuracy": (predict(task.validation) == task.validation.y).float().mean().item(),
@@ -60,7 +64,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     keys = results.columns.intersection(["method", "strata", "setting", "gain"]).tolist()
     means = results.groupby(keys, dropna=False).mean().reset_index()
     best = means.loc[(means.validation_accuracy - means.cf).groupby([means.method, means.strata]).idxmax()]
-    for number, method in enumerate(METHODS):
+    for number, method in enumerate(SETTINGS):
         if len(runs := best[best.method == method].set_index("strata")):
             rows.append(
                 {"strata": method}
@@ -74,11 +78,12 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     figure.legend(loc="outside right center", frameon=False)
     return f"""## Growing |F|
 
-Synthetic, always 20,000 training rows. The decision target runs at its defaults. Every other method gets three
+Synthetic, always 20,000 training rows. "cfreg decision" runs at its defaults. Every other method gets three
 settings at each size, and Cooper each of them at {len(GAINS)} gains. The one with the highest validation accuracy less
-true ΔCF is shown. Mean of
-{results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time). fairlearn's reduction takes over four
-minutes a run at 1,000 strata, so only `--full` runs it there.
+true ΔCF is shown.
+
+Mean of {results.seed.nunique()} seeds: **test accuracy / true ΔCF** (CPU time). fairlearn's reduction takes over
+four minutes a run at 1,000 strata, so only `--full` runs it there.
 
 {image(figure, figures, "strata", "True ΔCF and accuracy as the strata grow in number")}
 
