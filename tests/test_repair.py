@@ -115,9 +115,10 @@ def test_few_rows_of_a_wide_x_are_not_learnt_by_heart():
         noise = np.random.default_rng(seed).normal(size=(rows, 200))
         return scores, noise + 0.3 * x.distance.to_numpy()[:, None] * (np.arange(200) < 40), rest
 
-    (scores, x, rest), (new_scores, new_x, new) = wide(3_000, 6), wide(30_000, 7)
-    fixed = cfreg.repair(scores, x, **rest, max_gap=0.05)
-    assert delta_cf(fixed.decide(new_scores, new_x), f=new["f"], s=new["s"]) < 0.09
+    new_scores, new_x, new = wide(30_000, 7)
+    repairs = [cfreg.repair(scores, x, **rest, max_gap=0.05) for scores, x, rest in (wide(3_000, n) for n in range(7))]
+    gaps = [delta_cf(fixed.decide(new_scores, new_x), f=new["f"], s=new["s"]) for fixed in repairs]
+    assert np.mean(gaps) < 0.06 and max(gaps) < 0.09, "1,500 rows give the gap to about 0.03"
 
 
 @pytest.mark.slow
@@ -212,6 +213,7 @@ def test_x_may_come_in_any_container_and_order_with_new_categories_and_gaps():
         ({"certify": 0.1}, "Too few rows: 540 to fit on and 60 to certify"),
         ({"certify": np.arange(600)}, "a mask"),
         ({"certify": np.arange(600) % 2 == 0, "cluster": np.arange(600) // 2}, "splits a cluster"),
+        ({"certify": np.arange(600) >= 300, "cluster": np.arange(600).clip(299)}, "too few clusters"),
         ({"max_gap": None}, "needs a budget"),
         ({"max_gap": 8}, "below 1"),
         ({"confidence": 95}, "confidence is a probability"),

@@ -17,7 +17,7 @@ from ..sweep import Job, timed
 from .trees import estimator
 
 ROWS = {"acs": 30_000, "synthetic": 30_000}
-DRAWS = {"acs": 100, "synthetic": 4}
+DRAWS = {"acs": 100, "synthetic": 20}
 SHARES = (0.5, 0.97)  # of the frozen model's true gap: the budget
 TITLES = {"acs": "ACS, sex given education", "synthetic": "Synthetic, continuous F"}
 Decide = Callable[[np.ndarray, Any], np.ndarray]

@@ -52,24 +52,32 @@ class Trainer:
         learner.fit(schema, batch)
         self.propensity, self.margin = learner.propensity, inputs[:, :1] * c.SPREAD
 
-    def best(self, trial: np.ndarray) -> tuple[nn.Sequential, Course]:
+    def best(self, half: np.ndarray) -> tuple[nn.Sequential, Course]:
         """A network on all of x can learn few rows by heart. So unless they are plenty, it must beat a narrow one.
 
-        `trial` marks the rows that the two are compared on.
+        `half` splits the rows in two, and each half is judged by a correction fitted on the other. Judging on one
+        part alone would let its luck choose the kind and the strength.
         """
         everyone = np.arange(len(self.batch))
         if len(everyone) >= c.PLENTY * max(self.inputs.shape[1], c.HIDDEN):
-            return (network := self.train(everyone, narrow=False)), self.course(network, everyone)
-        courses = [self.course(self.train(everyone[~trial], narrow), everyone[trial]) for narrow in (False, True)]
+            return (network := self.train(everyone, False, c.STEPS)), self.course(network(self.inputs))
+        courses = [self.course(self._crossed(half, narrow)) for narrow in (False, True)]
         least = [course.used[course.fairest()] for course in courses]
         if abs(least[0] - least[1]) > c.AS_FAIR:
             narrow = least[1] < least[0]
         else:
             costs = [course.cost[course.mildest(max(least) + c.AS_FAIR)] for course in courses]
             narrow = costs[1] <= costs[0]
-        return self.train(everyone, bool(narrow)), courses[int(narrow)]
+        return self.train(everyone, bool(narrow), c.STEPS), courses[int(narrow)]
 
-    def train(self, rows: np.ndarray, narrow: bool) -> nn.Sequential:
+    def _crossed(self, half: np.ndarray, narrow: bool) -> Tensor:
+        """Each row's shift, from the other half. Half the rows get half the steps, which is as many passes."""
+        shift = torch.zeros_like(self.margin)
+        for own in (half, ~half):
+            shift[own] = self.train(np.flatnonzero(~own), narrow, c.STEPS // 2)(self.inputs[own])
+        return shift
+
+    def train(self, rows: np.ndarray, narrow: bool, steps: int) -> nn.Sequential:
         """The network gives what to add to the margin."""
         inputs, margin, batch = self.inputs[rows], self.margin[rows], self.batch.take(rows)
         if narrow:
@@ -85,7 +93,7 @@ class Trainer:
         rate = float(np.average(margin[:, 0].numpy() > 0, weights=batch.weight))
         rare = self.options.target == "decision" and 0 < min(rate, 1 - rate) < c.RARE
         target = self._target(replace(self.options, max_gap=None, min_ratio=None, positive_rate=rate if rare else None))
-        for step in range(c.STEPS):
+        for step in range(steps):
             some = torch.randint(len(rows), (c.BATCH,), generator=generator, device="cpu")
             part, frozen, shift = batch.take(some.numpy()), margin[some], network(inputs.index_select(0, some))
             penalty, view = target.penalty(z := frozen + shift, part, 1.0)
@@ -95,7 +103,7 @@ class Trainer:
             share = torch.as_tensor(part.share(), dtype=z.dtype, device="cpu").reshape(-1, 1)
             optimizer.zero_grad()
             torch.autograd.backward([penalty, shift], [None, pull.detach() * share])
-            optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / c.STEPS))
+            optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / steps))
             optimizer.step()
 
         hidden, last = weights(network)
@@ -124,11 +132,11 @@ class Trainer:
         layer = torch.cat([itself, weight]), torch.cat([weight.new_zeros(1), -weight @ centre])
         return torch.cat([inputs[:, :1], left_out(ridge).float()], 1), layer
 
-    def course(self, network: nn.Sequential, rows: np.ndarray) -> Course:
-        margin, shift, batch = self.margin[rows].numpy().T, network(self.inputs[rows]).numpy().T, self.batch.take(rows)
+    def course(self, shift: Tensor) -> Course:
+        margin, batch = self.margin.numpy().T, self.batch
         (max_gap, min_ratio), used, cost = self.options.goal(), [], []
         for strength in STRENGTHS:
-            moved = margin + strength * shift
+            moved = margin + strength * shift.numpy().T
             found = self._target(self.options).hold_out(moved, batch, steer=False)
             gap = 0 if max_gap is None else found["gap"] / max_gap
             used.append(max(gap, 0 if min_ratio is None else (1 - found["ratio"]) / (1 - min_ratio)))

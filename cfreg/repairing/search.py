@@ -90,8 +90,11 @@ def repair(
     schema, batch = encode_for_audit(fitting, declared)
     if not batch.comparable(schema.groups.size):
         raise ValueError("s holds a single group among the fitting rows, so there is nobody to compare it with.")
+    half = _drawn(fitting, 0.5, generator)
+    if min(half.sum(), (~half).sum()) < c.FEWEST_ROWS / 10:
+        raise ValueError("The fitting rows lie in too few clusters to be split in two. Pass rows from more clusters.")
     with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
-        network, course = Trainer(inputs, schema, batch, options).best(_drawn(fitting, c.TRIAL_SHARE, generator))
+        network, course = Trainer(inputs, schema, batch, options).best(half)
 
     def at(strength: float) -> Correction:
         *first, (weight, bias) = weights(network)
