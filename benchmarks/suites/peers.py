@@ -94,7 +94,7 @@ For each level, the table takes the most accurate setting that meets it on the v
 **test accuracy / test ΔCF**. The choice goes by the audit's corrected gap, because so few rows have a noise floor above
 the levels. A dash means that no setting met the level. "Fairest" is chosen on the validation rows too.
 
-CPU time is that of one run. The methods ran on several machines, so it is only a guide.
+CPU time is that of one run on a busy machine, so it is only a guide.
 The figure shows every setting.
 
 {image(figure, figures, "peers", "Test accuracy against test ΔCF for every method and setting")}

@@ -55,29 +55,28 @@ class Trainer:
     def best(self, half: np.ndarray) -> tuple[nn.Sequential, Course]:
         """A network on all of x can learn few rows by heart. So unless they are plenty, it must beat a narrow one.
 
-        `half` splits the rows in two, and each half is judged by a correction fitted on the other. Judging on one
-        part alone would let its luck choose the kind and the strength.
+        `half` marks the rows that they are judged on, after fitting on the others. The luck of a small half would
+        choose the kind and the strength, so then the halves also change places.
         """
         everyone = np.arange(len(self.batch))
         if len(everyone) >= c.PLENTY * max(self.inputs.shape[1], c.HIDDEN):
-            return (network := self.train(everyone, False, c.STEPS)), self.course(network(self.inputs))
-        courses = [self.course(self._crossed(half, narrow)) for narrow in (False, True)]
+            return (network := self.train(everyone, narrow=False)), self.course(network(self.inputs), everyone)
+        parts = [half] if half.sum() >= c.JUDGES else [half, ~half]
+        courses = [self._trial(parts, narrow) for narrow in (False, True)]
         least = [course.used[course.fairest()] for course in courses]
         if abs(least[0] - least[1]) > c.AS_FAIR:
             narrow = least[1] < least[0]
         else:
             costs = [course.cost[course.mildest(max(least) + c.AS_FAIR)] for course in courses]
             narrow = costs[1] <= costs[0]
-        return self.train(everyone, bool(narrow), c.STEPS), courses[int(narrow)]
+        return self.train(everyone, bool(narrow)), courses[int(narrow)]
 
-    def _crossed(self, half: np.ndarray, narrow: bool) -> Tensor:
-        """Each row's shift, from the other half. Half the rows get half the steps, which is as many passes."""
-        shift = torch.zeros_like(self.margin)
-        for own in (half, ~half):
-            shift[own] = self.train(np.flatnonzero(~own), narrow, c.STEPS // 2)(self.inputs[own])
-        return shift
+    def _trial(self, parts: list[np.ndarray], narrow: bool) -> Course:
+        """Over all the parts' rows, each corrected by a network that has not seen its part."""
+        shifts = [self.train(np.flatnonzero(~part), narrow)(self.inputs[part]) for part in parts]
+        return self.course(torch.cat(shifts), np.concatenate([np.flatnonzero(part) for part in parts]))
 
-    def train(self, rows: np.ndarray, narrow: bool, steps: int) -> nn.Sequential:
+    def train(self, rows: np.ndarray, narrow: bool) -> nn.Sequential:
         """The network gives what to add to the margin."""
         inputs, margin, batch = self.inputs[rows], self.margin[rows], self.batch.take(rows)
         if narrow:
@@ -93,7 +92,7 @@ class Trainer:
         rate = float(np.average(margin[:, 0].numpy() > 0, weights=batch.weight))
         rare = self.options.target == "decision" and 0 < min(rate, 1 - rate) < c.RARE
         target = self._target(replace(self.options, max_gap=None, min_ratio=None, positive_rate=rate if rare else None))
-        for step in range(steps):
+        for step in range(c.STEPS):
             some = torch.randint(len(rows), (c.BATCH,), generator=generator, device="cpu")
             part, frozen, shift = batch.take(some.numpy()), margin[some], network(inputs.index_select(0, some))
             penalty, view = target.penalty(z := frozen + shift, part, 1.0)
@@ -103,7 +102,7 @@ class Trainer:
             share = torch.as_tensor(part.share(), dtype=z.dtype, device="cpu").reshape(-1, 1)
             optimizer.zero_grad()
             torch.autograd.backward([penalty, shift], [None, pull.detach() * share])
-            optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / steps))
+            optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / c.STEPS))
             optimizer.step()
 
         hidden, last = weights(network)
@@ -132,8 +131,8 @@ class Trainer:
         layer = torch.cat([itself, weight]), torch.cat([weight.new_zeros(1), -weight @ centre])
         return torch.cat([inputs[:, :1], left_out(ridge).float()], 1), layer
 
-    def course(self, shift: Tensor) -> Course:
-        margin, batch = self.margin.numpy().T, self.batch
+    def course(self, shift: Tensor, rows: np.ndarray) -> Course:
+        margin, batch = self.margin[rows].numpy().T, self.batch.take(rows)
         (max_gap, min_ratio), used, cost = self.options.goal(), [], []
         for strength in STRENGTHS:
             moved = margin + strength * shift.numpy().T
