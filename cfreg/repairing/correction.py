@@ -132,10 +132,10 @@ class Trainer:
         return torch.cat([inputs[:, :1], left_out(ridge).float()], 1), layer
 
     def course(self, shift: Tensor, rows: np.ndarray) -> Course:
-        margin, batch = self.margin[rows].numpy().T, self.batch.take(rows)
+        margin, whole, batch = self.margin[rows].numpy().T, shift.numpy().T, self.batch.take(rows)
         (max_gap, min_ratio), used, cost = self.options.goal(), [], []
         for strength in STRENGTHS:
-            moved = margin + strength * shift.numpy().T
+            moved = margin + strength * whole
             found = self._target(self.options).hold_out(moved, batch, steer=False)
             gap = 0 if max_gap is None else found["gap"] / max_gap
             used.append(max(gap, 0 if min_ratio is None else (1 - found["ratio"]) / (1 - min_ratio)))

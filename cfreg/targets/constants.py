@@ -27,7 +27,7 @@ DECAY = 1e-4  # pulls an adversary with nothing to find back to ½, where its gr
 # encoder little but noise, which swamps the task. So at first it is trained as if z were blurred.
 BLUR = 16.0  # the blur's variance over z's, at which only the main directions of z show
 BLUR_STEPS = 200  # for it to fall by a factor of e. It equals z's variance at step 550, when a task is mostly learnt
-BLUR_END = 2_000  # steps, by when it is too faint to be worth working out
+BLUR_END = 10 * BLUR_STEPS  # steps, by when it is too faint to be worth working out
 SMOOTHING = 0.02  # of the labels, which keeps the logits within about ±4
 HIDDEN = 32, 128  # the fewest and the most units; between them, one for four features of z
 CROWDED = 64  # features, beyond which z is scaled down: Adam moves a hidden unit faster the more inputs it has
