@@ -24,6 +24,7 @@ class Draw(NamedTuple):
     adjusted: np.ndarray | None  # [g, h]: g's true rate over the F that it shares with h
     error_rates: np.ndarray | None = None  # each group's, true and false positive alike, where there is a y
     parts: tuple[Any, ...] = ()  # a draw for each label or cut-off
+    false_pass: dict[str, float] | None = None  # limits that the gap and the counted rates meet, yet that must not pass
 
     @classmethod
     def of(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray, present: Any = True) -> "Draw":
@@ -249,6 +250,51 @@ def wide(seed: int, columns: int, kind: str, rows: int = 10_000, told: float = 0
     return Draw({"y_pred": score > 0, "f": f, "s": given}, 0.0, None)
 
 
+def denials(seed: int, rows: int = 20_000) -> Draw:
+    """1 means denied, and no decision is named as the good one. A quarter and a third are approved."""
+    generator, approved = np.random.default_rng(seed), np.array([[1 / 4], [1 / 3]])
+    s = generator.integers(2, size=rows)
+    draw = Draw.of(
+        {"y_pred": 1 * (generator.random(rows) > approved[s, 0]), "f": None, "s": s}, np.ones(1), 1 - approved
+    )
+    return draw._replace(false_pass={"min_ratio": 0.75})
+
+
+def enclave(seed: int, rows: int = 20_000, groups: tuple[float, ...] = (0.6, 0.2, 0.2)) -> Draw:
+    """Nine in ten of two groups live where the first does not, and are all refused. Elsewhere all are treated alike."""
+    generator = np.random.default_rng(seed)
+    s = generator.choice(3, rows, p=groups)
+    apart = (s > 0) & (generator.random(rows) < 0.9)
+    f = generator.integers(3, size=rows) + 3 * apart
+    arguments = {"y_pred": (generator.random(rows) < 0.6) & ~apart, "f": f, "s": s}
+    draw = Draw.stratified(arguments, np.bincount(f), np.tile(np.repeat([0.6, 0], 3), (3, 1)))
+    return draw._replace(false_pass={"max_gap": 0.5}, adjusted=None)
+
+
+def postcodes(seed: int, gap: float, rows: int, count: int, step: int = 83) -> Draw:
+    """Codes held as floats, each with a gap in a direction of its own."""
+    generator = np.random.default_rng(seed)
+    code, s = generator.integers(count, size=rows), 1 * (generator.random(rows) < 0.4)
+    rates = 0.5 + np.outer([-0.5, 0.5], gap * generator.choice([-1, 1], count))
+    arguments = {"y_pred": generator.random(rows) < rates[s, code], "f": 10_000.0 + step * code, "s": s}
+    return Draw.of(arguments, np.ones(count), rates)._replace(adjusted=None)
+
+
+def credit(seed: int, rows: int = 10_000) -> Draw:
+    """A fair decision on a credit score in whole points, which differs between the groups."""
+    generator = np.random.default_rng(seed)
+    s = 1 * (generator.random(rows) < 0.4)
+    score = generator.normal(660 + 20 * s, 60).round()
+    return Draw({"y_pred": generator.random(rows) < expit((score - 660) / 40), "f": score, "s": s}, 0.0, None)
+
+
+def joined(seed: int, gap: float, rows: int = 1_500) -> Draw:
+    """`smooth`, with each row 1 to 19 times over and no `cluster`."""
+    draw = smooth(seed, gap, rows=rows)
+    again = np.repeat(np.arange(rows), np.random.default_rng([seed, 2]).integers(1, 20, rows))
+    return draw._replace(arguments={name: column[again] for name, column in draw.arguments.items()})
+
+
 @functools.cache
 def _rule(name: str) -> tuple[data.Predictor, float]:
     task = synthetic.continuous()
@@ -338,6 +384,9 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
         strata, gap=0.1, groups=(1, 0.3), rate=0.2, weights="by group", positives=0.02
     ),
     "10% positives, 8 rows a customer, gap": partial(strata, gap=0.1, rate=0.2, positives=0.1, **_CUSTOMERS),
+    "a column of denials": denials,
+    "two minorities apart": enclave,
+    "the two largest groups apart": partial(enclave, groups=(0.1, 0.5, 0.4)),
     "3 classes, fair": partial(classes, gap=0),
     "3 classes, gap": partial(classes, gap=0.15),
     "means: unequal spreads, fair": partial(outputs, kind="spreads"),
@@ -381,6 +430,12 @@ CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "8 rows a customer, fair": partial(smooth, rows=8_000, repeats=8),
     "8 rows a customer, gap": partial(smooth, gap=0.1, rows=8_000, repeats=8),
     "means: lognormal σ 1, gap": partial(smooth, gap=0.1, groups=(1, 0.2), regression=True),
+    "1,000 codes as floats, 40,000 rows": partial(postcodes, gap=0.2, rows=40_000, count=1_000),
+    "1,000 codes as floats, 10,000 rows, small gap": partial(postcodes, gap=0.1, rows=10_000, count=1_000),
+    "100 consecutive codes as floats": partial(postcodes, gap=0.1, rows=20_000, count=100, step=1),
+    "credit score in whole points, fair": credit,
+    "rows repeated by a join, fair": partial(joined, gap=0),
+    "rows repeated by a join, gap": partial(joined, gap=0.15),
     "scorecard on 20 columns, fair": partial(wide, columns=20, kind="scorecard"),
     "scorecard on 10 skewed columns, fair": partial(wide, columns=10, kind="skewed"),
     "network on 10 columns, fair": partial(wide, columns=10, kind="network"),

@@ -30,7 +30,7 @@ def sweep(run: Callable[..., dict[str, Any]], jobs: Iterable[Job], path: Path, w
     with path.open("a") as file, parallel_config("loky", inner_max_num_threads=1):
         file.truncate(path.read_bytes().rfind(b"\n") + 1)
         results = Parallel(workers, return_as="generator_unordered")(delayed(_run)(run, job) for job in pending)
-        for record in tqdm(results, path.stem, total=len(pending), unit="run"):
+        for record in tqdm(results, path.stem, total=len(pending), unit="run", disable=None):
             print(json.dumps(record), file=file, flush=True)
 
 

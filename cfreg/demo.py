@@ -27,7 +27,7 @@ def train(data: Split, options: dict[str, Any] | None, epochs: int, seed: int, n
     model = nn.Sequential(nn.Linear(data.x.shape[1], 60), nn.ReLU(), nn.Linear(60, 1))
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     reg = options and ConditionalFairnessRegularizer(model, seed=seed, **options)
-    for _ in trange(epochs, desc=name, unit="epoch"):
+    for _ in trange(epochs, desc=name, unit="epoch", disable=None):
         for rows in torch.randperm(len(data)).split(512):
             loss = nn.functional.binary_cross_entropy_with_logits(model(data.x[rows])[:, 0], data.y[rows])
             if reg:

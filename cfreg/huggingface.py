@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from transformers import Trainer
 
 from ._runtime.alerts import warn
 from .regularizer import ConditionalFairnessRegularizer
+from .storage import files
 
 __all__ = ["FairTrainer"]
 
@@ -214,7 +215,7 @@ class FairTrainer(Trainer):
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         super()._save_optimizer_and_scheduler(output_dir)
         if self.args.should_save:
-            save_file(self.regularizer.state_dict(), Path(output_dir, STATE_FILE))
+            files.write(Path(output_dir, STATE_FILE), save(self.regularizer.state_dict()))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)

@@ -73,7 +73,7 @@ def train(
     descent, generator, history = optimizer(model.parameters()), torch.Generator().manual_seed(seed), History()
     f, s, sample_weight = map(row_taker, ("f", "s", "sample_weight"), (f, s, sample_weight))
 
-    for _ in trange(epochs, desc="Step I", disable=not progress):
+    for _ in trange(epochs, desc="Step I", disable=None if progress else True):
         sums = torch.zeros(2, device=x.device)
         for rows in _batches(len(x), batch_size, generator):
             inputs, fair, group = x.index_select(0, rows.to(x.device)), f(rows), s(rows)

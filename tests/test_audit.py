@@ -241,21 +241,15 @@ def test_an_audit_is_plain_data_and_survives_a_pickle():
     for again in (pickle.loads(pickle.dumps(audit)), dataclasses.replace(audit)):
         assert again == audit and again.check(max_gap=0.05) == audit.check(max_gap=0.05)
 
-    for name in ("by_group", "reference", "favourable", "clusters", "caveats", "_judge"):  # as release 1 pickled it
-        del vars(audit)[name]
-    for name in ("by_cutoff", "by_label", "worst", "probable"):
-        del vars(audit)[name]
-    old = pickle.loads(pickle.dumps(audit))
-    assert str(old).startswith("There is a gap") and old.to_dict()["by_group"] == []
-    with pytest.raises(ValueError, match="Run it again"):
-        old.check(max_gap=0.05)
 
-
-def test_only_long_work_shows_a_progress_bar(monkeypatch, capsys):
+def test_only_long_work_shows_a_progress_bar_and_only_in_a_terminal(monkeypatch, capsys):
     generator, f, s = coin(300, 3)
     cfreg.audit(s, f=f, s=s)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr("cfreg.auditing.estimators.design.PROGRESS_DELAY", 0)
+    monkeypatch.setattr("cfreg._runtime.progress.DELAY", 0)
+    cfreg.audit(s, f=f, s=s)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     for fair, work in ((f, "testing"), (generator.random(300), "learning the outcome")):
         cfreg.audit(s, f=fair, s=s)
         assert f"cfreg: {work}" in capsys.readouterr().err

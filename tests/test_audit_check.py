@@ -114,9 +114,9 @@ def test_nobody_to_compare_is_undecided(s):
     assert (check.outcome, check.rows_needed, len(check.reasons)) == ("undecided", None, 1)
 
 
-def test_accepting_nobody_does_not_pass_a_ratio():
+def test_accepting_nobody_does_not_pass():
     audit = cfreg.audit(**counted((0, "a", 0, 5_000), (0, "b", 0, 5_000)))
-    assert audit.check(max_gap=0.05) and audit.check(min_ratio=0.8).outcome == "undecided"
+    assert {audit.check(max_gap=0.05).outcome, audit.check(min_ratio=0.8).outcome} == {"undecided"}
 
 
 @pytest.mark.parametrize("limit", [{"max_gap": 0.05}, {"min_ratio": 0.8}])
@@ -124,7 +124,7 @@ def test_the_rows_needed_are_the_textbook_sample_size(limit):
     rows = counted((0, "a", 100, 200), (0, "b", 100, 200))
     # Both ends must clear the limit, each nine times in ten.
     needed = 2 * (1.96 + 1.28) ** 2 * (0.5 / 0.05**2 if "max_gap" in limit else 0.25 * 1.64 / 0.1**2)
-    assert cfreg.audit(**rows).check(**limit).rows_needed == pytest.approx(needed, rel=0.1)
+    assert cfreg.audit(**rows, favourable=True).check(**limit).rows_needed == pytest.approx(needed, rel=0.1)
 
 
 def test_an_estimate_near_the_limit_needs_more_rows_and_one_beyond_it_none():

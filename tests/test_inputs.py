@@ -163,15 +163,6 @@ def test_a_renamed_column_is_refused():
         reg(Z, f={"region": F}, s=S)
 
 
-def test_labels_that_differ_by_case_or_spaces_are_named_once():
-    reg = Regularizer()
-    reg(Z, f=None, s=np.array(["Male", "Female"])[S])
-    with pytest.warns(UserWarning, match=r"' male', 'Male'") as caught:
-        for _ in range(3):
-            reg(Z, f=None, s=np.array([" male", "Female"])[S])
-    assert len(caught) == 1
-
-
 def test_many_integer_levels_warn_unless_declared():
     with pytest.warns(UserWarning, match="continuous="):
         Regularizer()(Z, f=np.arange(80), s=S)

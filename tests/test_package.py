@@ -36,11 +36,11 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer.remove": "self",
     "strip": "model",
     "repair": "scores, x, *, f, s, max_gap=None, min_ratio=None, y=None, certify=0.5, target='decision', "
-    "from_logits=True, threshold=0.5, favourable=1, confidence=0.95, cluster=None, sample_weight=None, "
+    "from_logits=True, threshold=0.5, favourable=None, confidence=0.95, cluster=None, sample_weight=None, "
     "categorical=None, continuous=None, seed=0",
-    "Repair.__call__": "self, scores, x",
-    "Repair.decide": "self, scores, x",
-    "Repair.features": "self, scores, x",
+    "Repair.__call__": "self, scores, x, strict=True",
+    "Repair.decide": "self, scores, x, strict=True",
+    "Repair.features": "self, scores, x, strict=True",
     "Repair.save": "self, path",
     "Repair.to_html": "self, path",
     "load_repair": "path",
@@ -73,7 +73,7 @@ SIGNATURES = {
 }
 
 LAYERS = [
-    {"_runtime", "datasets", "_version"},
+    {"_runtime", "datasets", "_version", "storage"},
     {"core"},
     {"inputs"},
     {"propensity", "metrics", "functional"},

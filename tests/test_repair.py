@@ -186,7 +186,9 @@ def test_x_may_come_in_any_container_and_order_with_new_categories_and_gaps():
     for other in (x.iloc[:, ::-1].assign(id=1), pl.from_pandas(x), plain.to_numpy(), {n: plain[n].tolist() for n in x}):
         assert (fixed(scores, other) == expected).all()
     assert fixed(scores[:1], x[:1]) == pytest.approx(expected[:1], abs=1e-5) and not len(fixed(scores[:0], x[:0]))
-    assert np.isfinite(fixed(scores, x.assign(hobby="polo", dept=None, distance=np.nan, income=1e30))).all()
+    assert np.isfinite(
+        fixed(scores, x.assign(hobby="polo", dept=None, distance=np.nan, income=1e30), strict=False)
+    ).all()
     shift = torch.export.export(fixed.module, (inputs := fixed.features(scores, x),)).module()(inputs)
     assert scores + shift[:, 0].numpy() == pytest.approx(expected) and b"cfreg" not in pickle.dumps(fixed.module)
     for cause, arguments in {
@@ -264,7 +266,7 @@ def test_a_saved_repair_loads_whole_and_a_damaged_or_newer_one_is_refused(tmp_pa
         assert loaded.alternatives == fixed.alternatives and loaded.after.to_dict() == fixed.after.to_dict()
     state, content = torch.load(path, weights_only=True), path.read_bytes()
     for cause, other in {
-        "newer cfreg": state | {"format_version": torch.tensor(2)},
+        "newer cfreg": state | {"format_version": torch.tensor(99)},
         "checksum": state | {"correction.module.0.0": state["correction.module.0.0"] + 1},
         "not a repair": {"weight": torch.ones(1)},
         "of a regularizer": Variant("decision", "categorical").warmed().state_dict(),

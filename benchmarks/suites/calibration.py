@@ -35,10 +35,12 @@ def categorical_draw(truth: float, seed: int, rows: int = 5_000) -> dict[str, An
 
 def measure(draw: Draw, seed: int) -> dict[str, Any]:
     """One audit held against its truth. Intervals of groups are counted, since their number varies."""
-    audit = cfreg.audit(**draw.arguments, seed=seed)
+    named: dict[str, Any] = {} if draw.false_pass or draw.arguments.get("target") == "mean" else {"favourable": 1}
+    audit = cfreg.audit(**named | draw.arguments, seed=seed)
     (low, high), slack = audit.interval, 1e-9
     # A limit a hair under the truth must not pass, and one at the truth must not fail.
     passed = draw.gap > slack and bool(audit.check(max_gap=draw.gap - slack))
+    passed = passed or bool(draw.false_pass and audit.check(**draw.false_pass))
     found: dict[str, Any] = {
         "truth": draw.gap,
         "plug_in": audit.plug_in,
@@ -127,14 +129,15 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that
 each sample compared. A hidden gap is in proportion to each stratum's standard error, the layout hardest to see.
 "Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a
-hair beyond the truth, and a wrong fail one against `min_ratio` set at the truth. For a score or
-labels the gap is the worst one's, and it counts as covered only if the gap at every cut-off or label is.
+hair beyond the truth, or any pass of the denials or of the groups that live apart. A wrong fail is one against
+`min_ratio` set at the truth. For a score or labels the gap is the worst one's, and it counts as covered only if the
+gap at every cut-off or label is.
 
 Categorical F, {draws["categorical"]} draws a case. Most have 4,000 or 5,000 rows in 10 or 25 uneven strata.
 
 {table(_rows(results, "categorical"))}
 {_error_rates(results)}
-Continuous F, {draws["continuous"]} draws a case, of 2,000 to 10,000 rows.
+Continuous F, {draws["continuous"]} draws a case, most of 2,000 to 10,000 rows.
 
 {table(_rows(results, "continuous"))}
 """

@@ -35,7 +35,7 @@ def fair_rows(seed: int, rows: int, groups: tuple[float, ...]) -> dict[str, Any]
     """Five equal strata, with rates from 0.2 to 0.6 that are the same for every group."""
     generator = np.random.default_rng([seed, rows])
     f, s = generator.integers(5, size=rows), generator.choice(len(groups), rows, p=groups)
-    return {"y_pred": generator.random(rows) < 0.2 + 0.1 * f, "f": f, "s": s}
+    return {"y_pred": generator.random(rows) < 0.2 + 0.1 * f, "f": f, "s": s, "favourable": True}
 
 
 def _passing(case: str, rows: int, draws: int) -> dict[str, Any]:

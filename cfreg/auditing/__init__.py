@@ -3,14 +3,15 @@
 - `run` and `probe` are what users call, and `auditor` takes checked columns to a result.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
-- `verdict` holds bounds against limits.
+- `privacy` takes out of figures what must not be filed.
+- `verdict` holds bounds against limits, and gives a `check`. `doubts` finds rows that are no evidence.
 - `estimators/` is the statistics, on arrays; `decided`, `figures` and `labels` are plain data and text.
 - `constants` names the numbers.
 """
 
+from .check import Check
 from .probe import Probe, probe
 from .result import Audit, Comparison, compare
 from .run import audit
-from .verdict import Check
 
 __all__ = ["Audit", "Check", "Comparison", "Probe", "audit", "compare", "probe"]

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.progress import progress
 from .._version import __version__
 from ..core import check_cells
 from ..inputs import Batch, Column, Declared, Rows, Schema, encode_all
-from . import performance, records
+from . import doubts, performance, records
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
 from .estimators import Bounds, Design, Estimator, estimator_for
-from .estimators.design import progress
-from .labels import apart, joined, position, shown
+from .estimators.ties import codes, copies
+from .labels import apart, joined, listed, plain, position, shown
 from .result import Audit
 from .verdict import Judge
 
@@ -25,27 +26,51 @@ class Auditor:
     """Judges any number of outcomes of the same rows. What depends on F and S alone is worked out once.
 
     `rows` holds `f` and `s`, and maybe `cluster`; for `audit`, maybe `y` with `y_pred`, and `scores`. `ties` is any one
-    of the outcomes. With it, the random folds do not depend on the order of the rows.
+    of the outcomes. With it, the random folds do not depend on the order of the rows, and codes are told from
+    quantities. `doubt` is a reason why these rows are no evidence, whatever the outcome.
     """
 
     def __init__(
-        self, rows: Rows, declared: Declared, *, reference: Any = None, seed: int = 0, ties: Decided | None = None
+        self,
+        rows: Rows,
+        declared: Declared,
+        *,
+        reference: Any = None,
+        seed: int = 0,
+        ties: Decided | None = None,
+        doubt: str = "",
     ) -> None:
-        self.rows = rows
-        self.schema, batch = encode_for_audit(rows, declared)
-        self.batch = batch
+        self.rows, self.doubt, self.notes = rows, doubt, list[str]()
+        self.schema, self.batch = encode_for_audit(rows, declared)
         self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
+        content = None if ties is None else ties.content()
+        if (ids := clusters(rows)) is None and (ids := copies(self.batch, content)) is not None:
+            self.notes.append(
+                "Rows with the very same F and group were taken to be copies of one person, as a join makes. If they "
+                "are not, pass each person's id as cluster=."
+            )
+        if ties is not None:
+            self._read_codes(declared, ties.outcome.values, ids)
+        batch = self.batch
         parts = self.schema.groups.labels()
         self.groups = joined(parts)
         if reference is None:
             self.reference = int(batch.totals(len(parts)).argmax())
         else:
             self.reference = position("reference", reference, self.groups, "s", parts)
-        cluster = rows.columns.get("cluster")
-        if cluster and len(cluster) > 1:
-            raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")
-        ids = cluster[0].values if cluster else None
-        self.design = Design.of(self.schema, batch, int(seed), ids, None if ties is None else ties.content())
+        self.design = Design.of(self.schema, batch, int(seed), ids, content)
+
+    def _read_codes(self, declared: Declared, outcome: np.ndarray, cluster: np.ndarray | None) -> None:
+        f = self.rows.columns["f"]
+        continuous = [at for at, field in enumerate(self.schema.f) if field.kind == "continuous"]
+        named = declared.quantities(f)
+        if found := [continuous[at] for at in codes(self.batch, outcome, cluster, [at in named for at in continuous])]:
+            self.schema, self.batch = encode_all(self.rows, declared, self.schema.with_categories(found))
+            titles = listed([plain(f[at].title) for at in found])
+            self.notes.append(
+                f"The values of {titles} behave like codes, and were read as categories. If rows are repeated, pass "
+                "cluster=. A quantity that says nothing of S or the outcome needs continuous=."
+            )
 
     @cached_property
     def estimator(self) -> Estimator:
@@ -55,7 +80,7 @@ class Auditor:
         """The quick way to `.check(limits, confidence)`. Upper ends, and so passes, are exactly those of `audit`."""
         parts = decided.parts()
         self._check_size(len(parts[0].outcome.values))
-        steps = progress(parts, len(parts), "judging each decision") if len(parts) > 1 else parts
+        steps = progress(parts, "judging each decision") if len(parts) > 1 else parts
         return self._judge([self.estimator.bounds(part.outcome.values, part.output) for part in steps], decided)
 
     def audit(self, decided: Decided, rows: Rows | None = None) -> Audit:
@@ -65,7 +90,7 @@ class Auditor:
         overall, served = performance.served(rows, design, decided)
         # Of several labels or cut-offs, only the worst gets tables of strata.
         judge = self.judge(decided) if decided.outcome.each else None
-        outcome, output, _ = parts[judge.worst if judge else 0]
+        outcome, output, *_ = parts[judge.worst if judge else 0]
         findings = self.estimator.findings(outcome.values, output)
         judge = judge or self._judge([findings.bounds], decided)
         gap, each = judge.gap, records.by_part(judge, design, decided.outcome) if judge.each else [{}]
@@ -78,7 +103,7 @@ class Auditor:
             gap=gap.value if gap else np.nan,
             interval=gap.interval(CONFIDENCE) if gap else (np.nan, np.nan),
             p_value=gap.p_value if gap else np.nan,
-            coverage=findings.coverage,
+            coverage=self.estimator.coverage.overall,
             plug_in=gap.uncorrected if gap else np.nan,
             noise_floor=findings.noise_floor,
             delta_dp=max(part.raw_gap for part in judge.parts),
@@ -100,6 +125,7 @@ class Auditor:
             favourable=outcome.labels[output] if outcome.labels else None,
             clusters=None if design.cluster is None else int(design.cluster.max()) + 1,
             caveats=judge.caveats(),
+            notes=list(judge.notes),
             by_cutoff=each if decided.target == "score" else [],
             by_label=each if decided.target == "labels" else [],
             worst=decided.outcome.names[judge.worst] if judge.each else None,
@@ -110,7 +136,20 @@ class Auditor:
     def _judge(self, parts: list[Bounds], decided: Decided) -> Judge:
         each, names = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names
         groups, names = list(map(shown, self.groups)), apart(names) if each == "cut-off" else list(map(shown, names))
-        return Judge(parts, groups, self.reference, decided.no_ratio, each, names, self.schema.probable)
+        return Judge(
+            parts,
+            groups,
+            self.reference,
+            self.estimator.coverage,
+            no_ratio=decided.no_ratio,
+            counted=decided.counted,
+            each=each,
+            part_names=names,
+            probable=self.schema.probable,
+            continuous=bool(self.schema.continuous),
+            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome)) if doubt],
+            notes=self.notes,
+        )
 
     def _check_size(self, outputs: int) -> None:
         schema, groups = self.schema, self.schema.groups.size
@@ -123,6 +162,13 @@ class Auditor:
 @cache
 def _versions() -> dict[str, str]:
     return {"cfreg": __version__, **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")}}
+
+
+def clusters(rows: Rows) -> np.ndarray | None:
+    cluster = rows.columns.get("cluster")
+    if cluster and len(cluster) > 1:
+        raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")
+    return cluster[0].values if cluster else None
 
 
 def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:

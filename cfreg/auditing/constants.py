@@ -11,6 +11,20 @@ INCONCLUSIVE = {"decision": 0.15, "mean": 0.3}
 BINS = 10  # along a continuous variable, and of scores: tenths are what reviewers read
 OVERLAP_BINS = 20  # fine enough to show a pile of propensities beside 0 or 1
 
+# Rows that are no evidence
+FEWEST_OTHER_DECISIONS = 10  # with fewer, the decisions are as good as constant
+FEWEST_EXPECTED_ERRORS = 15  # chance then leaves a model with under a fifth of them less than once in 10,000 times
+MEMORISED = 0.2, 0.03  # errors, as parts of those expected and of the rows. A timid, honest model is over one of them
+SCORE_LIKE = 10  # numbered classes, from which they may as well be a score's deciles
+
+# Ties in a continuous F
+FEWEST_COPIES = 0.01  # of the rows; fewer move no interval
+COPIES_AGREE = 0.25  # tied rows are copies if their groups differ less than this part as often as neighbours' do
+BLOCK = 4  # neighbouring values, over which a smooth function is as good as flat
+ROUGHEST_BLOCK = 3.0  # the most that a block's excess spread counts for; chance gives more to one block in 140
+CODES_RISK = 0.01  # of taking a quantity for codes by its gap, which only widens the intervals
+PLAINLY_ROUGH = 4.0  # standard errors. Codes that differ at all in their mix or outcome lie far beyond
+
 # The upper end. Tests check both against exact expectations.
 NOISIEST_GROUPS = 5  # among more, a gap hides better than the folded normal allows, so the rest earn no credit
 NOT_NORMAL = 0.01  # skewed counts fold up to 2% less than normal noise, and no number of strata averages that out
@@ -62,7 +76,6 @@ PROBE_OVERLAP = 0.02  # of S's variance: where F leaves less, the few rows of th
 PROBE_FEWEST_ROWS = 25  # of a group; the accuracy of fewer guesses is noise
 
 # Display
-PROGRESS_DELAY = 3.0  # seconds; shorter work shows no bar
 MAX_TABLE_ROWS = 200  # about five printed pages
 MAX_RATE_COLUMNS = 4  # groups that get a column each in the table of strata; more would not fit a printed page
 MAX_PLOTTED_STRATA, MAX_CURVES = 30, 12  # one printed page, and four

@@ -14,6 +14,7 @@ class Decided(NamedTuple):
     outcome: Outcome
     output: int = -1
     no_ratio: str = ""  # why ratios do not apply, if they do not
+    opposite: Any = None  # the other of two decisions, if neither was named as the favourable one
 
     @classmethod
     def read(cls, columns: list[Column], target: str, favourable: Any, weight: np.ndarray | None = None) -> "Decided":
@@ -34,7 +35,10 @@ class Decided(NamedTuple):
             labels, of = np.unique(np.hstack([np.unique(hard_labels([c])) for c in columns])).tolist(), "y_pred"
         if favourable is None:
             unclear = outcome.classes or any(isinstance(label, str) for label in labels)
-            return cls(outcome, no_ratio=f"pass favourable= to the audit, one of {labels[:10]}." if unclear else "")
+            if unclear:
+                return cls(outcome, no_ratio=f"pass favourable= to the audit, one of {labels[:10]}.")
+            counted = next(iter(outcome.labels), 1)
+            return cls(outcome, opposite=next((other for other in labels if other != counted), type(counted)(0)))
         output = position("favourable", favourable, labels, of)
         if outcome.classes:
             return cls(outcome, output)
@@ -46,6 +50,12 @@ class Decided(NamedTuple):
         return {"cutoff": "score", "label": "labels"}.get(
             self.outcome.each, "decision" if self.outcome.labels else "mean"
         )
+
+    @property
+    def counted(self) -> list[Any]:
+        """The decisions for which a ratio must hold."""
+        opposite = [] if self.opposite is None else [self.opposite]
+        return [self.outcome.labels[self.output], *opposite] if self.outcome.labels else []
 
     def parts(self) -> "list[Decided]":
         """Each label or cut-off as a decision of its own."""

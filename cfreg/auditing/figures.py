@@ -38,6 +38,7 @@ class Figures:
     favourable: Any = None  # the decision whose rates `by_group` reports; None for regression
     clusters: int | None = None
     caveats: list[str] = field(default_factory=list)  # why no check can pass, whatever its limits
+    notes: list[str] = field(default_factory=list)  # how the rows were read, where the user may not expect it
     by_cutoff: list[Record] = field(default_factory=list)  # of a score; their intervals hold all at once
     by_label: list[Record] = field(default_factory=list)  # likewise
     worst: Any = None  # the cut-off or label that `by_group`, `strata` and `noise_floor` are about

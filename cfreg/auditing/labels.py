@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import read
+from ..inputs.spelling import folded
 from .constants import MAX_NAMED
 
 
@@ -24,12 +25,23 @@ def position(option: str, wanted: Any, labels: Sequence[Any], of: str, parts: Se
         values = tuple(read({option: [value]}).columns[option][0].values.item() for value in given)
     except ValueError:
         values = (str(wanted),)  # the intervals of pandas.cut, say
-    for candidates in ([(label,) for label in labels], list(parts)):
-        if values in candidates:
-            return candidates.index(values)
+    for key in (tuple, _folded):
+        for candidates in ([key((label,)) for label in labels], list(map(key, parts))):
+            if candidates.count(key(values)) == 1:
+                return candidates.index(key(values))
     most = 3 * MAX_NAMED
     occur = ", ".join(map(repr, labels[:most])) + (f" and {len(labels) - most} more" if len(labels) > most else "")
     raise ValueError(f"{option} is {wanted!r}, which does not occur in {of}. The labels that do: {occur}.")
+
+
+def _folded(labels: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(folded(label) if isinstance(label, str) else label for label in labels)
+
+
+def unnamed(labels: Sequence[Any], small: np.ndarray) -> list[Any]:
+    """A label that only a few people have may identify them."""
+    numbers = np.cumsum(small)
+    return [f"small group {n}" if hide else label for label, hide, n in zip(labels, small, numbers, strict=True)]
 
 
 def apart(numbers: Sequence[float], fewest: int = 3) -> list[str]:

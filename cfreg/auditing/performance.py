@@ -33,7 +33,7 @@ def served(rows: Rows, design: Design, decided: Decided) -> tuple[Record, list[S
         return {"rmse": _rmse(rows)}, nothing
     found, confidence = [], shared(CONFIDENCE, len(parts))
     for part, columns in zip(parts, _columns(rows, decided), strict=True):
-        given, (outcome, output, _) = rows._replace(columns=rows.columns | columns), part
+        given, (outcome, output, *_) = rows._replace(columns=rows.columns | columns), part
         overall, known = _overall(given, design, outcome), design.chances is None  # chances may be off given y
         groups = _by_group(given, design, outcome.values[output], outcome.labels[output], confidence) if known else []
         found.append(Served(overall, groups))
@@ -89,6 +89,8 @@ def _by_group(rows: Rows, design: Design, decided: np.ndarray, favourable: Any, 
         }
         for false, true in error_rates(design, decided, deserved, confidence)
     ]
+    for record, count in zip(records, design.totals(deserved[design.order])[np.argsort(design.groups)], strict=True):
+        record["positives"] = round(count)
     if "scores" in rows.columns:
         scores, are_probabilities = _toward(decided, rows.columns["scores"])
         for number, record in zip(np.argsort(design.groups), records, strict=True):

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.progress import progress
 from ..inputs import ColumnChoice, Declared, read
 from .auditor import encode_for_audit
-from .constants import MODEL_FOLDS, PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
+from .constants import PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
 from .estimators import Design
-from .estimators.design import progress
 from .estimators.learners import Features, Split, splits
 from .estimators.noise import divide
+from .estimators.ties import copies
 
 
 class Probe(NamedTuple):
@@ -45,13 +46,13 @@ def probe(
         raise ValueError("z must be numbers, but holds text.")
     schema, batch = encode_for_audit(rows, Declared(categorical, continuous))
     z = np.stack([column.values for column in rows.columns["z"]], axis=1, dtype=np.float32)
-    design = Design.of(schema, batch, int(seed), ties=z[None, :, 0])
+    design = Design.of(schema, batch, int(seed), copies(batch, z[None, :, 0]), z[None, :, 0])
     groups, z = len(design.groups), z[design.order]
     playable = np.flatnonzero(np.bincount(design.group) >= PROBE_FEWEST_ROWS)
     if len(playable) < 2:
         raise ValueError(f"Nothing to compare: s needs two groups of at least {PROBE_FEWEST_ROWS} rows.")
     features, tallies = Features(design), np.zeros((groups, 5))
-    for split in progress(splits(design), MODEL_FOLDS, "probing"):
+    for split in progress(splits(design), "probing"):
         propensity = _propensity(design, features, split)
         for group in playable[-1:] if groups == 2 else playable:
             member, variance = design.group == group, propensity[group] * (1 - propensity[group])

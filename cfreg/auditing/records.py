@@ -32,7 +32,7 @@ def by_group(judge: Judge, part: int, design: Design, output: int, groups: list[
             {
                 "group": groups[number],
                 "rows": round(rows),
-                "coverage": bounds.coverage[number].item(),
+                "coverage": judge.coverage.share[number, reference].item(),
                 "rate": None if math.isnan(rate) else rate,
                 "adjusted_rate": own if met else None,
                 "reference_rate": theirs if met else None,
@@ -75,8 +75,9 @@ def by_stratum(
         ]
     for field, curve in zip(schema.continuous, findings.curves, strict=False):
         found = _slices(curve.cells, order, groups, decisions)
-        for span, middle, record in zip(spans(curve.low, curve.high), curve.middle, found, strict=True):
-            records.append({"variable": field.name or field.title, "stratum": span, **record, "median": float(middle)})
+        for at, (label, record) in enumerate(zip(spans(curve.low, curve.high), found, strict=True)):
+            place = {"median": curve.middle[at].item(), "span": tuple(curve.spans[at].tolist())}
+            records.append({"variable": field.name or field.title, "stratum": label, **record, **place})
     return records
 
 

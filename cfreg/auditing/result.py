@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import InitVar, dataclass, fields
+from dataclasses import InitVar, dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..storage import files, records, release2
+from . import privacy
+from .check import Check, Limits
 from .constants import MIN_COVERAGE
 from .figures import Figures
 from .rendering import page, terminal, words
-from .verdict import Check, Judge, Limits
-
-_LISTS_SINCE_RELEASE_1 = ("by_group", "caveats", "by_cutoff", "by_label")  # which its pickles lack
+from .verdict import Judge
 
 
 class _Shown:
@@ -31,18 +32,22 @@ class _Shown:
         """Write one self-contained page. Its plots need matplotlib.
 
         With `check`, the page opens with the verdict. In a comparison, every audit is held against its limits.
+        The page leaves out the figures of cells that have fewer than 10 rows.
         """
         audits, checks = self._named(), {}
         if check is not None:
             if not isinstance(check, Check):
                 raise TypeError(f"check must be a result of audit.check(...), but is a {type(check).__name__}.")
             checks = {name: audit.check(**vars(check.limits)) for name, audit in audits.items()}
-            if check not in checks.values():
+            theirs = [own.reasons[0] for own in checks.values() if own.outcome == check.outcome]
+            if not any(reason.startswith(check.reasons[0]) for reason in theirs):
                 raise ValueError("check is the verdict of another audit. Pass this one's own .check(...).")
-        Path(path).write_text(page.document(audits, checks), encoding="utf-8")
-        return Path(path)
+            checks = {name: own._withheld() for name, own in checks.items()}
+        audits = {name: audit._withheld() for name, audit in audits.items()}
+        return files.write(path, page.document(audits, checks).encode())
 
 
+@records.recorded
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Audit(Figures, _Shown):
     """What `cfreg.audit` found. Where nothing can be compared, the estimates are NaN and `coverage` is 0."""
@@ -52,8 +57,15 @@ class Audit(Figures, _Shown):
     def __post_init__(self, _judge: Judge | None) -> None:
         object.__setattr__(self, "_judge", _judge)
 
+    @property
+    def _bounds(self) -> Judge | None:
+        return vars(self)["_judge"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return records.flatten(self)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: [] for name in _LISTS_SINCE_RELEASE_1} | state)
+        vars(self).update(vars(records.revive(state if "$kind" in state else release2.audit(state))))
 
     @property
     def summary(self) -> str:
@@ -68,9 +80,9 @@ class Audit(Figures, _Shown):
         Args:
             max_gap: The largest ΔCF allowed. Both limits apply to every label, and at every cut-off.
             min_ratio: The least ratio of adjusted rates allowed between any two groups, whatever the reference.
-            min_coverage: The share of every group that must have been compared.
+            min_coverage: The share of every group that must have been compared with each other group.
         """
-        limits, judge = Limits(max_gap, min_ratio, min_coverage), vars(self).get("_judge")
+        limits, judge = Limits(max_gap, min_ratio, min_coverage), self._bounds
         if judge is None:
             raise ValueError("This audit holds no bounds to check, as when an older cfreg made it. Run it again.")
         return judge.check(limits, number=self.number)
@@ -82,6 +94,10 @@ class Audit(Figures, _Shown):
 
     def _named(self) -> "Mapping[str, Audit]":
         return {"": self}
+
+    def _withheld(self) -> "Audit":
+        """As it may be filed."""
+        return replace(self, **privacy.withheld(self, self._bounds))
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,9 +2,13 @@
 
 from typing import Any
 
-from ..inputs import ColumnChoice, Declared, Probabilities, read
+import numpy as np
+
+from ..inputs import ColumnChoice, Declared, Probabilities, Rows, read
 from .auditor import Auditor
+from .constants import SCORE_LIKE
 from .decided import Decided
+from .doubts import memorised
 from .result import Audit
 
 
@@ -40,8 +44,8 @@ def audit(
         continuous: The same for quantities.
         seed: Fixes the folds, permutations and models, and so the whole report.
         reference: The group that the others are set against; by default the largest. For several columns, a tuple.
-        favourable: The label of the good decision; by default the one that sorts last. A ratio needs it if the labels
-            are text, or more than two. For a score, 1 is above the cut-off and 0 is not.
+        favourable: The label of the good decision; for a score, 1 is above the cut-off and 0 is not. Without it a ratio
+            must hold for both of two decisions, and cannot be checked if the labels are text, or more than two.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.
         scores: The probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
     """
@@ -54,4 +58,18 @@ def audit(
     optional = {name: data for name, data in {"y": y, "cluster": cluster, "scores": scores}.items() if data is not None}
     rows = read({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight, probable=True)
     decided = Decided.read(rows.columns["y_pred"], target, favourable if rows.size else None, rows.weight)
-    return Auditor(rows, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided).audit(decided)
+    auditor = Auditor(
+        rows, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided, doubt=_memorised(rows)
+    )
+    column, classes = rows.columns["y_pred"][0], len(decided.outcome.labels)
+    if classes >= SCORE_LIKE and column.values.dtype.kind != "U" and not column.typed_category:
+        auditor.notes.append(f'The {classes} numbers were read as classes. If they are a score, pass target="score".')
+    return auditor.audit(decided)
+
+
+def _memorised(rows: Rows) -> str:
+    """It can be told from probabilities of two labels."""
+    if "scores" not in rows.columns or (scores := rows.columns["scores"][0].values).dtype.kind == "U":
+        return ""
+    labels, truth = np.unique(rows.columns["y"][0].values, return_inverse=True)
+    return memorised(scores * 1.0, truth > 0) if len(labels) == 2 and 0 <= scores.min() <= scores.max() <= 1 else ""

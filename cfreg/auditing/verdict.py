@@ -3,89 +3,41 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from numbers import Real
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import pdtrc
 
+from ..inputs.ranks import FEWEST_SHOWN
+from ..storage.records import recorded
+from .check import Check, Limits, Result
 from .constants import CONFIDENCE, FEWEST_TO_DECIDE, MIN_COVERAGE, POWER
-from .estimators import Bounds, Worst, shared
+from .estimators import Bounds, Coverage, Worst, shared
 from .estimators.gap import Gap
 from .estimators.pairs import Pairs
 from .figures import ratio_text
-from .labels import listed
+from .labels import listed, shown, unnamed
 
-Outcome = Literal["pass", "fail", "undecided"]
 _GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
 _GRAVITY = ["fail", "undecided", "pass"]
 ASSUMED = (
     "S is only probable, so this assumes that the probabilities are calibrated given F, and that they tell nothing of "
     "the outcome that S and F do not. That fails if the model reads what they were made from, such as location."
 )
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_gap: float | None = None
-    min_ratio: float | None = None
-    min_coverage: float = MIN_COVERAGE
-
-    def __post_init__(self) -> None:
-        if self.max_gap is None and self.min_ratio is None:
-            raise ValueError("A check needs a limit: pass max_gap, min_ratio or both, as in check(max_gap=0.05).")
-        for name, valid, expected in (
-            ("max_gap", lambda value: 0 < value < math.inf, "a positive number, such as 0.05"),
-            ("min_ratio", lambda value: 0 < value < 1, "between 0 and 1, such as 0.8 for the four-fifths rule"),
-            ("min_coverage", lambda value: 0 <= value <= 1, "a share from 0 to 1"),
-        ):
-            if (value := getattr(self, name)) is None and name != "min_coverage":
-                continue
-            if isinstance(value, bool) or not isinstance(value, Real) or not valid(value):
-                raise ValueError(f"{name} must be {expected}, but is {value!r}.")
-            object.__setattr__(self, name, float(value))
-
-    def __str__(self) -> str:
-        gap = [] if self.max_gap is None else [f"a gap of at most {self.max_gap:g}"]
-        return " and ".join([*gap, *([] if self.min_ratio is None else [f"a ratio of at least {self.min_ratio:g}"])])
-
-
-@dataclass(frozen=True, repr=False)
-class Check:
-    """A verdict. It is true only on "pass"."""
-
-    outcome: Outcome
-    reasons: list[str]  # the gravest first
-    rows_needed: int | None  # in all, for an 80% chance of passing if the estimates are true; None if rows cannot help
-    limits: Limits
-
-    def __bool__(self) -> bool:
-        return self.outcome == "pass"
-
-    def __repr__(self) -> str:
-        return "\n- ".join([self.headline, *self.reasons])
-
-    @property
-    def headline(self) -> str:
-        line = f"{self.outcome.capitalize()}, against {self.limits}."
-        if self.outcome == "undecided" and self.rows_needed:
-            line += (
-                f" If the estimates are true, about {self.rows_needed:,} rows give an {POWER:.0%} chance of passing."
-            )
-        elif self.outcome == "undecided":
-            line += " At these estimates, no number of rows would bring a pass."
-        return line
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+UNNAMED = "It was not said which decision is the good one."
+SMOOTH = (
+    "F is continuous, so this assumes that the groups' mix or their outcomes vary smoothly enough with it to be "
+    "learnt, and that the gap does not change sign between nearby values."
+)
 
 
 class _Point(NamedTuple):
-    outcome: Outcome
+    outcome: Result
     reason: str
 
 
+@recorded
 @dataclass(frozen=True)
 class Judge:
     """Passing needs every interval within its limit, so it needs no allowance for the number of pairs. Failing does.
@@ -96,10 +48,15 @@ class Judge:
     parts: list[Bounds]  # of one outcome, or of each label or cut-off
     names: list[str]  # of the groups, as they are shown
     reference: int
+    coverage: Coverage
     no_ratio: str = ""  # why ratios do not apply, if they do not
+    counted: Sequence[Any] = ()  # the decision in the ratios, then its opposite if neither was named as the good one
     each: str = ""  # "label" or "cut-off", if the parts are those
     part_names: Sequence[str] = ()
     probable: bool = False
+    continuous: bool = False
+    doubts: Sequence[str] = ()  # why these rows are no evidence of fairness
+    notes: Sequence[str] = ()  # how they were read, where the user may not expect it
 
     @property
     def gap(self) -> Gap | Worst | None:
@@ -124,19 +81,47 @@ class Judge:
             raise ValueError(f"min_ratio cannot be checked: {self.no_ratio}")
         if limits.max_gap is not None and gap and limits.max_gap > gap.largest:
             raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
-        points = [_Point("undecided", caveat) for caveat in self.caveats(limits.min_coverage)]
-        if gap and limits.max_gap is not None:
+        outcome, reasons = self._finding(limits, confidence, number)
+        needed = None if outcome == "fail" else self._rows_needed(limits, confidence, outcome == "pass")
+        filed = None
+        if (public := self.withheld()) is not self:
+            theirs, filed = public._finding(limits, confidence, number)
+            filed += [f"Findings on fewer than {FEWEST_SHOWN} rows are left out."] * (theirs != outcome)
+        return Check(outcome, reasons, needed, limits, filed)
+
+    def _finding(self, limits: Limits, confidence: float, number: Callable[[float], str]) -> tuple[Result, list[str]]:
+        points, notes = [_Point("undecided", caveat) for caveat in self.caveats(limits.min_coverage)], [*self.notes]
+        if (gap := self.gap) and limits.max_gap is not None:
             points.append(self._gap(gap, limits.max_gap, confidence, number))
         if gap and limits.min_ratio is not None:
-            points += self._every_ratio(limits.min_ratio, shared(confidence, len(self.parts)))
+            points += self._either_ratio(limits.min_ratio, shared(confidence, len(self.parts)))
         points.sort(key=lambda point: _GRAVITY.index(point.outcome))
-        outcome = points[0].outcome
-        needed = None if outcome == "fail" else self._rows_needed(limits, confidence, outcome == "pass")
-        return Check(outcome, [point.reason for point in points] + [ASSUMED] * self.probable, needed, limits)
+        notes += self.scope() if points[0].outcome == "pass" else [ASSUMED] * self.probable
+        return points[0].outcome, [point.reason for point in points] + notes
+
+    def scope(self) -> list[str]:
+        """What a pass leaves out, and what it assumes."""
+        share, left = self.coverage.share, f"This leaves {1 - self.coverage.overall:.1%} of the rows uncompared"
+        group, other = divmod(int((share + np.eye(len(share))).argmin()), len(share))
+        if share[group, other] < self.coverage.overall - 0.0005:
+            left += f", and {1 - share[group, other]:.1%} of {self.names[group]} against {self.names[other]}"
+        return [f"{left}.", *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
+
+    def withheld(self) -> "Judge":
+        """Without the names and rates of groups, and the rates of pairs, that have too few rows to be shown."""
+        rows = self.coverage.rows
+        small, hidden = rows.diagonal() < FEWEST_SHOWN, np.minimum(rows, rows.T) < FEWEST_SHOWN
+        if not (small.any() or (hidden & self.bounds.pairs.met).any()):
+            return self
+        parts = [
+            part._replace(pairs=part.pairs.without(hidden), raw=np.where(small[:, None], np.nan, part.raw))
+            for part in self.parts
+        ]
+        return replace(self, parts=parts, names=unnamed(self.names, small))
 
     def caveats(self, min_coverage: float = MIN_COVERAGE) -> list[str]:
         """What keeps any check from passing."""
-        bounds, found = self.bounds, []
+        bounds, found = self.bounds, [*self.doubts]
         if len(self.names) < 2:
             return ["There is no second group to compare with."]
         if self.probable and not bounds.gap:
@@ -155,6 +140,10 @@ class Judge:
             found.append(f"Under {100 * min_coverage:g}% of the group {how}: {groups}.")
         if apart.any():
             found.append(f"Sharing no F with the reference, {self.names[self.reference]}: {self._listed(apart)}.")
+        if (seldom := self._seldom(min_coverage) & ~((named := alone | thin | apart)[:, None] | named)).any():
+            share, names = self.coverage.share, self.names
+            pairs = listed([f"{names[g]} with {names[h]} ({share[g, h]:.1%})" for g, h in np.argwhere(seldom)])
+            found.append(f"Under {100 * min_coverage:g}% of the first group shares its F with the second: {pairs}.")
         if bounds.heavy_tails:
             found.append(
                 "The outputs have such heavy tails that a mean hangs on values too rare to have been seen, so no upper "
@@ -170,6 +159,11 @@ class Judge:
         met, alone = self.bounds.pairs.met, self.bounds.coverage == 0
         apart = ~alone & ~met[self.reference] & (np.arange(len(met)) != self.reference)
         return alone, ~alone & (self.bounds.coverage < min_coverage - 1e-12), apart
+
+    def _seldom(self, min_coverage: float) -> np.ndarray:
+        """The pairs of groups, both large enough to judge, that meet too seldom."""
+        large = self.bounds.pairs.rows >= FEWEST_TO_DECIDE
+        return self.coverage.thin(min_coverage) & large & large[:, None]
 
     def _gap(self, gap: Gap | Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
         low, high = gap.interval(confidence)
@@ -190,14 +184,35 @@ class Judge:
         span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
         return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}." if self.each else ""
 
-    def _every_ratio(self, limit: float, confidence: float) -> list[_Point]:
+    def _either_ratio(self, limit: float, confidence: float) -> list[_Point]:
+        """The first point says what was counted. A column of denials must not pass for one of approvals."""
+        every = [part.pairs for part in self.parts]
+        points, against = self._every_ratio(every, limit, confidence), []
+        counted, *opposite = [self._decision(label) for label in self.counted] or ["the mean outputs"]
+        note, options = f"Ratios are of {counted}.", [f"favourable={label!r}" for label in self.counted]
+        if opposite and any(point.outcome != "pass" for point in points):
+            note += f" If {opposite[0]} is the good one, pass {options[1]}."
+        elif opposite:
+            others = self._every_ratio([pairs.opposite() for pairs in every], limit, confidence)
+            for reason in [point.reason for point in others if point.outcome != "pass"][:1]:
+                text = f"{UNNAMED} For {opposite[0]}, {reason[0].lower()}{reason[1:]} Pass {' or '.join(options)}."
+                against.append(_Point("undecided", text))
+            note += f" They hold for {opposite[0]} too." * (not against)
+        return [*against, *(_Point(outcome, f"{reason} {note}") for outcome, reason in points[:1]), *points[1:]]
+
+    def _decision(self, label: Any) -> str:
+        if self.each == "cut-off":
+            return f"a score {'above' if label else 'at or below'} the cut-off"
+        return f"the decision {shown(label)}"
+
+    def _every_ratio(self, every: list[Pairs], limit: float, confidence: float) -> list[_Point]:
         """Of several labels or cut-offs, the points of the gravest, and the names of all that end as it does."""
-        found = [list(self._ratios(part.pairs, limit, confidence)) for part in self.parts]
+        found = [list(self._ratios(pairs, limit, confidence)) for pairs in every]
         if not self.each or not found[0]:
             return found[0]
         gravity = [min(_GRAVITY.index(point.outcome) for point in points) for points in found]
         alike = [at for at, grave in enumerate(gravity) if grave == min(gravity)]
-        worst = min(alike, key=lambda at: self.parts[at].pairs.least_ratio(confidence))
+        worst = min(alike, key=lambda at: every[at].least_ratio(confidence))
         first, *others = (
             _Point(outcome, f"For the {self.each} {self.part_names[worst]}, t{reason[1:]}")
             for outcome, reason in sorted(found[worst], key=lambda point: _GRAVITY.index(point.outcome))
@@ -223,7 +238,7 @@ class Judge:
         failed = strict.min(1) < limit
         for group in np.flatnonzero(failed):
             yield _Point("fail", f"The {found(group, strict[group].argmin())}, below {limit:g}.")
-        # An open pair is laid at the door of its smaller group, whose noise it mostly is.
+        # An open pair is reported under its smaller group, whose noise it mostly is.
         size = np.argsort(np.argsort(pairs.rows, kind="stable"))
         unsure = (least < limit) & ~failed[:, None]
         for group in np.flatnonzero(~failed):
@@ -237,8 +252,11 @@ class Judge:
     def _rows_needed(self, limits: Limits, confidence: float, passed: bool) -> int | None:
         gap, pairs, every = self.gap, self.bounds.pairs, [part.pairs for part in self.parts]
         large = pairs.rows >= FEWEST_TO_DECIDE
-        if not gap or self.bounds.heavy_tails or (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any():
+        uncompared = (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any()
+        if not gap or self.doubts or self.bounds.heavy_tails or uncompared or self._seldom(limits.min_coverage).any():
             return None
+        confidence_of_each = shared(confidence, len(every))
+        every += [part.opposite() for part in every if len(self.counted) > 1]
         if limits.max_gap is not None and gap.value >= limits.max_gap:
             return None
         if limits.min_ratio is not None and not all((part.ratio[part.met] > limits.min_ratio).all() for part in every):
@@ -248,9 +266,7 @@ class Judge:
             chance = pdtrc(FEWEST_TO_DECIDE - 1, pairs.rows * times).prod()
             chance *= 1 if limits.max_gap is None else gap.chance(limits.max_gap, confidence, times)
             if limits.min_ratio is not None:
-                chance *= math.prod(
-                    part.chance(limits.min_ratio, shared(confidence, len(every)), times) for part in every
-                )
+                chance *= math.prod(part.chance(limits.min_ratio, confidence_of_each, times) for part in every)
             return chance >= POWER
 
         tried = _GROWTH if passed else _GROWTH[_GROWTH > 1]

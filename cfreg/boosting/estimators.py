@@ -9,6 +9,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from ..inputs import Column, ColumnChoice, Declared, read, stand_in
+from ..inputs.spelling import respelt
 from .libraries import Library, inspect_run, unbalanced
 from .rounds import Rounds, checked_options
 
@@ -133,9 +134,11 @@ class FairClassifier(ClassifierMixin, _Fair):
         if len(classes := self.classes_.tolist()) != 2:
             raise ValueError(f"FairClassifier takes two classes, but y has {len(classes):,}: {classes[:5]}.")
         unclear = self.min_ratio is not None and labels.values.dtype.kind == "U"
-        if self.favourable not in (classes if unclear else [*classes, None]):
+        named = self.favourable
+        named = respelt(np.array([named]), self.classes_).item() if isinstance(named, str) else named
+        if named not in (classes if unclear else [*classes, None]):
             raise ValueError(f"favourable must be one of y's labels, {classes}, but is {self.favourable!r}.")
-        favourable = 1 if self.favourable is None else classes.index(self.favourable)
+        favourable = 1 if named is None else classes.index(named)
         return codes, _class_weights(estimator, codes, classes), favourable
 
     def decision_function(self, X: Any, **options: Any) -> np.ndarray:
@@ -150,6 +153,9 @@ class FairClassifier(ClassifierMixin, _Fair):
         """The decisions at `threshold_`, which are the ones that were made fair."""
         chosen = self.predict_proba(X, **options)[:, 1] > self.threshold_
         return self.classes_[chosen.astype(np.intp)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return super().score(X, read({"y": y}).columns["y"][0].labels(self.classes_), sample_weight)
 
 
 class FairRegressor(RegressorMixin, _Fair):

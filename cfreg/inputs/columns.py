@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .spelling import respelt
+
 _SAME = "Pass the same rows in the same order."
 
 
@@ -36,10 +38,15 @@ class Column(NamedTuple):
     typed_category: bool = False  # the container itself says that these are categories
     bfloat16: bool = False  # they were, before they were widened
     chances: Chances | None = None  # then the values are only each row's likeliest group
+    literal: bool = False  # its text is typed as categorical, so two spellings are two labels
 
     @property
     def title(self) -> str:
         return _title(self.argument, self.name, self.position)
+
+    def labels(self, known: np.ndarray) -> np.ndarray:
+        """The values, with text in the spelling of the `known` labels or else in its commonest."""
+        return self.values if self.literal else respelt(self.values, known)
 
     def whole(self) -> bool:
         return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
@@ -103,7 +110,18 @@ def read(
             given = arguments[argument]
             if getattr(given[name] if isinstance(given, Mapping) else given, "dtype", None) is torch.bfloat16:
                 columns[argument][position] = columns[argument][position]._replace(bfloat16=True)
+    _spell_alike([columns[argument] for argument in ("y_pred", "y") if argument in columns])
     return Rows(columns, size, keep, weight)
+
+
+def _spell_alike(arguments: list[list[Column]]) -> None:
+    """Decisions and true labels are compared with each other, so all their columns get one spelling."""
+    text = [(part, at) for part in arguments for at, column in enumerate(part) if column.values.dtype.kind == "U"]
+    if loose := [(part, at) for part, at in text if not part[at].literal]:
+        known = np.unique([part[at].values for part, at in text if part[at].literal])
+        spelt = respelt(np.concatenate([part[at].values for part, at in loose]), known)
+        for (part, at), values in zip(loose, np.split(spelt, len(loose)), strict=True):
+            part[at] = part[at]._replace(values=values)
 
 
 def read_with_gaps(argument: str, data: Any) -> list[tuple[Column, np.ndarray]]:
@@ -292,7 +310,7 @@ def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.
         return Column(argument, name, position, data)
 
     title = _title(argument, name, position)
-    typed = _type_name(data).startswith(("category", "dictionary"))  # in pandas, and in Arrow
+    typed = _type_name(data).startswith(("category", "dictionary", "Categorical", "Enum"))  # pandas, Arrow, Polars
     if isinstance(data, np.ma.MaskedArray):
         _refuse_missing(title, np.ma.getmaskarray(data), keep)
     elif not isinstance(data, np.ndarray):
@@ -313,7 +331,7 @@ def _column(argument: str, name: Any, position: int | None, data: Any, keep: np.
             ) from None
     elif kind not in "iubU":
         raise ValueError(f"{title} has dtype {values.dtype}. Convert it to numbers, or to strings for categories.")
-    return Column(argument, name, position, values, typed)
+    return Column(argument, name, position, values, typed, literal=typed)
 
 
 def _from_objects(title: str, values: np.ndarray, typed_category: bool, keep: np.ndarray | None) -> np.ndarray:

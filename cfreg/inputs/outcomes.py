@@ -9,6 +9,7 @@ from ..core import Distance
 from .columns import Column
 
 MAX_CLASSES = 1_000
+MANY_CLASSES = 20  # more than this are numbered from 0 or 1, unless they are a score
 MAX_INDICATORS = 100_000_000  # rows × classes
 CUTOFFS = 19  # one at every twentieth of the rows, so that the gap can rise by little between two of them
 
@@ -48,6 +49,13 @@ def read_outcome(columns: list[Column], target: str, weight: np.ndarray | None =
         raise ValueError(
             f"y_pred has {len(labels):,} different values; the limit is {MAX_CLASSES:,} classes. "
             'For scores pass target="score", and for regression outputs target="mean".'
+        )
+    numbers = labels.dtype.kind != "U" and not columns[0].typed_category
+    if numbers and len(labels) > MANY_CLASSES and labels[0] not in (0, 1):
+        raise ValueError(
+            f"y_pred holds {len(labels)} whole numbers from {labels[0]} to {labels[-1]}, like a score and not like "
+            'decisions. Apply your threshold first, or pass target="score" for every cut-off. If these are classes, '
+            "pass them as text."
         )
     if len(labels) == 1 and labels.dtype.kind != "U" and not labels[0]:
         labels = np.ones_like(labels)  # nobody was accepted: still report the rate of acceptance

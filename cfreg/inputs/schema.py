@@ -35,7 +35,7 @@ class Declared:
 
     def kinds(self, columns: list[Column]) -> list[Kind]:
         categorical = _positions("categorical", self.categorical, columns)
-        continuous = _positions("continuous", self.continuous, columns)
+        continuous = self.quantities(columns)
         self._refuse_overlap(categorical, continuous)
         kinds: list[Kind] = []
         for position, column in enumerate(columns):
@@ -46,6 +46,9 @@ class Declared:
             else:
                 kinds.append("continuous" if column.values.dtype.kind == "f" else "inferred")
         return kinds
+
+    def quantities(self, columns: list[Column]) -> set[int]:
+        return _positions("continuous", self.continuous, columns)
 
     def check(self, fields: "tuple[Field, ...]") -> None:
         """Refuse a loaded schema that these options contradict."""
@@ -136,6 +139,13 @@ class Schema:
             suspicions.about_precision(column)
         return cls(f, s, Categories.empty(categorical), Categories.empty(len(s)))
 
+    def with_categories(self, positions: list[int]) -> "Schema":
+        """A schema without labels, in which these columns of F are categorical too."""
+        f = tuple(field._replace(kind="declared") if at in positions else field for at, field in enumerate(self.f))
+        return Schema(
+            f, self.s, Categories.empty(len(self.categorical) + len(positions)), Categories.empty(len(self.s))
+        )
+
     @cached_property
     def categorical(self) -> list[Field]:
         return [field for field in self.f if field.kind != "continuous"]
@@ -156,20 +166,26 @@ class Schema:
         f, continuous = [], []
         for field, column in zip(self.f, _aligned("f", self.f, rows), strict=True):
             if field.kind != "continuous":
-                f.append(_labels(field, column))
+                f.append(_labels(field, column, self.strata.values(len(f))))
             elif column.values.dtype.kind == "U":
                 raise ValueError(f"{column.title} is continuous, but holds text such as {column.values[0].item()!r}.")
             else:
                 continuous.append(column.values)
         quantities = np.array(continuous, np.float64) if continuous else np.empty((0, rows.size))
         if (given := rows.columns["s"][0].chances) is None and not self.probable:
-            return Values(f, list(map(_labels, self.s, _aligned("s", self.s, rows))), quantities)
+            spellings = map(self.groups.values, range(len(self.s)))
+            return Values(f, list(map(_labels, self.s, _aligned("s", self.s, rows), spellings)), quantities)
         if given is None or not self.probable:
             now, before = ("labels", "Probabilities") if self.probable else ("Probabilities", "labels")
             raise ValueError(f"s changed: it holds {now}, but held {before} at first use. Keep to one of them.")
         if self.groups.size and set(names := given.groups.tolist()) != set(known := self.groups.values(0).tolist()):
             raise ValueError(f"The groups of s changed: they are {names}, but were {known} at first use.")
         return Values(f, [given.groups], quantities, given.values)
+
+    def literal(self, rows: Rows) -> list[bool]:
+        """For F's categorical columns and then S's, whether each spelling is a label of its own."""
+        f = [c for c, field in zip(_aligned("f", self.f, rows), self.f, strict=True) if field.kind != "continuous"]
+        return [column.literal or column.chances is not None for column in f + _aligned("s", self.s, rows)]
 
     def encode(self, values: Values, rows: Rows) -> Batch:
         """Labels that the schema does not hold become -1."""
@@ -244,11 +260,11 @@ class Schema:
         return cls(f, s, Categories.from_state(state["strata"]), Categories.from_state(state["groups"]))
 
 
-def encode_all(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
+def encode_all(rows: Rows, declared: Declared, schema: Schema | None = None) -> tuple[Schema, Batch]:
     """Encode a whole data set at once."""
     if not rows.size:
         raise ValueError("Nothing to compare: s has no rows, or every sample_weight is 0.")
-    schema = Schema.infer(rows, declared)
+    schema = schema or Schema.infer(rows, declared)
     values = schema.check(rows)
     schema = schema.extended(values.f, values.s, rows.size)
     return schema, schema.encode(values, rows)
@@ -282,8 +298,8 @@ def _aligned(argument: str, fields: tuple[Field, ...], rows: Rows) -> list[Colum
     )
 
 
-def _labels(field: Field, column: Column) -> np.ndarray:
-    values = column.values
+def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
+    values = column.labels(known)
     kind = values.dtype.kind
     if (kind == "U") != field.text:
         now, before = ("numbers", "text") if field.text else ("text", "numbers")

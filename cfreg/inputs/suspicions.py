@@ -1,7 +1,5 @@
 """Warnings about columns that can be read, but perhaps not as the user means them."""
 
-from collections import defaultdict
-
 import numpy as np
 import torch
 
@@ -45,15 +43,6 @@ def _about_text(title: str, old: np.ndarray, new: np.ndarray, missing: tuple[str
         warn(
             f"{title} has the label(s) {gaps}, which look like missing values that were turned into text, and count "
             "as labels of their own. Give those rows a sample_weight of 0, or rename them if that is meant."
-        )
-    _, inverse, counts = np.unique(plain, return_inverse=True, return_counts=True)
-    twins = defaultdict(list)
-    for at in np.flatnonzero((counts[inverse] > 1) & np.isin(plain, plain[fresh])):
-        twins[plain[at]].append(new[at].item())
-    if twins:
-        warn(
-            f"{title} has labels that differ only by case or surrounding spaces, and that count as "
-            f"different: {'; '.join(map(str, list(twins.values())[:5]))}. Clean them if they mean the same."
         )
 
 

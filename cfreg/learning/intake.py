@@ -10,6 +10,7 @@ import numpy as np
 
 from .._runtime.ranks import Ranks
 from ..inputs import Batch, Declared, Schema, read
+from ..inputs.spelling import respelt
 
 
 class Taken(NamedTuple):
@@ -61,9 +62,9 @@ def take(
         news = None
         if schema is not None and values is not None and rows.size:
             groups = values.s if schema.probable else _distinct(values.s, batch.group < 0)
-            news = _News(schema, _distinct(values.f, batch.stratum < 0), groups)
+            news = _News(schema, _distinct(values.f, batch.stratum < 0), groups, schema.literal(rows))
         schema = _merged(ranks.gather(news), rows_seen + total_rows)
-        batch = schema.encode(values or schema.check(rows), rows)
+        batch = schema.encode(schema.check(rows), rows)
     if schema is None:
         return None
     batch.total_rows, batch.total_weight = total_rows, total_weight
@@ -76,6 +77,7 @@ class _News(NamedTuple):
     schema: Schema
     f: list[np.ndarray]
     s: list[np.ndarray]
+    literal: list[bool]
 
 
 def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray]:
@@ -98,6 +100,10 @@ def _merged(gathered: list[_News | None], rows_seen: float) -> Schema:
             raise ValueError(
                 f"The ranks disagree about the columns of f and s, as (name, kind, text): {ours} and {theirs}."
             )
-    f = [np.concatenate(parts) for parts in zip(*(item.f for item in news), strict=True)]
-    s = [np.concatenate(parts) for parts in zip(*(item.s for item in news), strict=True)]
-    return schema.extended(f, s, rows_seen)
+    columns = [np.concatenate(parts) for parts in zip(*(item.f + item.s for item in news), strict=True)]
+    strata = len(schema.categorical)
+    for at, values in enumerate(columns):  # two ranks may each have met a spelling of one new label
+        if not any(item.literal[at] for item in news):
+            known = schema.strata.values(at) if at < strata else schema.groups.values(at - strata)
+            columns[at] = respelt(values, known)
+    return schema.extended(columns[:strata], columns[strata:], rows_seen)

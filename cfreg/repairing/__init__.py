@@ -1,7 +1,7 @@
 """A small correction to a frozen model's scores, with a certificate.
 
 `search` is the procedure, and `result` what it returns. `scores` and `features` read the user's data, `correction`
-trains on the fitting rows, `page` writes the record, and `storage` the file.
+trains on the fitting rows, `population` guards it in service, `page` writes the record, and `storage` the file.
 """
 
 from .result import Repair, load_repair

@@ -9,16 +9,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
+from .._runtime.progress import progress
 from ..auditing import Audit, Check
 from ..auditing.auditor import Auditor, Decided
-from ..auditing.estimators.design import progress
-from ..auditing.verdict import Judge, Limits
+from ..auditing.check import Limits
+from ..auditing.doubts import memorised
+from ..auditing.verdict import Judge
 from ..inputs import Column, Declared, Options, Outcome, Rows
+from ..storage.records import recorded
 from . import constants as c
 from .scores import Scores
 
 
+@recorded
 class Record(NamedTuple):
     """What the search found. It holds figures, and no rows."""
 
@@ -33,18 +38,32 @@ class Record(NamedTuple):
     after: Audit
     fitting_rows: int
 
+    def withheld(self) -> "Record":
+        """As it may be filed."""
+        after = self.after._withheld()
+        return self._replace(
+            check=self.check._withheld(),
+            fairest=self.fairest._withheld(),
+            changes=[change for change in self.changes if change["group"] in after.groups],
+            before=self.before._withheld(),
+            after=after,
+        )
+
 
 class Certifier:
     def __init__(
-        self, rows: Rows, frozen: Scores, declared: Declared, options: Options, threshold: float, confidence: float
+        self,
+        rows: Rows,
+        frozen: Scores,
+        declared: Declared,
+        options: Options,
+        threshold: float,
+        confidence: float,
+        either: bool,
     ) -> None:
-        self.rows, self.frozen, self.options, self.threshold, self.confidence = (
-            rows,
-            frozen,
-            options,
-            threshold,
-            confidence,
-        )
+        """If `either`, no decision was named as the good one."""
+        self.rows, self.frozen, self.options, self.threshold = rows, frozen, options, threshold
+        self.confidence, self.either = confidence, either
         self.limits, self.y = Limits(*options.goal()), None
         if y := rows.columns.get("y"):
             binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
@@ -54,17 +73,18 @@ class Certifier:
                     "Pass y == the label that a high score stands for."
                 )
             self.y = y[0].values.astype(bool) if binary else None
-        self.auditor = Auditor(rows, declared, seed=options.seed, ties=self._decided(frozen))
+        doubt = "" if self.y is None else memorised(expit(frozen.logits()), self.y)
+        self.auditor = Auditor(rows, declared, seed=options.seed, ties=self._decided(frozen), doubt=doubt)
 
     def _decided(self, scores: Scores) -> Decided:
         if self.options.target == "score":
             return Decided.read([scores.column()], "score", None, self.rows.weight)
         good = scores.above(self.threshold) == self.options.favourable
-        return Decided(Outcome(good[None], [self.options.favourable]))
+        return Decided(Outcome(good[None], [self.options.favourable]), opposite=0 if self.either else None)
 
     def seems_within(self) -> bool:
         """By the frozen model's estimates, without their intervals."""
-        gap, ratio = _estimates(self.auditor.judge(self._decided(self.frozen)))
+        gap, ratio = _estimates(self.auditor.judge(self._decided(self.frozen)), self.either)
         return gap <= (self.limits.max_gap or np.inf) and ratio >= (self.limits.min_ratio or 0)
 
     def search(self, shift: np.ndarray, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int) -> Record:
@@ -72,7 +92,7 @@ class Certifier:
         steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
         chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
         slow = self.auditor.schema.continuous or self.options.target == "score"
-        for number in progress(range(len(steps) - 1, 0, -1), len(steps) - 1, "trying each strength"):
+        for number in progress(range(len(steps) - 1, 0, -1), "trying each strength"):
             if running or not slow or number % c.SHOWN_EVERY == 0:
                 tried[steps[number]] = self._try(steps[number], shift)
                 running = running and bool(tried[steps[number]][0])
@@ -129,8 +149,10 @@ class Certifier:
         ]
 
 
-def _estimates(judge: Judge) -> tuple[float, float]:
+def _estimates(judge: Judge, either: bool = False) -> tuple[float, float]:
     """The gap, and the ratio of the worst pair of groups."""
-    ratios = np.concatenate([part.pairs.ratio[part.pairs.met] for part in judge.parts])
+    every = [part.pairs for part in judge.parts]
+    every += [pairs.opposite() for pairs in every if either]
+    ratios = np.concatenate([pairs.ratio[pairs.met] for pairs in every])
     ratios = ratios[~np.isnan(ratios)]
     return float(judge.gap.value) if judge.gap else np.nan, float(ratios.min()) if len(ratios) else np.nan

@@ -18,6 +18,15 @@ MAX_FEATURES = 4_096
 MAX_VALUES = 100_000_000  # rows × features that are fitted on or held at once: 400 MB
 GIVES_S = 0.99  # a correlation with a group at which a feature is S by another name
 
+# A batch in service.
+FEWEST_SERVED = 50  # rows, from which a batch is held against the population
+RAREST_TRAIT = 0.02  # a batch may lack a rarer one and still be much like the population
+LACKING = 0.05  # of the rows that should have a trait, since a failed join may still match a few
+FALSE_REFUSAL = 1e-10  # the chance that a random batch lacks a trait so far
+
+# The scale of the scores.
+EDGE = 0.3  # the 20th score's distance from 0 over the 200th's: about 0.1 where scores stop at 0, and 0.6 in a tail
+
 # The correction.
 SPREAD = 2.5  # the deviation that the logits are scaled to, as of a model that is right six times in seven
 FARTHEST = 4.0  # deviations from the threshold, beyond which the network does not see a logit grow

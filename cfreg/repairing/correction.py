@@ -46,7 +46,8 @@ def weights(network: nn.Sequential) -> list[tuple[Tensor, Tensor]]:
 class Trainer:
     """`inputs` is (n, 1 + features). Its first column is the logit from the threshold, in units of SPREAD."""
 
-    def __init__(self, inputs: Tensor, schema: Schema, batch: Batch, options: Options) -> None:
+    def __init__(self, inputs: Tensor, schema: Schema, batch: Batch, options: Options, either: bool) -> None:
+        self.counted = (0, 1) if either and options.min_ratio else (options.favourable,)
         self.inputs, self.batch, self.schema, self.options = inputs, batch, schema, options
         learner = Learner(schema, options, Ranks.local())
         learner.fit(schema, batch)
@@ -136,9 +137,10 @@ class Trainer:
         (max_gap, min_ratio), used, cost = self.options.goal(), [], []
         for strength in STRENGTHS:
             moved = margin + strength * whole
-            found = self._target(self.options).hold_out(moved, batch, steer=False)
-            gap = 0 if max_gap is None else found["gap"] / max_gap
-            used.append(max(gap, 0 if min_ratio is None else (1 - found["ratio"]) / (1 - min_ratio)))
+            targets = (self._target(replace(self.options, favourable=label)) for label in self.counted)
+            found = [target.hold_out(moved, batch, steer=False) for target in targets]
+            gap = 0 if max_gap is None else found[0]["gap"] / max_gap
+            used.append(max(gap, 0 if min_ratio is None else max(1 - f["ratio"] for f in found) / (1 - min_ratio)))
             flipped = np.abs(np.tanh(margin / 2)) * ((moved > 0) != (margin > 0))
             lost = np.square(moved - margin) if self.options.target == "score" else flipped
             cost.append(np.average(lost[0], weights=batch.weight))

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..inputs import Column, read_with_gaps
+from ..inputs.ranks import FEWEST_SHOWN, anonymous
+from ..inputs.spelling import respelt
 from . import constants as c
+from .population import REMEDY, lacks, least_share
 
 Table = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
 
@@ -34,21 +37,26 @@ class Encoding(NamedTuple):
     scores: np.ndarray
     levels: list[Any]  # sorted
     gaps: bool
+    literal: bool  # it was typed as categorical
+    present: float = 0.0  # the least share of the population that has a value
+    familiar: float = 0.0  # and that has one among the levels, or else within the knots
 
     @classmethod
     def fit(cls, column: Column, there: np.ndarray) -> "Encoding":
         text, knots, scores = column.values.dtype.kind == "U", np.zeros(0), np.zeros(0)
-        values = column.values if text else column.values.astype(np.float64)
+        values = column.labels(np.zeros(0)) if text else column.values.astype(np.float64)
         distinct, counts = np.unique(values, return_counts=True)
         category = text or column.typed_category
-        if not category and len(distinct) > 1:
+        if not category and len(distinct) > 1 and len(values) >= FEWEST_SHOWN:
             ranks = (np.cumsum(counts) - counts / 2) / len(values)
             at = np.unique(ranks.searchsorted(np.linspace(0, 1, c.KNOTS)).clip(max=len(distinct) - 1))
-            knots, scores = distinct[at], ndtri(ranks[at]).clip(-3, 3) if len(distinct) > 2 else np.array([0.0, 1.0])
+            knots, first = np.unique(anonymous(np.sort(values), (counts.cumsum() - counts)[at]), return_index=True)
+            scores = (ndtri(ranks[at]).clip(-3, 3) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
         coded = category or (2 < len(distinct) <= c.FEW_VALUES and column.whole())
         common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
         levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
-        return cls(None if column.name is None else str(column.name), text, knots, scores, levels, not there.all())
+        name = None if column.name is None else str(column.name)
+        return cls(name, text, knots, scores, levels, not there.all(), column.literal)
 
     @property
     def size(self) -> int:
@@ -60,18 +68,45 @@ class Encoding(NamedTuple):
             out[-1] = ~there
         if not len(column.values) or self.size == self.gaps:
             return
-        if (column.values.dtype.kind == "U") != self.text:
-            now, before = ("numbers", "text") if self.text else ("text", "numbers")
-            raise ValueError(
-                f"{column.title} holds {now}, but held {before} when the repair was made. Keep one coding."
-            )
-        values, rows = column.values if self.text else column.values.astype(np.float64), np.flatnonzero(there)
+        values, rows = self._values(column), np.flatnonzero(there)
         if len(self.knots):
             out[0, rows] = np.interp(values, self.knots, self.scores)
         if self.levels:
             levels = np.array(self.levels)
             known = levels.take(at := levels.searchsorted(values), mode="clip") == values
             out[bool(len(self.knots)) + at[known], rows[known]] = 1
+
+    def _values(self, column: Column) -> np.ndarray:
+        if (column.values.dtype.kind == "U") != self.text:
+            now, before = ("numbers", "text") if self.text else ("text", "numbers")
+            raise ValueError(
+                f"{column.title} holds {now}, but held {before} when the repair was made. Keep one coding."
+            )
+        if not self.text:
+            return column.values.astype(np.float64)
+        return column.values if self.literal and column.literal else respelt(column.values, np.array(self.levels))
+
+    def _familiar(self, column: Column, there: np.ndarray) -> np.ndarray:
+        found = np.zeros(len(there), bool)
+        if len(column.values) and self.size > self.gaps:
+            values = self._values(column)
+            found[there] = np.isin(values, self.levels) if self.levels else values == values.clip(*self.knots[[0, -1]])
+        return found
+
+    def profiled(self, column: Column, there: np.ndarray) -> "Encoding":
+        """With the shares that these rows of the population show. A column that is not read may hold anything."""
+        if self.size == self.gaps:
+            return self
+        return self._replace(present=least_share(there), familiar=least_share(self._familiar(column, there)))
+
+    def check(self, column: Column, there: np.ndarray) -> None:
+        if lacks(there, self.present):
+            found = f"is missing in {(~there).sum():,} of {len(there):,} rows, as after a failed join"
+        elif lacks(self._familiar(column, there), self.familiar):
+            found = f"holds hardly any value that the repair has seen. Its first are {column.values[:3].tolist()}"
+        else:
+            return
+        raise ValueError(f"{column.title} {found}. The correction would not work as it was certified. {REMEDY}")
 
 
 def fit(table: Table) -> list[Encoding]:

@@ -7,7 +7,7 @@ from ..auditing.figures import ratio_text
 from ..auditing.labels import shown
 from ..auditing.rendering import page
 from ..auditing.rendering.tables import Table
-from ..auditing.verdict import ASSUMED
+from ..auditing.verdict import ASSUMED, UNNAMED
 from .certificate import Record
 
 _TITLE = "Search for a less discriminatory alternative"
@@ -40,23 +40,29 @@ def summary(record: Record) -> str:
         )
     if record.certified:
         promise = f"Certified against {limits}, with {100 * record.confidence:g}% confidence, on {after.rows:,} rows."
-        return " ".join([promise, effect, *[ASSUMED] * after.probable])
+        counted = [reason for reason in record.check.reasons if limits.min_ratio and "he ratio of" in reason][:1]
+        scope = after._bounds.scope() if after._bounds else [ASSUMED] * after.probable
+        return " ".join([promise, effect, *counted, *after.notes, *scope])
     return f"Not certified against {limits}. {_why_not(record)} This is a best effort. {effect}"
 
 
 def _why_not(record: Record) -> str:
-    check = record.fairest
+    check, judge = record.fairest, record.before._bounds
+    if judge and judge.doubts:
+        return " ".join(judge.doubts)
     reasons = " ".join(
         [*[reason for reason in check.reasons if reason != ASSUMED][:3], *[ASSUMED] * record.after.probable]
     )
     if check.rows_needed:
         remedy = f"It would take about {check.rows_needed:,} certifying rows, where there are {record.after.rows:,}."
+    elif check.reasons[0].startswith(UNNAMED):
+        remedy = ""
     else:
         remedy = (
             "At these estimates, more certifying rows would not help. Fit on more rows, give x columns that say more "
             "about S, or relax the budget."
         )
-    return f"Even the fairest correction does not pass. {reasons} {remedy}"
+    return f"Even the fairest correction does not pass. {reasons} {remedy}".rstrip()
 
 
 def document(record: Record) -> str:

@@ -1,5 +1,6 @@
 """What `repair` returns."""
 
+import io
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 from .._runtime.modes import own_arithmetic
 from ..auditing import Audit, Check
 from ..inputs import read, stand_in
+from ..storage import files
 from . import constants as c
-from . import features, page, storage
+from . import features, page, population, storage
 from .certificate import Record
 from .correction import layers, weights
 from .scores import Scores
@@ -25,6 +27,7 @@ class Correction(NamedTuple):
     module: nn.Sequential
     from_logits: bool
     threshold: float
+    bands: list[population.Band]
 
     def inputs(self, logits: np.ndarray, table: features.Table) -> Tensor:
         first = np.clip((logits - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST).astype(np.float32)
@@ -47,29 +50,35 @@ class Repair:
     def __init__(self, correction: Correction, record: Record) -> None:
         self._correction, self._record = correction, record
 
-    def __call__(self, scores: Any, x: Any) -> Any:
-        """The corrected scores, in the shape, scale and container of those given, without gradients."""
-        return self._corrected(scores, x).contained()
+    def __call__(self, scores: Any, x: Any, strict: bool = True) -> Any:
+        """The corrected scores, in the shape, scale and container of those given, without gradients.
 
-    def decide(self, scores: Any, x: Any) -> Any:
+        A batch that cannot come from the population that the repair was made for is refused, unless `strict` is False.
+        """
+        return self._corrected(scores, x, strict).contained()
+
+    def decide(self, scores: Any, x: Any, strict: bool = True) -> Any:
         """True where the corrected score is above the threshold. These are the decisions that were certified."""
-        corrected = self._corrected(scores, x)
+        corrected = self._corrected(scores, x, strict)
         return corrected.contained(corrected.above(self.threshold))
 
-    def features(self, scores: Any, x: Any) -> Tensor:
+    def features(self, scores: Any, x: Any, strict: bool = True) -> Tensor:
         """The input of `module`."""
-        frozen, table = self._read(scores, x)
+        frozen, table = self._read(scores, x, strict)
         return self._correction.inputs(frozen.logits(), table)
 
-    def _read(self, scores: Any, x: Any) -> "tuple[Scores, Any]":
+    def _read(self, scores: Any, x: Any, strict: bool) -> "tuple[Scores, Any]":
         frozen, table = Scores.read(scores, self._correction.from_logits), features.read_table(x)
         read({"scores": stand_in(scores), "x": stand_in(x)})
-        if len(frozen.values) >= c.FEWEST_ROWS and frozen.look_like_probabilities() and self.before.target != "score":
-            raise ValueError("scores lie between 0 and 1, like probabilities, but the repair was made for logits.")
-        return frozen, features.aligned(self._correction.encodings, table)
+        table = features.aligned(self._correction.encodings, table)
+        if strict and len(frozen.values) >= c.FEWEST_SERVED:
+            population.check_scores(frozen.logits(), self._correction.bands, frozen.from_logits)
+            for encoding, column in zip(self._correction.encodings, table, strict=True):
+                encoding.check(*column)
+        return frozen, table
 
-    def _corrected(self, scores: Any, x: Any) -> Scores:
-        frozen, table = self._read(scores, x)
+    def _corrected(self, scores: Any, x: Any, strict: bool) -> Scores:
+        frozen, table = self._read(scores, x, strict)
         return frozen.moved(self._correction.shift(frozen.logits(), table))
 
     @property
@@ -128,21 +137,21 @@ class Repair:
 
     def to_html(self, path: str | PathLike[str]) -> Path:
         """Write the record of the search as one self-contained page. Its plots need matplotlib."""
-        Path(path).write_text(page.document(self._record), encoding="utf-8")
-        return Path(path)
+        return files.write(path, page.document(self._record.withheld()).encode())
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """A versioned file of tensors alone, for `cfreg.load_repair`. It holds figures of x, and no row of S or F."""
-        torch.save(self.__getstate__(), path)
-        return Path(path)
+        """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 rows."""
+        torch.save(self.__getstate__(), content := io.BytesIO())
+        return files.write(path, content.getvalue())
 
     def __getstate__(self) -> dict[str, Tensor]:
-        return storage.pack(self._correction._asdict() | {"module": weights(self.module)}, self._record)
+        return storage.pack(self._correction._asdict() | {"module": weights(self.module)}, self._record.withheld())
 
     def __setstate__(self, state: dict[str, Tensor]) -> None:
         parts, self._record = storage.unpack(state)
         parts["module"] = layers(*parts["module"]).requires_grad_(False).eval()
         parts["encodings"] = [features.Encoding(*each) for each in parts["encodings"]]
+        parts["bands"] = [population.Band(*each) for each in parts["bands"]]
         self._correction = Correction(**parts)
 
 

@@ -10,11 +10,14 @@ from scipy.special import logit
 from .. import targets
 from .._runtime.alerts import warn
 from .._runtime.modes import own_arithmetic
-from ..auditing.auditor import encode_for_audit
+from ..auditing.auditor import clusters, encode_for_audit
+from ..auditing.constants import FEWEST_OTHER_DECISIONS
+from ..auditing.estimators.ties import copies
 from ..inputs import ColumnChoice, Declared, Options, Rows, read, stand_in
 from ..inputs.options import share
+from ..inputs.ranks import anonymous
 from . import constants as c
-from . import features
+from . import features, population
 from .certificate import Certifier
 from .correction import STRENGTHS, Trainer, layers, weights
 from .result import Correction, Repair
@@ -34,7 +37,7 @@ def repair(
     target: str = "decision",
     from_logits: bool = True,
     threshold: float = 0.5,
-    favourable: int = 1,
+    favourable: int | None = None,
     confidence: float = 0.95,
     cluster: Any = None,
     sample_weight: Any = None,
@@ -52,13 +55,15 @@ def repair(
         x: The columns that the correction may read. Text, categories and missing values are fine. Leave S out.
         max_gap: The largest ΔCF allowed. Give it, `min_ratio` or both.
         min_ratio: The least ratio allowed between two groups' adjusted rates of the `favourable` decision, 0 or 1.
+            If that is not named, the ratio must hold for both.
         y: The true labels, 0 or 1, only to report accuracy.
         certify: The share of the rows to keep for the certificate, or a mask of them. They must be new to the model.
         target: "decision", at `threshold`; or "score", at every cut-off.
 
     The other arguments are those of `audit`.
     """
-    options = _options(target, max_gap, min_ratio, threshold, favourable, seed)
+    either = favourable is None
+    options = _options(target, max_gap, min_ratio, threshold, 1 if either else favourable, seed)
     confidence, declared = share("confidence", confidence, "a probability"), Declared(categorical, continuous)
     frozen, table = Scores.read(scores, from_logits), features.read_table(x)
     optional = {"y": y, "cluster": cluster, "certify": certify if np.ndim(certify) else None}
@@ -67,34 +72,45 @@ def repair(
         given | {name: data for name, data in optional.items() if data is not None}, sample_weight, probable=True
     )
     generator = np.random.default_rng(seed % 2**64)
-    kept = _certifying(rows, certify, generator)
-    _check_scale(frozen, target)
+    people = _people(rows, declared, frozen)
+    kept = _certifying(rows, people, certify, generator)
+    _check_scale(frozen, target, threshold)
     rows = rows._replace(
         columns={name: part for name, part in rows.columns.items() if name not in ("scores", "x", "certify")}
     )
-    fitting, certifying = rows.take(np.flatnonzero(~kept)), rows.take(np.flatnonzero(kept))
-    certifier = Certifier(certifying, frozen.take(certifying.positions), declared, options, threshold, confidence)
+    used = np.flatnonzero(~np.isin(people, people[kept]))  # a copy of a certifying row would give it away
+    fitting, certifying = rows.take(used), rows.take(np.flatnonzero(kept))
+
+    def certifier_of(part: Rows) -> Certifier:
+        return Certifier(part, frozen.take(part.positions), declared, options, threshold, confidence, either)
+
+    certifier = certifier_of(certifying)
 
     encodings = features.fit(columns := features.taken(table, fitting.positions))
+    encodings = [encoding.profiled(*column) for encoding, column in zip(encodings, table, strict=True)]
     most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
     if fitting.size > most:
-        fitting = fitting.take(np.sort(generator.permutation(fitting.size)[:most]))
+        fitting = rows.take(used := used[np.sort(generator.permutation(fitting.size)[:most])])
         columns = features.taken(table, fitting.positions)
     logits = frozen.logits()[fitting.positions]
-    centre = float(np.median(logits) if target == "score" else logit(threshold))
+    centre = float(
+        anonymous(np.sort(logits), np.array([len(logits) // 2]))[0] if target == "score" else logit(threshold)
+    )
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
-    correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold))
+    bands = population.bands(frozen.logits())
+    correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold), bands)
     inputs = correction.inputs(logits, columns)
     _notice_s(inputs[:, 1:], encodings, fitting)
 
-    schema, batch = encode_for_audit(fitting, declared)
+    theirs = certifier_of(fitting)
+    schema, batch = theirs.auditor.schema, theirs.auditor.batch
     if not batch.comparable(schema.groups.size):
         raise ValueError("s holds a single group among the fitting rows, so there is nobody to compare it with.")
-    half = _drawn(fitting, 0.5, generator)
+    half = _drawn(people[used], 0.5, generator)
     if min(half.sum(), (~half).sum()) < c.FEWEST_ROWS / 10:
         raise ValueError("The fitting rows lie in too few clusters to be split in two. Pass rows from more clusters.")
     with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
-        network, course = Trainer(inputs, schema, batch, options).best(half)
+        network, course = Trainer(inputs, schema, batch, options, either).best(half)
 
     def at(strength: float) -> Correction:
         *first, (weight, bias) = weights(network)
@@ -103,7 +119,6 @@ def repair(
 
     def best_effort() -> int:
         """Chosen on the fitting rows, so that the audit of the result is still one of rows that played no part."""
-        theirs = Certifier(fitting, frozen.take(fitting.positions), declared, options, threshold, confidence)
         return 0 if theirs.seems_within() else course.mildest(c.AIM)
 
     shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.positions))
@@ -128,7 +143,7 @@ def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourab
     return options
 
 
-def _check_scale(frozen: Scores, target: str) -> None:
+def _check_scale(frozen: Scores, target: str, threshold: float) -> None:
     if frozen.look_like_probabilities():
         message = (
             "scores lie between 0 and 1, like probabilities, but are being read as logits. Pass from_logits=False."
@@ -136,31 +151,52 @@ def _check_scale(frozen: Scores, target: str) -> None:
         if target == "decision":
             raise ValueError(message)
         warn(message)
+    if target != "decision":
+        return
+    logits, above = frozen.logits(), frozen.above(threshold)
+    near = np.unique(np.abs(logits))
+    one_sided = frozen.from_logits and (logits.min() >= 0 or logits.max() <= 0)
+    if min(above.sum(), (~above).sum()) < FEWEST_OTHER_DECISIONS:
+        found = f"{above.sum():,} of {len(above):,} lie above threshold={threshold:g}, so the decisions are all alike"
+    elif one_sided and len(near) >= 1_000 and near[19] < c.EDGE * near[199]:
+        found = "they stop at 0, as percentages and logarithms of probabilities do"
+    else:
+        return
+    raise ValueError(
+        f"scores run from {frozen.values.min():.4g} to {frozen.values.max():.4g}, and are read as "
+        f"{'logits' if frozen.from_logits else 'probabilities'}: {found}. Set threshold= to the probability at which "
+        "you decide, which for a rare event is far below 0.5. Pass probabilities with from_logits=False, and any other "
+        "score as (score - cutoff) / its standard deviation."
+    )
 
 
-def _drawn(rows: Rows, part: float, generator: np.random.Generator) -> np.ndarray:
-    """A random share of the rows, which keeps each cluster whole."""
-    cluster = rows.columns.get("cluster")
-    ids = np.unique(cluster[0].values, return_inverse=True)[1] if cluster else np.arange(rows.size)
-    count = int(ids.max(initial=-1)) + 1
-    return (generator.permutation(count) < round(part * count))[ids]
+def _people(rows: Rows, declared: Declared, frozen: Scores) -> np.ndarray:
+    """An id for each row. Those that share one are not independent."""
+    ids = clusters(rows)
+    if ids is None and rows.size:
+        ids = copies(encode_for_audit(rows, declared)[1], frozen.logits()[None, rows.positions])
+    return np.arange(rows.size) if ids is None else np.unique(ids, return_inverse=True)[1]
 
 
-def _certifying(rows: Rows, certify: Any, generator: np.random.Generator) -> np.ndarray:
+def _drawn(people: np.ndarray, part: float, generator: np.random.Generator) -> np.ndarray:
+    """A random share of the rows, which keeps each person's together."""
+    distinct, ids = np.unique(people, return_inverse=True)
+    return (generator.permutation(len(distinct)) < round(part * len(distinct)))[ids]
+
+
+def _certifying(rows: Rows, people: np.ndarray, certify: Any, generator: np.random.Generator) -> np.ndarray:
     if "certify" not in rows.columns:
-        kept = _drawn(rows, share("certify", certify, "a share of the rows, unless it is a mask,"), generator)
+        kept = _drawn(people, share("certify", certify, "a share of the rows, unless it is a mask,"), generator)
     else:
         mask, *more = rows.columns["certify"]
         if more or mask.values.dtype.kind == "U" or not np.isin(mask.values, (0, 1)).all():
             raise ValueError("certify must be a share, or a mask that is True for each certifying row. It is neither.")
         kept = mask.values.astype(bool)
-        if (cluster := rows.columns.get("cluster")) and np.isin(
-            cluster[0].values[kept], cluster[0].values[~kept]
-        ).any():
+        if "cluster" in rows.columns and np.isin(people[kept], people[~kept]).any():
             raise ValueError("certify splits a cluster, so its rows are not new. Keep each cluster on one side.")
-    if min(kept.sum(), (~kept).sum()) < c.FEWEST_ROWS:
+    if min(kept.sum(), left := (~np.isin(people, people[kept])).sum()) < c.FEWEST_ROWS:
         raise ValueError(
-            f"Too few rows: {(~kept).sum():,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} "
+            f"Too few rows: {left:,} to fit on and {kept.sum():,} to certify on. Each needs {c.FEWEST_ROWS} "
             "at the very least, and a certificate usually takes thousands."
         )
     return kept

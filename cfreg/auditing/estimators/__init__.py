@@ -6,12 +6,13 @@ turns any number of outcomes into `Findings`. Their `bounds` give intervals at a
 
 from .categorical import Stratified
 from .continuous import Modelled
+from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Estimator, Findings
 from .probable import Probable, ProbableModelled
 from .worst import Worst, shared
 
-__all__ = ["Bounds", "Design", "Estimator", "Findings", "Worst", "estimator_for", "shared"]
+__all__ = ["Bounds", "Coverage", "Design", "Estimator", "Findings", "Worst", "estimator_for", "shared"]
 
 
 def estimator_for(design: Design) -> Estimator:

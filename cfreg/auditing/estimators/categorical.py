@@ -4,6 +4,7 @@ import numpy as np
 
 from ..constants import FOLDS, MOST_REPEATS, PRIOR_ROWS, WORK
 from .cells import Cells, Grid
+from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Findings, overlap_histogram
 from .gap import Gap, PlugIn, contrast
@@ -18,6 +19,7 @@ class Stratified:
         shape = len(design.groups), len(design.strata)
         self.grid = Grid(design.group, design.stratum, shape, design.weight, design.cluster)
         self.compared = (self.grid.rows > 0).sum(0) > 1
+        self.coverage = Coverage.of(design, self.grid.rows > 0, design.stratum)
         repeats = np.clip(WORK // (len(design.group) + FOLDS * self.grid.rows.size), 1, MOST_REPEATS)
         generator, cell = design.generator("folds"), design.stratum * shape[0] + design.group
         self.folds = [design.folds(cell, FOLDS, generator) for _ in range(repeats)]
@@ -34,8 +36,7 @@ class Stratified:
             p_value, floor = significance(grid, outcome, design.generator("test"))
             bounds = bounds._replace(gap=bounds.gap._replace(tested=p_value))
         last = grid.total[design.groups.argmax()] / grid.total.sum(0)
-        coverage = float(np.average(self.compared, weights=grid.share))
-        return Findings(bounds, coverage, floor, cells, [], overlap_histogram(design, last[design.stratum]))
+        return Findings(bounds, floor, cells, [], overlap_histogram(design, last[design.stratum]))
 
     def _bounds(self, outcome: np.ndarray, cells: Cells, output: int) -> Bounds:
         residual = self.grid.residuals(outcome) if cells.tails else None

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._runtime.progress import progress
 from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
-from .design import Design, progress
+from .coverage import Coverage
+from .design import Design
 from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
 from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
 from .learners import Features, calibrated, in_turn, neighbourhoods, splits, weakened
@@ -34,7 +36,7 @@ class Modelled:
         self.design, self.features, self.splits = design, Features(design), splits(design)
         self.rows, member = design.independent_rows(), design.membership()
         self.propensity = np.zeros(member.shape)
-        for split in progress(self.splits, len(self.splits), "learning S from F"):
+        for split in progress(self.splits, "learning S from F"):
             self.propensity[:, split.test] = self.features.propensity(member, split)[:, split.test]
 
         self.strata = self._grid(design.stratum)
@@ -47,6 +49,7 @@ class Modelled:
         found &= (found & member & (found.sum(0) > 1)).sum(1, keepdims=True) >= FEWEST_TO_LEARN
         self.found = found & (found.sum(0) > 1)
         self.member = member & self.found
+        self.coverage = Coverage.of(design, self.found, np.arange(len(design.group)))
         self.weak = weakened(self.splits[0])
         shift = self.features.propensity(member, self.weak) - self.propensity
         self.propensity_error = self.weak.size(divide(shift * self.found, self.propensity), design.weight)
@@ -61,7 +64,6 @@ class Modelled:
         columns = zip(design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return Findings(
             bounds,
-            float(np.average(self.found.any(0), weights=design.weight)),
             noise_floor(self._cells(scores, self.neighbourhoods), generator) if bounds.gap else np.nan,
             self._shown(scores, self.strata),
             [Curve.of(column, place, self._shown(scores, self._grid(place))) for column, place in columns],
@@ -76,7 +78,7 @@ class Modelled:
         outcome, group = outcome[:, self.design.order], self.design.group
         mean, learnt = np.zeros(outcome.shape), np.zeros((2, len(self.found), *outcome.shape))
         turns = in_turn(self.splits) if self.found.any() else []
-        for split, other in progress(turns, len(turns), "learning the outcome from F"):
+        for split, other in progress(turns, "learning the outcome from F"):
             for output, values in enumerate(outcome):
                 # A shared mean first, then each group's departure from it, so that they differ only with evidence.
                 shared = self.features.predict(values, split, network=True)

@@ -1,15 +1,10 @@
 """The audited rows apart from their outcome, in an order that their content alone decides."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ...inputs import Batch, Schema
-from ..constants import PROGRESS_DELAY
-
-T = TypeVar("T")
 
 
 class Design(NamedTuple):
@@ -71,6 +66,12 @@ class Design(NamedTuple):
         """Each group's sum of (n,) values. With chances, the values may differ by group too."""
         return np.bincount(self.group, values) if self.chances is None else (self.chances * values).sum(1)
 
+    def table(self, values: np.ndarray, place: np.ndarray, places: int) -> np.ndarray:
+        """The same at each row's place, (groups, places)."""
+        if self.chances is not None:
+            return np.array([np.bincount(place, chance * values, places) for chance in self.chances])
+        return np.bincount(self.group * places + place, values, len(self.groups) * places).reshape(-1, places)
+
     def means(self, outcome: np.ndarray) -> np.ndarray:
         """(groups, outputs), for groups that are known."""
         return np.transpose([self.totals(self.weight * row) / self.totals(self.weight) for row in outcome])
@@ -99,10 +100,6 @@ def numbered(values: np.ndarray) -> np.ndarray:
 def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[inverse]
-
-
-def progress(steps: Iterable[T], total: int, what: str) -> Iterable[T]:
-    return tqdm(steps, f"cfreg: {what}", total, leave=False, delay=PROGRESS_DELAY)
 
 
 def _content(outcome: np.ndarray) -> np.ndarray:

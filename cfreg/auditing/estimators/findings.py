@@ -4,14 +4,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ...inputs.ranks import anonymous
+from ...storage.records import recorded
 from ..constants import BINS, HEAVY_TAIL, OVERLAP_BINS
 from .cells import Cells, largest_gap
+from .coverage import Coverage
 from .design import Design, numbered
 from .gap import Gap
 from .noise import divide, has_heavy_tails
 from .pairs import Pairs
 
 
+@recorded
 class Bounds(NamedTuple):
     """All that a verdict needs, at any confidence. It holds no rows, and its groups are in the schema's order."""
 
@@ -50,13 +54,16 @@ class Curve(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     middle: np.ndarray
+    spans: np.ndarray  # (places, 3): low, middle and high again, as no one person's values
     cells: Cells
 
     @classmethod
     def of(cls, column: np.ndarray, place: np.ndarray, cells: Cells) -> "Curve":
         sizes, ordered = np.bincount(place), np.sort(column)
         ends = sizes.cumsum()
-        return cls(ordered[ends - sizes], ordered[ends - 1], ordered[ends - 1 - sizes // 2], cells)
+        at = np.array([ends - sizes, ends - 1 - sizes // 2, ends - 1])
+        low, middle, high = ordered[at]
+        return cls(low, high, middle, anonymous(ordered, at.T.ravel()).reshape(-1, 3), cells)
 
 
 def tenths(ranks: np.ndarray) -> np.ndarray:
@@ -67,7 +74,6 @@ class Findings(NamedTuple):
     """The bounds, and what only a report needs. Cells are in the design's order."""
 
     bounds: Bounds
-    coverage: float
     noise_floor: float
     strata: Cells
     curves: list[Curve]
@@ -79,6 +85,8 @@ class Estimator(Protocol):
 
     Pairs of groups are compared on the output numbered `output`, and the gap is over all outputs.
     """
+
+    coverage: Coverage
 
     def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
         """The quick way: no resampling test, and no tables."""

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ...core import Table
+from ...storage.records import recorded
 from ..constants import MOST_REPEATS, NOISIEST_GROUPS, NOT_NORMAL
 from .cells import Cells, Grid, distance, largest_gap, scale
 from .design import Design
@@ -46,6 +47,7 @@ def joint_deviation(deviation: np.ndarray) -> np.ndarray:
     return mean * top[-1] / _FOLDED
 
 
+@recorded
 class PlugIn(NamedTuple):
     """The uncorrected gap, and how it would be distributed under any true gap."""
 
@@ -111,6 +113,7 @@ class PlugIn(NamedTuple):
         return float(ndtr(divide(slack, math.sqrt(grown.variance(gap, likely)), np.inf)))
 
 
+@recorded
 class Gap(NamedTuple):
     estimate: float  # cross-fitted, and so maybe negative
     noise: Noise

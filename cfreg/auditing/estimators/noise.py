@@ -13,9 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from ...storage.records import recorded
+
 _TANGENTS = np.linspace(0, 1, 16) ** 2  # as parts of the steepest slope
 
 
+@recorded
 class Noise(NamedTuple):
     """At a distance d from the estimate, the variance is at most `variance + gains[j] + slopes[j] * d` for every j."""
 

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from ...storage.records import recorded
 from .cells import Cells, Linked, reaches
 from .noise import Noise, divide, quantile
 
 
+@recorded
 class Pairs(NamedTuple):
     """Entry [g, h] is about g's rate, averaged over everyone's F where both g and h are found."""
 
@@ -72,6 +74,15 @@ class Pairs(NamedTuple):
 
         fall, rise = (Noise(*map(both, noise)) for noise in (self.fall, self.rise))
         return Pairs(both(self.rate), fall, rise, both(self.covariance), self.rows[groups])
+
+    def opposite(self) -> "Pairs":
+        """Of the other of two decisions."""
+        return self._replace(rate=1 - self.rate, fall=self.rise, rise=self.fall)
+
+    def without(self, hidden: np.ndarray) -> "Pairs":
+        """As if these pairs had never met."""
+        fall, rise = (Noise(*(part * ~hidden for part in noise)) for noise in (self.fall, self.rise))
+        return Pairs(np.where(hidden, np.nan, self.rate), fall, rise, self.covariance * ~hidden, self.rows)
 
     @property
     def met(self) -> np.ndarray:

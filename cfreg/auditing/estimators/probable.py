@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._runtime.progress import progress
 from ..constants import (
     ERRORS_CORRELATION,
     FOLDS,
@@ -15,7 +16,8 @@ from ..constants import (
     WORK,
 )
 from .cells import Cells
-from .design import Design, progress
+from .coverage import Coverage
+from .design import Design
 from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
 from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
 from .learners import Features, in_turn, neighbourhoods, splits, weakened
@@ -36,6 +38,7 @@ class Probable:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.slices = self._unmixing(design.stratum)
+        self.coverage = Coverage.of(design, self.slices.present, design.stratum)
 
     def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
         outcome = outcome[:, self.design.order]
@@ -49,7 +52,6 @@ class Probable:
         bounds = self._bounds(outcome, unmixed, bias, output)
         return Findings(
             bounds,
-            float(np.average(self.slices.compared.any(0), weights=self.slices.grid.share)),
             noise_floor(unmixed.for_gap, design.generator("floor")) if bounds.gap else np.nan,
             self._shown(design.stratum, outcome, expected),
             self._curves(outcome, expected),
@@ -134,13 +136,14 @@ class ProbableModelled(Probable):
         self.design, self.features, self.splits = design, Features(design), splits(design)
         self.weak, chances = weakened(self.splits[0]), design.membership()
         self.propensity = np.zeros_like(chances)
-        for split in progress(self.splits, len(self.splits), "learning S from F"):
+        for split in progress(self.splits, "learning S from F"):
             self.propensity[:, split.test] = self.features.propensity(chances, split)[:, split.test]
         self.seen = np.isin(np.arange(len(design.group)), self.weak.test)
         self.shift = (self.features.propensity(chances, self.weak) - self.propensity) * self.seen
         ranks = self.features.ranks
         points = np.column_stack([ranks / np.sqrt(ranks.shape[1]), np.sqrt(self.propensity.T)])
         self.slices = slices = self._unmixing(neighbourhoods(design, points))
+        self.coverage = Coverage.of(design, slices.present, slices.grid.place)
         error = slices.solve(self.shift) * (slices.compared * slices.grid.total)[:, slices.grid.place]
         self.propensity_error = self.weak.size(error, design.weight)
 
@@ -165,7 +168,7 @@ class ProbableModelled(Probable):
         if not self.slices.compared.any():
             return super()._expected(outcome)
         mean = np.zeros(outcome.shape)
-        for split in progress(self.splits, len(self.splits), "learning the outcome from F"):
+        for split in progress(self.splits, "learning the outcome from F"):
             mean[:, split.test] = [self.features.predict(row, split, network=True)[split.test] for row in outcome]
         weak = [self.features.predict(row, self.weak, network=True) for row in outcome]
         error = self.weak.size(weak - mean, self.design.weight)

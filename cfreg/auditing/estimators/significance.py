@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..._runtime.progress import progress
 from ..constants import FEWEST_DRAWS, MOST_DRAWS, WORK
 from .cells import Grid, largest_gap
-from .design import progress
 from .noise import divide
 
 Draws = Callable[[int], np.ndarray]  # that many tables of residual sums, (draws, groups, outputs, strata)
@@ -57,7 +57,7 @@ class _Test:
         # Only a small p-value needs many draws to be told from another.
         for count in (first, int(np.clip(25 * WORK // cost, first, MOST_DRAWS)) - first):
             starts = range(0, count, step := max(WORK // (4 * cost), 1))
-            found += [self._statistics(draw(min(step, count - at))) for at in progress(starts, len(starts), "testing")]
+            found += [self._statistics(draw(min(step, count - at))) for at in progress(starts, "testing")]
             scattered, aligned, plug_in = np.concatenate(found, axis=1)
             scattered[1:] += (np.sqrt(inflation) - 1) * (scattered[1:] - scattered[1:].mean())
             aligned[1:] *= inflation

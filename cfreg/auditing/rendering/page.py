@@ -7,8 +7,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..._runtime.alerts import warn
+from ...inputs.ranks import FEWEST_SHOWN
+from ..check import Check
 from ..labels import plain
-from ..verdict import Check
 from . import tables, words
 from .words import Audits
 
@@ -65,7 +66,10 @@ def document(audits: Audits, checks: Mapping[str, Check], title: str = _TITLE, o
     for name, audit in audits.items():
         versions = ", ".join(f"{package} {version}" for package, version in audit.versions.items())
         parts.append(tag("p", f"{name and f'{name}: '}seed {audit.seed}; {versions}.", "note"))
-    note = f"Gaps come with a 95% margin, and rates with their rows.{words.of_the_worst(audits)}"
+    note = (
+        f"Gaps come with a 95% margin, and rates with their rows.{words.of_the_worst(audits)} Figures of fewer than "
+        f"{FEWEST_SHOWN} rows are left out of this page."
+    )
     parts += section("Strata", [tag("p", note, "note")])
     for name, audit in audits.items():
         parts += [tag("h3", name) if name else "", *map(table, tables.strata(audit))]

@@ -13,7 +13,7 @@ Audits = Mapping[str, Figures]
 
 def summary(audit: Figures) -> str:
     said = len(audit.groups) < 2 or (audit.probable and math.isnan(audit.gap))  # by the finding itself
-    return " ".join([_finding(audit), *([] if said else audit.caveats), *[ASSUMED] * audit.probable])
+    return " ".join([_finding(audit), *([] if said else audit.caveats), *audit.notes, *[ASSUMED] * audit.probable])
 
 
 def summaries(audits: Audits) -> list[str]:
@@ -160,5 +160,5 @@ def method(audit: Figures) -> list[str]:
 VERDICT = (
     "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means that "
     "an interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on the worst "
-    "pair of groups, whatever the reference."
+    "pair of groups, whatever the reference, and must hold for both of two decisions unless one was named as good."
 )

@@ -1,0 +1,60 @@
+"""Tells a batch that cannot come from the population that a repair was made for.
+
+The repair keeps the least share of rows that have each of some traits, such as a known label in a column. A batch is
+refused if it all but lacks one of them, and chance cannot be why.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtr
+
+from ..inputs.ranks import anonymous
+from . import constants as c
+
+REMEDY = "If this batch is known to be unlike the rows that the repair was made on, pass strict=False."
+
+
+def least_share(has: np.ndarray) -> float:
+    """Of the population, at the low end of what these rows allow."""
+    share = float(has.mean())
+    return max(share - 4 * math.sqrt(share * (1 - share) / len(has)) - 8 / len(has), 0.0)
+
+
+def lacks(has: np.ndarray, share: float) -> bool:
+    count, rows = int(has.sum()), len(has)
+    if share < c.RAREST_TRAIT or count >= c.LACKING * share * rows:
+        return False
+    return bool(bdtr(count, rows, share) < c.FALSE_REFUSAL)
+
+
+class Band(NamedTuple):
+    """A range of the logits, and the least shares of the population in it and out of it."""
+
+    low: float
+    high: float
+    inside: float
+    outside: float
+
+
+def bands(logits: np.ndarray) -> list[Band]:
+    """These tell logits from probabilities, from their logarithms, and from themselves in other units."""
+    least, lower, upper, most = anonymous(np.sort(logits), (np.array([0, 1, 3, 4]) * (len(logits) - 1)) // 4).tolist()
+    found = []
+    for low, high in ((0.0, 1.0), (-math.inf, 0.0), (least, most), (lower, upper)):
+        inside = (low <= logits) & (logits <= high)
+        found.append(Band(low, high, least_share(inside), least_share(~inside)))
+    return found
+
+
+def check_scores(logits: np.ndarray, known: list[Band], from_logits: bool) -> None:
+    for band in known:
+        inside = (band.low <= logits) & (logits <= band.high)
+        if lacks(inside, band.inside) or lacks(~inside, band.outside):
+            like = ", like probabilities," * bool(from_logits and 0 <= logits.min() <= logits.max() <= 1)
+            raise ValueError(
+                f"scores{like} are not on the scale of the {'logits' if from_logits else 'probabilities'} that the "
+                f"repair was made for: as logits, these run from {logits.min():.3g} to {logits.max():.3g}. Pass the "
+                f"same output of the same model. {REMEDY}"
+            )

@@ -1,0 +1,41 @@
+"""Results as plain data, which names no module, so that the code behind a stored result is free to move."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+Kind = TypeVar("Kind", bound=type)
+_KINDS: dict[str, Any] = {}
+
+
+def recorded(kind: Kind) -> Kind:
+    """Marks a dataclass or named tuple whose name and fields are part of the stored formats.
+
+    A new field needs a default. Any other change needs a new version, and a migration.
+    """
+    _KINDS[kind.__name__] = kind
+    return kind
+
+
+def flatten(value: Any) -> Any:
+    """To lists, dicts with text as keys, arrays and scalars."""
+    if _KINDS.get(kind := type(value).__name__) is type(value):
+        names = getattr(value, "_fields", None) or value.__dataclass_fields__
+        return {"$kind": kind, **{name: flatten(getattr(value, name)) for name in names}}
+    if isinstance(value, dict):
+        return {key: flatten(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = list(map(flatten, value))
+        return items if isinstance(value, list) else {"$tuple": items}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def revive(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(revive, value))
+    if not isinstance(value, dict):
+        return value
+    found = {key: revive(item) for key, item in value.items()}
+    if "$tuple" in found:
+        return tuple(found["$tuple"])
+    return _KINDS[found.pop("$kind")](**found) if "$kind" in found else found

@@ -1,0 +1,83 @@
+"""What is written: whole or not at all, and with nothing in it about a few people."""
+
+import math
+import os
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import cfreg
+
+generator = np.random.default_rng(0)
+ROWS = 6_000
+SALARY, JOB = generator.lognormal(11, 1, ROWS).round(2), generator.choice(["clerk", "driver"], ROWS).astype(object)
+S, SCORES = generator.choice(["men", "women"], ROWS).astype(object), generator.normal(size=ROWS)
+JOB[-9:], JOB[-100:-9], S[-100:-9], S[-13:-9], S[-103:-100] = "pilot", "miner", "men", "women", "hermit"
+CERTIFY = np.arange(ROWS) >= ROWS / 2
+
+
+@pytest.fixture(scope="module")
+def fixed():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cfreg.repairing.constants.STEPS", 5)
+        x, y = {"salary": SALARY}, generator.logistic(SCORES) > 0
+        return cfreg.repair(SCORES, x, f=JOB, s=S, y=y, max_gap=0.3, min_ratio=0.5, certify=CERTIFY)
+
+
+def test_a_page_leaves_out_small_cells_and_the_audit_keeps_them(tmp_path):
+    found = cfreg.audit(SCORES > 0, f=JOB, s=S, y=SCORES > 1)
+    check = found.check(max_gap=0.3, min_ratio=0.5)
+    page = found.to_html(tmp_path / "audit.html", check=check).read_text(encoding="utf-8")
+    assert "pilot" not in page and "hermit" not in page and "small group 1 (3)" in page and check.headline in page
+    assert re.findall(r"<span>(\d+)</span>", re.search("miner</td>.*", page)[0]) == [] and "of 87" in page
+    assert not re.search(r" of \d<", page)
+    strata = pd.DataFrame(found.strata).set_index("stratum")
+    assert strata.rows["pilot"] == 9 and strata["rows women"]["miner"] == 4 and "hermit" in str(check)
+
+
+def test_a_page_gives_no_one_persons_value_of_a_continuous_column(tmp_path):
+    found = cfreg.audit(SCORES[:1_000] > 0, f=(salary := SALARY[:1_000]), s=S[:1_000])
+    page = found.to_html(tmp_path / "audit.html").read_text(encoding="utf-8")
+    assert f"{salary.max():.6g}" in found.strata[-1]["stratum"]
+    assert f"{np.sort(salary)[-10:].mean():.6g}" in page
+    assert not any(f"{value:.6g}" in page for value in (salary.min(), salary.max()))
+
+
+@pytest.mark.parametrize("form", ["saved", "pickled"])
+def test_a_stored_repair_holds_no_small_cell_and_no_ones_value(fixed, form, tmp_path):
+    path = fixed.save(tmp_path / "repair.pt")
+    content = path.read_bytes() if form == "saved" else pickle.dumps(fixed)
+    loaded = cfreg.load_repair(path) if form == "saved" else pickle.loads(content)
+    assert b"pilot" not in content and b"hermit" not in content
+    stored = torch.load(path, weights_only=True).values()
+    assert not any(np.isin(tensor.double().numpy(), SALARY).any() for tensor in stored)
+    miners = next(record for record in loaded.after.strata if record["stratum"] == "miner")
+    assert (miners["rows"], miners["rows women"]) == (87, 0) and math.isnan(miners["gap"])
+    assert math.isnan(loaded.after.by_group[0]["rate"]) and len(loaded.changes) == 2
+    assert "hermit" in fixed.after.groups and "hermit" not in fixed.to_html(tmp_path / "page.html").read_text("utf-8")
+    assert loaded.after.check(max_gap=0.2).outcome == fixed.after.check(max_gap=0.2).outcome
+    assert cfreg.load_repair(loaded.save(path)).after.to_dict() == loaded.after.to_dict()
+
+
+def test_a_write_that_fails_leaves_the_earlier_file_and_nothing_else(fixed, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError("No space left on device")
+
+    (path := tmp_path / "kept").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    for write in (fixed.save, fixed.to_html, fixed.after.to_html):
+        with pytest.raises(OSError, match="No space"):
+            write(path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
+def test_a_write_keeps_a_link_and_the_files_mode(fixed, tmp_path):
+    (path := tmp_path / "private.pt").touch(0o600)
+    (link := tmp_path / "latest.pt").symlink_to(path)
+    fixed.save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and cfreg.load_repair(path).strength >= 0
