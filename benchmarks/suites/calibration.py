@@ -25,8 +25,9 @@ def jobs(size: str) -> Iterator[Job]:
         yield {"kind": "continuous", "case": "gap that changes sign", "first": 0, "draws": 1}
         return
     for kind, cases in CASES.items():
-        firsts = range(0, DRAWS[kind], BATCH[kind])
-        yield from ({"kind": kind, "case": c, "first": first, "draws": BATCH[kind]} for c in cases for first in firsts)
+        for case in cases:
+            firsts = range(0, DRAWS["categorical" if "join" in case else kind], BATCH[kind])
+            yield from ({"kind": kind, "case": case, "first": first, "draws": BATCH[kind]} for first in firsts)
 
 
 def categorical_draw(truth: float, seed: int, rows: int = 5_000) -> dict[str, Any]:
@@ -137,7 +138,7 @@ Categorical F, {draws["categorical"]} draws a case. Most have 4,000 or 5,000 row
 
 {table(_rows(results, "categorical"))}
 {_error_rates(results)}
-Continuous F, {draws["continuous"]} draws a case, most of 2,000 to 10,000 rows.
+Continuous F, {draws["continuous"]} draws a case ({draws["categorical"]} of the joins), most of 2,000 to 10,000 rows.
 
 {table(_rows(results, "continuous"))}
 """
