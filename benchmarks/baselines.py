@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cfreg._runtime.network import OptimizerFactory
-from cfreg.inputs.options import AdversaryFactory
+from cfreg.constraint.propensity.network import OptimizerFactory
 
 
 def squared_error(logits: Tensor, s: Tensor) -> Tensor:
@@ -61,7 +60,7 @@ class Baseline:
         s: Tensor,
         width: int,
         weight: float,
-        adversary: AdversaryFactory,
+        adversary: Callable[[int, int], nn.Module],
         optimizer: OptimizerFactory,
         adversary_steps: int,
     ) -> None:

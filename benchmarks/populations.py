@@ -11,7 +11,7 @@ import torch
 from scipy.special import expit, ndtr, ndtri
 
 import cfreg
-from cfreg.inputs import read, read_outcome
+from cfreg.data import read, read_outcome
 
 from . import data, methods, synthetic
 
@@ -24,7 +24,7 @@ class Draw(NamedTuple):
     adjusted: np.ndarray | None  # [g, h]: g's true rate over the F that it shares with h
     error_rates: np.ndarray | None = None  # each group's, true and false positive alike, where there is a y
     parts: tuple[Any, ...] = ()  # a draw for each label or cut-off
-    false_pass: dict[str, float] | None = None  # limits that the gap and the counted rates meet, yet that must not pass
+    false_pass: dict[str, Any] | None = None  # limits that the gap and the counted rates meet, yet that must not pass
 
     @classmethod
     def of(cls, arguments: dict[str, Any], share: np.ndarray, rates: np.ndarray, present: Any = True) -> "Draw":

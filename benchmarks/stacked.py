@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cfreg import functional
-from cfreg.targets.constants import SATURATED_ERROR, SATURATED_SLOPE
+from cfreg.representation.constants import SATURATED_ERROR, SATURATED_SLOPE
 
 from . import baselines, lean, paper
 from .data import Task

@@ -1,20 +1,25 @@
 """Make an existing PyTorch model conditionally fair, and show that it is."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from . import datasets, functional, metrics, training
-from ._runtime.alerts import FairnessWarning
-from ._runtime.hooks import strip
 from ._version import __version__
-from .auditing import Audit, audit, compare, probe
-from .inputs import Probabilities
-from .regularizer import ConditionalFairnessRegularizer
-from .repairing import Repair, load_repair, repair
+from .alerts import FairnessWarning
+from .storage import retired
+
+if TYPE_CHECKING:
+    from . import boosting as boosting
+    from . import datasets, functional, metrics, training
+    from .auditing import Audit, audit, compare, probe
+    from .data import Each, Probabilities
+    from .loops.hooks import strip
+    from .regularizer import ConditionalFairnessRegularizer
+    from .repairing import Repair, load_repair, repair
 
 __all__ = [
     "Audit",
     "ConditionalFairnessRegularizer",
+    "Each",
     "FairnessWarning",
     "Probabilities",
     "Repair",
@@ -31,8 +36,26 @@ __all__ = [
     "training",
 ]
 
+# Each is imported at first use. torch takes seconds to load, and on macOS its OpenMP clashes with LightGBM's.
+_MODULES = ("boosting", "datasets", "functional", "huggingface", "metrics", "training")
+_NAMES = {
+    "auditing": ("Audit", "Check", "Comparison", "Probe", "audit", "compare", "probe"),
+    "data": ("Each", "Probabilities"),
+    "loops.hooks": ("Hook", "strip"),
+    "regularizer": ("ConditionalFairnessRegularizer",),
+    "repairing": ("Repair", "load_repair", "repair"),
+}
+retired.register()
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("boosting", "huggingface"):  # scikit-learn's base classes and transformers take seconds to load
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
         return importlib.import_module(f".{name}", __name__)
+    for module, names in _NAMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(f".{module}", __name__), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .inputs import Declared, encode_strata, read
+from .data import Declared, encode_strata, read
 
 __all__ = ["empirical_propensity", "q", "q_surrogate", "weights"]
 
@@ -42,7 +42,7 @@ def q_surrogate(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tens
 def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
     """π by counting, as in equation 23: the share of the group that sorts last in each row's stratum of F.
 
-    Rows of weight 0 get 0.
+    Rows of weight 0, or of an unknown group, get 0.
     """
     rows = read({"f": f, "s": s}, sample_weight)
     schema, batch = encode_strata(rows, "f", Declared())
@@ -50,8 +50,8 @@ def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor
         raise ValueError(f"s must hold two groups here, but holds {schema.groups.size}.")
     weight = batch.weights()
     share = np.bincount(batch.stratum, weight * batch.group) / np.bincount(batch.stratum, weight)
-    result = np.zeros(rows.size if sample_weight is None else len(sample_weight))
-    result[slice(None) if rows.keep is None else rows.keep] = share[batch.stratum]
+    result = np.zeros(rows.given)
+    result[rows.positions] = share[batch.stratum]
     return torch.as_tensor(result, dtype=torch.get_default_dtype(), device=s.device if torch.is_tensor(s) else "cpu")
 
 

@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file, save
 from transformers import Trainer
 
-from ._runtime.alerts import warn
+from .alerts import warn
+from .data import Each
 from .regularizer import ConditionalFairnessRegularizer
 from .storage import files
 
@@ -17,6 +18,14 @@ __all__ = ["FairTrainer"]
 
 STATE_FILE = "fairness_regularizer.safetensors"
 _KEY = "cfreg_columns"
+# The Trainer has no public way to keep a column, to veto a best checkpoint, or to save a file before one is rotated.
+_PRIVATE = (
+    "_set_signature_columns_if_needed",
+    "_determine_best_metric",
+    "_load_best_model",
+    "_save_optimizer_and_scheduler",
+    "_load_optimizer_and_scheduler",
+)
 
 
 class _Collator:
@@ -45,8 +54,8 @@ class FairTrainer(Trainer):
         regularizer: One that hooks this model. Its state goes into each checkpoint as a file of its own, and never
             into the saved model.
         f: The data set's column of fair variables, several, or None for demographic parity.
-        s: The column of the sensitive attribute, or several.
-        sample_weight: A column of weights for the penalty: 0 where S is unknown.
+        s: The column of the sensitive attribute; several, for their intersections; or `Each(["race", "sex"])`.
+        sample_weight: A column of weights for the penalty.
         steer_by: The held-out set whose gap is to be closed, at each evaluation during training: True for
             `eval_dataset`, or its key if that is a dict. See `validate`.
         best_within_budget: Only an evaluation that meets `max_gap` and `min_ratio` can make the best checkpoint.
@@ -59,12 +68,16 @@ class FairTrainer(Trainer):
         *args: Any,
         regularizer: ConditionalFairnessRegularizer,
         f: str | Sequence[str] | None,
-        s: str | Sequence[str],
+        s: str | Sequence[str] | Each,
         sample_weight: str | None = None,
         steer_by: bool | str = False,
         best_within_budget: bool = False,
         **kwargs: Any,
     ) -> None:
+        if gone := [name for name in _PRIVATE if not hasattr(Trainer, name)]:
+            raise RuntimeError(
+                f"This release of transformers lacks Trainer.{gone[0]}. Upgrade cfreg, or use an earlier one."
+            )
         super().__init__(*args, **kwargs)
         self.regularizer = regularizer
         self._check_model()
@@ -76,7 +89,14 @@ class FairTrainer(Trainer):
                 "best_within_budget needs a regularizer with max_gap or min_ratio, and TrainingArguments with "
                 "load_best_model_at_end or metric_for_best_model."
             )
-        self._roles = {"f": _names(f), "s": _names(s), "sample_weight": _names(sample_weight)}
+        self._each = s.columns if isinstance(s, Each) else {}
+        if not all(isinstance(name, str) for name in self._each.values()):
+            raise TypeError('s must name columns of the data set, as in Each(["race", "sex"]), but holds their values.')
+        self._roles = {
+            "f": _names(f),
+            "s": list(self._each.values()) or _names(s),
+            "sample_weight": _names(sample_weight),
+        }
         names = [name for role in self._roles.values() for name in role]
         self._set_signature_columns_if_needed()
         model_inputs: list[str] = list(self._signature_columns or [])
@@ -122,7 +142,12 @@ class FairTrainer(Trainer):
         """f, s and sample_weight."""
         if missing := [name for role in self._roles.values() for name in role if name not in columns]:
             raise ValueError(f"The {which} set has no column {missing[0]!r}, which f, s or sample_weight names.")
-        return [{name: columns[name] for name in role} or None for role in self._roles.values()]
+        f, s, weight = ({name: columns[name] for name in role} or None for role in self._roles.values())
+        return [
+            f,
+            Each({attribute: columns[name] for attribute, name in self._each.items()}) if self._each else s,
+            weight,
+        ]
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
@@ -150,7 +175,7 @@ class FairTrainer(Trainer):
         """A set that only reports may lack the columns, or their values. It is then evaluated without a gap."""
         try:
             f, s, weight = self._read(columns, "evaluation")
-            rows, state = len(next(iter(s.values()))), self.accelerator.gradient_state
+            rows, state = len(columns[self._roles["s"][0]]), self.accelerator.gradient_state
             weight = torch.ones(rows) if weight is None else torch.as_tensor(next(iter(weight.values()))).cpu()
             if state.end_of_dataloader and state.remainder > 0:  # the last batches are padded with repeats
                 weight = weight * (torch.arange(rows) + rows * self.args.process_index < state.remainder)
@@ -169,9 +194,13 @@ class FairTrainer(Trainer):
         self._held_out = None if loop.capture is None else "steer" if steer else "report"
         output = super().evaluation_loop(*args, **kwargs, metric_key_prefix=metric_key_prefix)  # type: ignore[misc]
         if self._held_out is not None and output.metrics is not None:
-            found = {name: value for name, value in loop.stats().items() if name.startswith("validation_")}
+            found = {
+                name: value
+                for name, value in loop.stats().items()
+                if name.startswith("validation_") and not math.isnan(value)
+            }
             output.metrics.update(
-                {name.replace("validation", f"{metric_key_prefix}_fairness"): value for name, value in found.items()}
+                {name.replace("validation", f"{metric_key_prefix}_fairness", 1): value for name, value in found.items()}
             )
         self._held_out = None
         return output
@@ -228,7 +257,7 @@ class FairTrainer(Trainer):
             self.regularizer.load_state_dict(load_file(path))
 
 
-def _names(columns: str | Sequence[str] | None) -> list[str]:
+def _names(columns: Any) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns or [])
 
 

@@ -5,14 +5,16 @@ its largest between any two, and with more than two classes it is their total va
 upward when strata are small; `cfreg.audit` corrects for that.
 
 `target="labels"` takes a column of decisions for each label, and gives the worst label's gap. `target="score"` takes
-scores, and gives the worst gap of 19 cut-offs, from the 5th to the 95th percentile.
+scores, and gives the worst gap of 19 cut-offs, from the 5th to the 95th percentile. Under `Each`, the gap is the worst
+attribute's.
 """
 
 import math
 from typing import Any, Literal
 
-from .core import Table, check_cells
-from .inputs import ColumnChoice, Declared, Rows, encode_strata, paired, read, read_outcome
+from .data import Cohort, Column, ColumnChoice, Declared, encode_strata, paired, read_each, read_outcome
+from .data.each import described
+from .gaps import CellSums, check_cells
 
 __all__ = ["delta_cf", "delta_dp", "delta_eo"]
 
@@ -32,7 +34,8 @@ def delta_cf(
 
     Whole-valued floats count as categories, as do the columns named in `categorical`.
     """
-    return _gap(read({"y_pred": y_pred, "f": f, "s": s}, sample_weight), "f", target, Declared(categorical))
+    cohort = read_each({"y_pred": y_pred, "f": f, "s": s}, sample_weight)
+    return _gap(cohort, cohort.everyone.columns["y_pred"], None, target, Declared(categorical))
 
 
 def delta_dp(y_pred: Any, *, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
@@ -42,21 +45,31 @@ def delta_dp(y_pred: Any, *, s: Any, sample_weight: Any = None, target: Target =
 
 def delta_eo(y_pred: Any, *, y: Any, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
     """Equation 4, equalized odds: the gap between groups given the true label. Each of several labels has its own."""
-    rows = read({"y_pred": y_pred, "y": y, "s": s}, sample_weight)
+    cohort = read_each({"y_pred": y_pred, "y": y, "s": s}, sample_weight)
+    decided, truth = (cohort.everyone.columns[name] for name in ("y_pred", "y"))
     if target != "labels":
-        return _gap(rows, "y", target, Declared())
-    labels = zip(rows.columns["y_pred"], paired(rows.columns["y_pred"], rows.columns["y"]), strict=True)
-    each = (rows._replace(columns=rows.columns | {"y_pred": [decided], "y": [truth]}) for decided, truth in labels)
-    return max(_gap(label, "y", target, Declared()) for label in each)
+        return _gap(cohort, decided, truth, target, Declared())
+    labels = zip(decided, paired(decided, truth), strict=True)
+    return max(_gap(cohort, [ours], [theirs], target, Declared()) for ours, theirs in labels)
 
 
-def _gap(rows: Rows, given: str, target: str, declared: Declared) -> float:
-    outcome = read_outcome(rows.columns["y_pred"], target, rows.weight)
-    schema, batch = encode_strata(rows, given, declared)
-    check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
-    table = Table.of(batch.cells(schema.groups.size, schema.strata.size), outcome.values, batch.weight)
-    gap = float(table.gaps(outcome.distance).max())
-    if math.isnan(gap):
-        cause = "s holds a single group" if schema.groups.size < 2 else f"no stratum of {given} holds two groups of s"
-        raise ValueError(f"Nothing to compare: {cause}.")
-    return gap
+def _gap(cohort: Cohort, decided: list[Column], y: list[Column] | None, target: str, declared: Declared) -> float:
+    """Given y if there is one, and else F."""
+    cohort.require_groups()
+    outcome, given, gaps = read_outcome(decided, target, cohort.everyone.weight), "y" if y else "f", []
+    for name, rows in cohort.attributes.items():
+        known = cohort.known(name)
+        truth = {"y": [column._replace(values=column.values[known]) for column in y or ()]}
+        schema, batch = encode_strata(rows._replace(columns=rows.columns | truth), given, declared)
+        check_cells(schema.groups.size, len(outcome.values), schema.strata.size)
+        table = CellSums.of(batch.cells(schema.groups.size, schema.strata.size), outcome.values[:, known], batch.weight)
+        gaps.append(float(table.gaps(outcome.distance).max()))
+        if math.isnan(gaps[-1]):
+            s = described(name)
+            cause = (
+                f"{s} holds a single group"
+                if schema.groups.size < 2
+                else f"no stratum of {given} holds two groups of {s}"
+            )
+            raise ValueError(f"Nothing to compare: {cause}.")
+    return max(gaps)

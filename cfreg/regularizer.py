@@ -1,24 +1,25 @@
-"""The public front. It holds the interface, and hands each call on to `learning`."""
+"""The public front. It holds the interface, and hands each call on to `loops`."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from . import _release1
-from ._runtime.alerts import warn
-from ._runtime.hooks import Capture
-from ._runtime.modes import outside_graphs
-from ._runtime.network import OptimizerFactory
-from ._runtime.ranks import Ranks
-from .inputs import ColumnChoice, Declared, Options
-from .inputs.options import ASSIGNABLE, FIXED_VOLUME, AdversaryFactory
-from .learning import Loop, storage
+from .constraint import Options
+from .constraint.options import ASSIGNABLE
+from .data import ColumnChoice, Declared
+from .loops import saving
+from .loops.hooks import Capture
+from .loops.loop import Loop
+from .loops.modes import outside_graphs
+from .loops.ranks import Ranks
+from .storage import retired
+from .storage.records import public
 
-_HALF = float("0.5")  # told from the user's own 0.5 by identity
 
-
+@public
 class ConditionalFairnessRegularizer(nn.Module):
     """A penalty that makes z independent of a sensitive attribute `s` given fair variables `f`.
 
@@ -37,7 +38,8 @@ class ConditionalFairnessRegularizer(nn.Module):
         weight: The paper's λ; 0 gives exactly the plain model. It may be reassigned, as may the next three.
         max_gap: The gap to allow, for any target but "representation". The weight in force then adapts.
         min_ratio: For decisions and labels, the least ratio to allow between two groups' adjusted favourable rates.
-        threshold: The probability above which a binary decision is positive. For labels, one or one each.
+        threshold: The probability above which a binary decision is positive, 0.5 by default. For labels, one or
+            one each.
         positive_rate: In place of `threshold`, the share of rows to accept. `reg.threshold` then follows.
         favourable: The class that `min_ratio` counts.
         from_logits: False if z holds probabilities.
@@ -47,7 +49,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         continuous: The same for quantities. Otherwise floats are continuous and everything else is categorical.
         adversary: `(in_features, out_features) -> nn.Module` giving logits, in place of the built-in network.
         optimizer: `(parameters) -> Optimizer` for the representation adversary.
-        adversary_steps: Steps of the representation adversary per batch.
+        adversary_steps: Steps of the representation adversary per batch, 5 by default.
         seed: Seeds a private generator; torch's global one is left as it was.
         process_group: The ranks to agree with. By default all, if torch.distributed is running.
     """
@@ -60,35 +62,32 @@ class ConditionalFairnessRegularizer(nn.Module):
         target: str = "representation",
         weight: float = 1.0,
         max_gap: float | None = None,
-        threshold: float | Sequence[float] = _HALF,
+        min_ratio: float | None = None,
+        favourable: int = 1,
+        threshold: float | Sequence[float] | None = None,
+        positive_rate: float | None = None,
         from_logits: bool = True,
         select: Callable[[Any], Tensor] | None = None,
         propensity: Any = "auto",
         categorical: ColumnChoice = None,
         continuous: ColumnChoice = None,
-        adversary: AdversaryFactory | None = None,
-        optimizer: OptimizerFactory | None = None,
-        adversary_steps: int = 5,
+        adversary: Callable[[int, int], nn.Module] | None = None,
+        optimizer: Callable[[Iterable[nn.Parameter]], Optimizer] | None = None,
+        adversary_steps: int | None = None,
         seed: int = 0,
         process_group: Any = None,
-        positive_rate: float | None = None,
-        min_ratio: float | None = None,
-        favourable: int = 1,
     ) -> None:
         super().__init__()
-        options = Options(
-            target, weight, max_gap, threshold, from_logits, propensity, adversary, optimizer, adversary_steps, seed,
-            positive_rate, min_ratio, favourable,
+        options = Options.given(
+            target=target, weight=weight, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable,
+            threshold=threshold, positive_rate=positive_rate, from_logits=from_logits, propensity=propensity,
+            adversary=adversary, optimizer=optimizer, adversary_steps=adversary_steps, seed=seed,
         )  # fmt: skip
-        if positive_rate is not None and threshold is not _HALF:
-            raise ValueError(FIXED_VOLUME)
         self._loop = Loop(options, Declared(categorical, continuous), Ranks(process_group))
         if model is None and (layer is not None or select is not None):
             raise ValueError("layer and select say where to find z in a model, but model is None.")
         if select is not None and not callable(select):
             raise TypeError(f"select must be a function of the hooked output, but is {select!r}.")
-        if target != "representation" and adversary_steps != Options.adversary_steps:
-            warn(f'adversary_steps has no effect with target="{target}", which takes one step a batch. Leave it out.')
         if model is not None:
             self._loop.capture = Capture.attach(model, layer, select)
 
@@ -112,15 +111,14 @@ class ConditionalFairnessRegularizer(nn.Module):
     def threshold(self) -> Any:
         """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model."""
         self._loop.settle()
-        return self._loop.target.threshold() if self._loop.target else self._loop.options.threshold
+        return self._loop.learner.threshold()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
             self._loop.assign(name, value)
-            return
-        if name in _FIXED:
-            warn(f"Assigning {name} has no effect: only {', '.join(ASSIGNABLE)} can change. Create a new regularizer.")
-        if name != "target":
+        elif name in _FIXED:
+            raise AttributeError(f"{name} is fixed: only {', '.join(ASSIGNABLE)} can change. Create a new regularizer.")
+        else:
             super().__setattr__(name, value)
 
     @outside_graphs
@@ -177,7 +175,8 @@ class ConditionalFairnessRegularizer(nn.Module):
     def stats(self) -> dict[str, float]:
         """Running figures for any logger, NaN until known: `gap` or `adversary_accuracy`, `weight` and `coverage`.
 
-        `min_ratio` adds `ratio`. `validate` adds the held-out rows' own, such as `validation_gap`.
+        `min_ratio` adds `ratio`. `validate` adds the held-out rows' own, such as `validation_gap`. Under `Each` these
+        are the worst attribute's, and `gap/race` is one attribute's own.
         """
         return self._loop.stats()
 
@@ -194,14 +193,14 @@ class ConditionalFairnessRegularizer(nn.Module):
         return ", ".join([f"target={self.target!r}", *(f"{name}={v:g}" for name, v in given.items() if v is not None)])
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_loop": storage.pickled(self._loop)}
+        return super().__getstate__() | {"_loop": saving.pickled(self._loop)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        module, parts = (state, state["_loop"]) if "_loop" in state else _release1.from_pickle(state)
-        super().__setstate__(module | {"_loop": storage.unpickled(parts)})
+        module, parts = (state, state["_loop"]) if "_loop" in state else retired.regularizer(state)
+        super().__setstate__(module | {"_loop": saving.unpickled(parts)})
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + key: value for key, value in storage.save(self._loop).items()})
+        destination.update({prefix + key: value for key, value in saving.save(self._loop).items()})
 
     def _load_from_state_dict(
         self,
@@ -218,7 +217,7 @@ class ConditionalFairnessRegularizer(nn.Module):
             missing_keys.append(prefix + "format_version")
             return
         try:
-            storage.load(self._loop, ours)
+            saving.load(self._loop, ours)
         except (ValueError, RuntimeError) as error:
             error_msgs.append(f"Cannot load the regularizer: {error}.")
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import trange
 
-from ._runtime.network import OptimizerFactory
-from .inputs import read, row_taker
+from .constraint.propensity.network import OptimizerFactory
+from .data import read, read_each
+from .data.containers import indexable, take
 
 __all__ = ["Adversarial", "History", "fine_tune_head", "train"]
 
@@ -57,7 +58,7 @@ def train(
     `validation=(x, y)` is given. It has no penalty, so it would undo the decision and mean targets. For those, pass
     the whole model as `encoder`, `nn.Identity()` as `head`, and no `validation`.
 
-    `sample_weight` goes to the regularizer alone: a row whose S is unknown still trains the prediction.
+    `sample_weight` goes to the regularizer alone.
     `criterion` is by default the cross-entropy of one logit or of one per class. `regularizer=None` is the plain model.
     """
     if criterion is None and getattr(regularizer, "target", None) == "mean":
@@ -65,19 +66,20 @@ def train(
     y = _labels("y", y, x, encoder, head, classes=criterion is None)
     if validation is not None:
         validation = validation[0], _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)
-    read({"f": f, "s": s}, sample_weight, len(x), "x", probable=True)
+    read_each({"f": f, "s": s}, sample_weight, len(x), "x", probable=True)
     if validation is not None and getattr(regularizer, "target", "representation") != "representation":
         raise ValueError('Step II has no penalty, so it suits only target="representation". Leave validation out.')
     criterion = criterion or _cross_entropy
     model = nn.ModuleList([encoder, head]).train()
     descent, generator, history = optimizer(model.parameters()), torch.Generator().manual_seed(seed), History()
-    f, s, sample_weight = map(row_taker, ("f", "s", "sample_weight"), (f, s, sample_weight))
+    f, s, sample_weight = map(indexable, (f, s, sample_weight))
 
     for _ in trange(epochs, desc="Step I", disable=None if progress else True):
         sums = torch.zeros(2, device=x.device)
         for rows in _batches(len(x), batch_size, generator):
-            inputs, fair, group = x.index_select(0, rows.to(x.device)), f(rows), s(rows)
-            weight = {} if (taken := sample_weight(rows)) is None else {"sample_weight": taken}
+            inputs = x.index_select(0, rows.to(x.device))
+            fair, group, taken = (take(data, rows.numpy()) for data in (f, s, sample_weight))
+            weight = {} if taken is None else {"sample_weight": taken}
             z = encoder(inputs)
             loss = criterion(head(z.clone()), y[rows])  # the head may start with an in-place ReLU
             penalty = loss.new_zeros(()) if regularizer is None else regularizer.penalty(z, fair, group, **weight)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
+from cfreg import Each
 from tests.support import USUAL, VARIANTS, assert_near, assert_same, network, probable, response, total_loss
 
 
@@ -97,6 +98,24 @@ def validation_on_uneven_shards(variant):
         assert (ours - theirs).norm() < 0.01 * theirs.norm()
 
 
+def each_attribute(variant):
+    """One attribute is known on a single rank, and only from the third step on."""
+
+    def run(parts, group):
+        reg = variant.regularizer(process_group=group)
+        for step in range(7):
+            batch, first = variant.batch(step, 128), np.arange(128) < 50
+            s = Each({"sex": batch.s, "age": np.where(first & (step > 1), batch.x[:, 3] > 0, np.nan)})
+            mine = first == dist.get_rank() if parts == 2 else slice(None)
+            (reg.validate if step == 5 else reg)(variant.z(batch)[mine], f=batch.take(mine).f, s=s[mine])
+        return reg
+
+    reg, expected = run(2, None), run(1, ALONE)
+    dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
+    assert_same(*states)
+    assert reg.stats() == pytest.approx(expected.stats(), abs=1e-3)
+
+
 def uneven_inputs_are_refused(variant):
     wrapped, batch = nn.parallel.DistributedDataParallel(model := network()), variant.batch(0)
     reg = variant.regularizer(model)
@@ -170,6 +189,7 @@ CHECKS = (
     ddp,
     fsdp,
     many_steps,
+    each_attribute,
     validation_on_uneven_shards,
     fitted_on_shards,
     bad_input_raises_everywhere,

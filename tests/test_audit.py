@@ -246,7 +246,7 @@ def test_only_long_work_shows_a_progress_bar_and_only_in_a_terminal(monkeypatch,
     generator, f, s = coin(300, 3)
     cfreg.audit(s, f=f, s=s)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setattr("cfreg._runtime.progress.DELAY", 0)
+    monkeypatch.setattr("cfreg.alerts.DELAY", 0)
     cfreg.audit(s, f=f, s=s)
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

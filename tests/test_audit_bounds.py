@@ -81,13 +81,12 @@ def test_a_fair_models_upper_end_sheds_the_plug_ins_bias():
 
 
 def calibrated(kind, case, draws):
-    """Each bound is what a true 5% would pass 99 times in 100."""
-    found, most = calibration.run(kind, case, first=5_000, draws=draws), stats.binom.ppf(0.99, draws, 0.05) / draws
-    assert (
-        found["above"] + found["below"] <= most and found["wrong_pass"] <= most and found.get("wrong_fail", 0) <= most
-    )
-    for key in ("differences", "ratios"):
-        assert found.get(f"{key}_covered", 0) >= (1 - most) * found.get(key, 0) - 1e-9
+    """Each bound is what a true 5% would pass 999 times in 1,000."""
+    found, most = calibration.run(kind, case, first=5_000, draws=draws), stats.binom.ppf(0.999, draws, 0.05) / draws
+    assert found["above"] + found["below"] <= most and found["wrong_pass"] <= most
+    assert found["differences"] > 0 and found["differences_covered"] >= (1 - most) * found["differences"] - 1e-9
+    assert found["ratios"] > 0 and found["ratios_covered"] >= (1 - most) * found["ratios"] - 1e-9
+    assert found["wrong_fail"] <= most
     assert found["truth"] or found["rejects"] <= most
     return found
 
@@ -124,7 +123,7 @@ def test_a_large_gap_that_changes_sign_is_not_underestimated():
 @pytest.mark.slow
 @pytest.mark.parametrize("case", populations.CATEGORICAL)
 def test_every_categorical_case(case):
-    calibrated("categorical", case, 12)
+    calibrated("categorical", case, 60)
 
 
 @pytest.mark.slow

@@ -7,10 +7,11 @@ import pytest
 
 import cfreg
 from benchmarks.suites.planning import fair_rows
-from cfreg.auditing.auditor import Auditor, Decided
+from cfreg.auditing.auditor import Auditor
+from cfreg.auditing.check import Limits
+from cfreg.auditing.decided import Decided
 from cfreg.auditing.estimators.learners import Features
-from cfreg.auditing.verdict import Limits
-from cfreg.inputs import Declared, read
+from cfreg.data import Declared, read, read_each
 from tests.test_audit import coin
 from tests.test_audit_groups import counted, groups
 
@@ -167,7 +168,7 @@ def test_one_auditor_judges_many_outcomes_at_any_confidence(continuous, monkeypa
     luck = generator.random(1_500)
     decisions = [luck < 0.4 + gap * s for gap in (0.0, 0.3)]
     fair, unfair = (Decided.read(read({"y_pred": d}).columns["y_pred"], "decision", None) for d in decisions)
-    auditor = Auditor(read({"f": f, "s": s}), Declared(None, continuous), ties=fair)
+    auditor = Auditor(read_each({"f": f, "s": s}), "", Declared(None, continuous), ties=fair)
     audit = cfreg.audit(decisions[0], f=f, s=s, continuous=continuous)
     assert auditor.judge(unfair).check(Limits(0.15)).outcome == "fail"
 

@@ -11,9 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 import cfreg
 from cfreg import metrics
-from cfreg.auditing.auditor import Auditor, Decided
-from cfreg.auditing.verdict import Limits
-from cfreg.inputs import Declared, read
+from cfreg.auditing.auditor import Auditor
+from cfreg.auditing.check import Limits
+from cfreg.auditing.decided import Decided
+from cfreg.data import Declared, read, read_each
 from tests.test_audit import coin
 from tests.test_report import written
 
@@ -126,7 +127,7 @@ def test_mixed_f_with_weights_and_clusters(target):
 
 def test_the_quick_verdict_is_the_audits(scored):
     decided = Decided.read(read({"y_pred": SPREAD}).columns["y_pred"], "score", None)
-    judge = Auditor(read({"f": F, "s": S}), Declared(), reference=0, ties=decided).judge(decided)
+    judge = Auditor(read_each({"f": F, "s": S}), "", Declared(), reference=0, ties=decided).judge(decided)
     assert judge.check(Limits(0.15, 0.5)) == scored.check(max_gap=0.15, min_ratio=0.5)
 
 

@@ -1,5 +1,6 @@
 import hashlib
 import math
+import re
 import threading
 from dataclasses import replace
 from functools import partial
@@ -179,3 +180,15 @@ def test_quick_runs_every_suite_on_bundled_data(tmp_path, monkeypatch):
     page = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert page.count("\n## ") == len(SUITES) and all(method in page for method in methods.METHODS)
     assert (tmp_path / "figures" / "figure3.png").exists()
+
+
+def test_the_pages_figures_are_those_of_the_runs():
+    """Worked out here from the raw runs, and not by the code that writes the page."""
+    page, readme = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/results.md", "README.md"))
+    runs = sweep.records(HERE / "results" / "attributes.jsonl")
+    for model, form in {(run["job"]["model"], run["job"]["form"]) for run in runs}:
+        own = [run["result"] for run in runs if (run["job"]["model"], run["job"]["form"]) == (model, form)]
+        means = (f"{sum(r[key] for r in own) / len(own):.3f}" for key in ("accuracy", "sex", "white", "40 or older"))
+        assert re.search(rf"\| {model}[^|]*\| {form} +\| " + r" +\| ".join(means), page)
+    quoted = re.findall(r"0\.\d{3} / 0\.\d{3}", readme)
+    assert quoted and [pair for pair in quoted if pair not in page] == []

@@ -1,22 +1,15 @@
-"""The game by itself: arrays in, prices out."""
+"""The controller by itself: arrays in, prices out."""
 
 import numpy as np
 import pytest
 
-from cfreg.core import (
-    Basis,
-    Budget,
-    Cells,
-    Game,
-    Goal,
-    Odds,
-    Outcomes,
-    PointRows,
-    Smooth,
-    Strata,
-    StratumRows,
-    constants,
-)
+from cfreg.constraint import Pace, constants
+from cfreg.constraint.controller import Controller, Goal, Multiplier
+from cfreg.constraint.samples import Mix, PointSample, StratumSample
+from cfreg.constraint.smooth import Smooth
+from cfreg.constraint.space import OutcomeKind
+from cfreg.constraint.strata import Strata
+from cfreg.gaps import CellIndex
 
 GENERATOR = np.random.default_rng(0)
 N = 4_000
@@ -26,22 +19,22 @@ GROUP = 1 * (GENERATOR.random(N) < CHANCE[STRATUM])
 MARGIN = GENERATOR.normal(size=N) + (GROUP - 0.5) * np.array([1, 1, 0.5, -1])[STRATUM]
 
 
-def odds(chance, dtype):
+def mix(chance, dtype):
     probability = np.array([1 - chance, chance], dtype)
-    return Odds(probability, 1 / (probability * (1 - probability)), np.array([0.5, 0.5], dtype))
+    return Mix(probability, 1 / (probability * (1 - probability)), np.array([0.5, 0.5], dtype))
 
 
 def on_strata(max_gap):
-    game = Game(Strata(Outcomes()), Goal(max_gap))
-    game.resize(2, 4)
-    return game, StratumRows(None, N, N, odds(CHANCE, np.float64), Cells(GROUP * 4 + STRATUM, (2, 4)))
+    controller = Controller(Strata(OutcomeKind(), Pace.batches()), Goal(max_gap))
+    controller.resize(2, 4)
+    return controller, StratumSample(None, N, N, mix(CHANCE, np.float64), CellIndex(GROUP * 4 + STRATUM, (2, 4)))
 
 
 def on_a_curve(max_gap):
-    game = Game(Smooth(Outcomes(), Basis(1, False, 0)), Goal(max_gap))
-    game.resize(2, 1)
+    controller = Controller(Smooth(OutcomeKind(), Pace.batches(), 1, False, 0), Goal(max_gap))
+    controller.resize(2, 1)
     member, scores = np.array([1 - GROUP, GROUP], np.float32), np.array([STRATUM - 1.5], np.float32)
-    return game, PointRows(None, N, N, odds(CHANCE[STRATUM], np.float32), member, 0 * STRATUM, scores)
+    return controller, PointSample(None, N, N, mix(CHANCE[STRATUM], np.float32), member, 0 * STRATUM, scores)
 
 
 def gap(decisions):
@@ -52,41 +45,41 @@ def gap(decisions):
 @pytest.mark.parametrize("make", [on_strata, on_a_curve])
 @pytest.mark.parametrize("max_gap", [None, 0.1])
 def test_a_player_who_follows_the_prices_ends_at_the_budget(make, max_gap):
-    (game, rows), shift = make(max_gap), 0
+    (controller, rows), shift = make(max_gap), 0
     for _ in range(600):
-        quote = game.quote(rows)
-        shift += 0.1 * (N * quote.charge[0] - shift)
+        prices = controller.price(rows)
+        shift += 0.1 * (N * prices.charge[0] - shift)
         decisions = shift < MARGIN
-        game.ascend(rows, game.measure(quote, decisions[None], None), Goal(max_gap))
+        controller.ascend(rows, controller.measure(prices, decisions[None], None), Goal(max_gap))
     assert gap(MARGIN > 0) > 0.3 and gap(decisions) == pytest.approx(max_gap or 0, abs=0.01)
-    assert game.space.summary().gaps() == pytest.approx([gap(decisions)], abs=0.005)
+    assert controller.space.summary().gaps() == pytest.approx([gap(decisions)], abs=0.005)
 
 
 def test_the_price_is_r_times_a():
-    game, rows = on_strata(None)
+    controller, rows = on_strata(None)
     for _ in range(600):
-        game.ascend(rows, game.measure(game.quote(rows), MARGIN[None] > 0, None), Goal())
+        controller.ascend(rows, controller.measure(controller.price(rows), MARGIN[None] > 0, None), Goal())
     chance, sign = CHANCE[STRATUM], np.array([1, 1, 1, -1])[STRATUM]  # a has gone to its bound, on the gap's side
-    np.testing.assert_allclose(N * game.quote(rows).charge[0], sign * (GROUP - chance) / (chance * (1 - chance)))
+    np.testing.assert_allclose(N * controller.price(rows).charge[0], sign * (GROUP - chance) / (chance * (1 - chance)))
 
 
 def first_step(stratum, group, outcome, strata):
-    """The game after one look at these rows, in which the groups are even."""
-    game, n = Game(Strata(Outcomes()), Goal()), len(group)
-    game.resize(2, strata)
-    cells = Cells(group * strata + stratum, (2, strata))
-    rows = StratumRows(None, n, n, odds(np.full(strata, 0.5), np.float64), cells)
-    game.ascend(rows, game.measure(game.quote(rows), outcome[None], None), Goal())
-    return game
+    """The controller after one look at these rows, in which the groups are even."""
+    controller, n = Controller(Strata(OutcomeKind(), Pace.batches()), Goal()), len(group)
+    controller.resize(2, strata)
+    cells = CellIndex(group * strata + stratum, (2, strata))
+    rows = StratumSample(None, n, n, mix(np.full(strata, 0.5), np.float64), cells)
+    controller.ascend(rows, controller.measure(controller.price(rows), outcome[None], None), Goal())
+    return controller
 
 
 @pytest.mark.parametrize(("n", "trusted"), [(20, 0.5), (980, 0.98)])
 def test_a_is_the_integral_plus_the_recent_gap_which_few_rows_shrink(n, trusted):
     group = np.arange(n) % 2
-    game = first_step(0 * group, group, group == 1, 1)  # a gap of 1
-    assert game.integral[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted)
+    controller = first_step(0 * group, group, group == 1, 1)  # a gap of 1
+    assert controller.integral[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted)
     recent = min(1, n / constants.FULL_BATCH) * trusted
-    assert game.a.whole[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted + constants.PROPORTIONAL * recent)
+    assert controller.a.whole[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted + constants.PROPORTIONAL * recent)
 
 
 @pytest.mark.parametrize(("strata", "follows"), [(10, False), (1_000, True)])
@@ -98,10 +91,10 @@ def test_a_stratum_without_a_gap_follows_the_others_only_if_it_is_tiny(strata, f
 
 def test_the_multiplier_answers_a_change_at_once_and_climbs_only_while_it_binds():
     def course(binding):
-        budget, found = Budget(1, Goal(0.05)), []
+        budget, found = Multiplier(1, Goal(0.05)), []
         for _ in range(3):
             budget.update(np.array([2.0]), 0.1, np.array([binding]))
-            found.append(budget.multiplier.item() / constants.START)
+            found.append(budget.value.item() / constants.START)
         return found
 
     jump = 2**constants.BUDGET_PROPORTIONAL

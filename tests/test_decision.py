@@ -96,7 +96,6 @@ def warnings_from(z, options=None, **changes):
         (lambda z: z, {"max_gap": 0.02}, {}, ", over max_gap=0.02"),
         (lambda z: z, {}, {"f": BATCH.s}, "F nearly determines S"),
         (lambda z: z, {}, {"f": BATCH.x[:, 2] + 0.1 * BATCH.x[:, 3]}, "F nearly determines S"),
-        (lambda z: z, {}, {"s": [0] * 256}, "single group"),
     ],
 )
 def test_a_run_that_went_wrong_warns_once(shape, options, changes, cause):

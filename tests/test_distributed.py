@@ -1,10 +1,11 @@
 import functools
 import json
+from collections import defaultdict
 
 import pytest
 import torch
 
-from cfreg._runtime.ranks import Ranks
+from cfreg.loops.ranks import Ranks
 from tests.distributed_worker import CHECKS, tier
 from tests.support import VARIANTS, torchrun
 
@@ -14,7 +15,10 @@ def outcomes(tmp_path_factory):
     @functools.cache
     def run(name):
         folder = tmp_path_factory.mktemp("ranks")
-        torchrun("-m", "tests.distributed_worker", folder, name)
+        try:
+            torchrun("-m", "tests.distributed_worker", folder, name)
+        except AssertionError as error:  # kept, or each test would wait for the ranks' time-out anew
+            return [defaultdict(error.__str__)]
         return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
 
     return run

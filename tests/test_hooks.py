@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from cfreg.loops.gradients import made_by
 from tests.support import Regularizer, Variant, assert_near, assert_same, network, train
 
 VARIANT = Variant("representation", "categorical")
@@ -105,3 +106,12 @@ def test_several_regularizers_on_one_model_do_not_interfere(variant):
     halves = [variant.regularizer(model, weight=0.5) for _ in range(2)]
     train(variant, model, lambda **rows: sum(reg(**rows) for reg in halves), range(6))
     assert_near(model, variant.trained()[0])
+
+
+def test_autograd_still_names_the_operations_that_the_guards_look_through_and_for():
+    z = torch.randn(4, 2, requires_grad=True)
+    views = [torch.clone, lambda t: t.view(8), lambda t: t[None], lambda t: t[None].squeeze()]
+    views += [lambda t: t[:, 0], lambda t: t[:2], lambda t: t.double()]
+    for view in views:
+        assert made_by(view(z.sigmoid()), "Sigmoid") and made_by(view(z.softmax(1)), "Softmax")
+        assert not made_by(view(z.sigmoid() * 2), "Sigmoid") and not made_by(view(z.log_softmax(1)), "Softmax")

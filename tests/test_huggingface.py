@@ -113,8 +113,25 @@ def test_evaluation_reports_each_sets_gap_and_only_the_named_one_steers(tmp_path
     with pytest.raises(ValueError, match="eval_strategy"):
         make(VARIANT, tmp_path, steer_by="dev")
     unknown = plain.train_dataset.map(lambda row: {"sex": None})
+    assert set(plain.evaluate(unknown)) < set(plain.evaluate(plain.train_dataset))
     with pytest.warns(cfreg.FairnessWarning, match="reports no gap.*missing"):
-        assert set(plain.evaluate(unknown)) < set(plain.evaluate(plain.train_dataset))
+        plain.evaluate(plain.train_dataset.map(lambda row: {"dept": None}))
+
+
+def test_each_attribute_is_trained_and_evaluated_on_its_own(tmp_path):
+    trainer = make(VARIANT, tmp_path, EVALUATED, f=None, s=cfreg.Each(["sex", "dept"]), steer_by="dev")
+    rows = trainer.train_dataset = trainer.train_dataset.map(lambda row: {"sex": row["sex"] if row["label"] else None})
+    trainer.train()
+    found, decisions = trainer.evaluate(rows), trainer.predict(rows).predictions.argmax(1)
+    for name in ("sex", "dept"):
+        gap = cfreg.metrics.delta_dp(decisions, s=list(rows[name]))
+        assert found[f"eval_fairness_gap/{name}"] == pytest.approx(gap)
+
+
+def test_a_private_method_that_has_gone_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.delattr(transformers.Trainer, "_load_best_model")
+    with pytest.raises(RuntimeError, match="_load_best_model"):
+        make(VARIANT, tmp_path)
 
 
 def test_the_best_checkpoint_is_the_best_within_the_budget(tmp_path):

@@ -70,15 +70,15 @@ def test_a_threshold_for_classes_is_refused_when_assigned():
 
 
 @pytest.mark.parametrize("name", ["target", "from_logits", "propensity", "adversary_steps", "seed", "continuous"])
-def test_assigning_any_other_option_warns(name):
+def test_assigning_any_other_option_is_refused(name):
     reg = VARIANT.warmed()
-    with pytest.warns(cfreg.FairnessWarning, match=f"{name} has no effect"):
+    with pytest.raises(AttributeError, match=f"{name} is fixed"):
         setattr(reg, name, "mean")
     assert_same(reg, VARIANT.warmed())
 
 
-def test_an_option_that_the_target_ignores_warns():
-    with pytest.warns(cfreg.FairnessWarning, match="adversary_steps has no effect"):
+def test_an_option_that_the_target_would_ignore_is_refused():
+    with pytest.raises(ValueError, match="adversary_steps has no meaning"):
         Regularizer(target="decision", adversary_steps=10)
 
 

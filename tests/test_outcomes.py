@@ -12,7 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import cfreg
-from cfreg.core import Quantiles
+from cfreg.constraint import Pace, Processes
+from cfreg.constraint.targets.quantiles import Quantiles
 from cfreg.metrics import delta_cf
 from tests.support import Regularizer, Variant, assert_same, probable, response
 
@@ -146,10 +147,10 @@ def test_a_z_of_the_wrong_shape(options, shape, cause):
 @pytest.mark.parametrize("size", [16, 512])
 def test_a_running_quantile_is_unbiased_and_follows_a_jump(size):
     generator, quantiles, found = np.random.default_rng(0), Quantiles(np.array([0.95])), []
-    quantiles.start(generator.normal(size=size), None)
+    quantiles.start(generator.normal(size=size), None, Processes())
     for step in range(3_000):
         values = generator.exponential(size=size) + 500 * (step > 200)
-        quantiles.learn(quantiles.count(values, None), size, whole=False)
+        quantiles.learn(quantiles.count(values, None), size, Pace.batches().memory)
         found.append(quantiles.values()[0])
     assert np.mean(found[2_000:]) == pytest.approx(500 + np.log(20), abs=0.1)
 

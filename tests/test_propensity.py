@@ -4,9 +4,8 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import synthetic
-from cfreg import propensity
-from cfreg._runtime.ranks import Ranks
-from cfreg.inputs import Declared, Options, encode_all, read
+from cfreg.constraint import Options, Processes, propensity
+from cfreg.data import Declared, encode_all, read
 from tests.support import Regularizer, assert_same, response
 
 ROWS = synthetic.continuous_rows(10_000, torch.Generator().manual_seed(0))
@@ -18,12 +17,12 @@ def estimate(model, f, s, streaming, weight=None):
     found = propensity.build(schema, Options(propensity=model))
     if streaming:
         first, *parts = map(batch.take, np.array_split(np.arange(len(batch)), 20) * 22)
-        found.start(first, Ranks())
+        found.start(first, Processes())
         for part in parts:
-            found.learn(part, found.measure(part, None), Ranks())
+            found.learn(part, found.measure(part, None), Processes())
     else:
         found.fit(batch)
-    return found.at_points(batch).odds.probability[1]
+    return found.at_points(batch).mix.probability[1]
 
 
 @pytest.mark.parametrize("streaming", [False, True])

@@ -1,6 +1,7 @@
 """What users stored with release 1 loads whole, and training carries on as it did there."""
 
 import io
+import json
 import pickle
 import zipfile
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from tests.fixtures.release1 import record
+from tests.test_release2 import assert_holds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 PICKLED = [case for case in record.CASES if "estimator" not in case]
@@ -22,8 +24,7 @@ def stored(case, name):
 
 def assert_continues(case, model, reg):
     expected = stored(case, "expected.pt")
-    assert dict(list(reg.stats().items())[:3]) == pytest.approx(expected["stats"], rel=1e-6)
-    assert list(reg.stats())[:3] == list(expected["stats"])
+    assert {key: reg.stats()[key] for key in expected["stats"]} == pytest.approx(expected["stats"], rel=1e-6)
     gradients = torch.stack([record.step(case, model, reg, record.STEPS + later) for later in range(record.LATER)])
     assert (gradients[0] - expected["gradients"][0]).norm() < 1e-4 * expected["gradients"][0].norm()
     # From here on the controller is today's, so the runs agree on average and not step by step.
@@ -53,3 +54,12 @@ def test_a_pickle_of_the_hooked_model_alone(case):
     reg = record.regularizer(case, model)
     reg.load_state_dict(stored(case, "state.pt")["reg"])
     assert_continues(case, model, reg)
+
+
+def test_a_pickled_audit(tmp_path):
+    audit = stored("audit", "audit.pickle")
+    with zipfile.ZipFile(Path(record.__file__).with_name("audit.zip")) as archive:
+        assert_holds(audit.to_dict(), json.loads(archive.read("expected.json")))
+    assert "There is a gap" in audit.to_html(tmp_path / "audit.html").read_text(encoding="utf-8")
+    with pytest.raises(ValueError, match="Run it again"):
+        audit.check(max_gap=0.05)

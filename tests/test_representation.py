@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from cfreg import functional
-from cfreg._runtime.network import Network
-from cfreg.targets.constants import BLUR_STEPS
+from cfreg.constraint.propensity.network import Network
+from cfreg.representation.constants import BLUR_STEPS
 from tests.support import Regularizer, Variant, assert_same, response
 
 VARIANT = Variant("representation", "mixed")

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import norm, rankdata
 
 from benchmarks import methods, synthetic
-from cfreg.propensity.scale import Scale
+from cfreg.data.ranks import Scale
 from tests.support import Variant, response
 
 DIRTY = {

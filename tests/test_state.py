@@ -11,7 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 from cfreg import FairnessWarning
-from cfreg._runtime.state import FORMAT_VERSION
+from cfreg.loops.saving import FORMAT_VERSION
 from tests.support import USUAL, VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
 
 
@@ -59,7 +59,7 @@ def test_resuming_is_exact_among_the_lazy_updates(variant):
     assert_same(resumed, reg)
 
 
-def test_a_pickle_names_no_internal_class_but_the_hook(variant):
+def test_a_pickle_names_no_internal_module(variant):
     class Reader(pickle.Unpickler):
         def find_class(self, module, name):
             named.add(f"{module}.{name}")
@@ -68,8 +68,8 @@ def test_a_pickle_names_no_internal_class_but_the_hook(variant):
     named = set()
     Reader(io.BytesIO(pickle.dumps(variant.trained(3)))).load()
     assert {name for name in named if "cfreg" in name} == {
-        "cfreg.regularizer.ConditionalFairnessRegularizer",
-        "cfreg._runtime.hooks.Hook",
+        "cfreg.ConditionalFairnessRegularizer",
+        "cfreg.Hook",
     }
 
 

@@ -3,6 +3,7 @@
 from types import ModuleType
 
 from . import (
+    attributes,
     blind,
     budgets,
     calibration,
@@ -29,6 +30,7 @@ SUITES: dict[str, ModuleType] = {
         defaults,
         outcomes,
         trees,
+        attributes,
         memorisation,
         repair,
         peers,

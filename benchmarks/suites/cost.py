@@ -31,6 +31,7 @@ Added = dict[str, Any] | methods.OutputPenalty | None  # a dict holds the regula
 ADULT_STEPS: dict[str, tuple[str, Added]] = {
     "decision, categorical F": ("adult", {"target": "decision"}),
     "decision, categorical F, max_gap": ("adult", {"target": "decision", "max_gap": 0.05}),
+    "decision, categorical F, three attributes": ("adult", {"target": "decision"}),
     "decision, continuous F": ("adult-continuous", {"target": "decision"}),
     "score, categorical F": ("adult", {"target": "score"}),
     "six labels, categorical F": ("adult", {"target": "labels"}),
@@ -110,6 +111,10 @@ def _adult(turns: int) -> dict[str, float]:
         if outputs > 1:  # the income, and as many of the commonest indicators in x
             columns = part.x.eq(1).sum(0).argsort(descending=True)[: outputs - 1]
             part = replace(part, y=torch.column_stack([part.y, part.x[:, columns]]))
+        if "attributes" in name:
+            raw = cfreg.datasets.load_adult()[0]
+            others = {"white": torch.tensor(raw["race"] == "White"), "old": torch.tensor(raw["age"] >= 40)}
+            part = replace(part, s=cfreg.Each({"sex": part.s} | others))
         model = nn.Sequential(nn.Linear(part.x.shape[1], 60), nn.ReLU(), nn.Linear(60, outputs))
         steps[name] = _training_step(model, part, added, 512)
     return _ratios(steps, turns, repeats=64)

@@ -12,7 +12,8 @@ import pandas as pd
 import torch
 
 import cfreg
-from cfreg.core import Game, constants
+from cfreg.constraint import constants
+from cfreg.constraint.controller import Controller
 
 from .. import data, loop, synthetic
 from ..markdown import table
@@ -26,7 +27,7 @@ SPECIAL = {  # the tasks for constants that those four never read
     "Held-out rows": "held-out",
     "Running quantiles": "volume",
     "S as probabilities": "probable",
-    "WHOLE_PACE": "trees",
+    "ROUND_SPEED": "trees",
     "RATIO_ROOM": "ratio",
     "RATIO_UNIT": "ratio",
 }
@@ -44,7 +45,7 @@ def _sections() -> dict[str, str]:
 
 def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
     """The runs that read a constant: the data, and whether under a budget."""
-    budgeted = heading.startswith(("The budget's multiplier", "The running gap")) or name == "READ_EVERY"
+    budgeted = heading.startswith(("The budget's Lagrange", "The running gap")) or name == "READ_EVERY"
     if heading.startswith("Smooth") or name == "WHITEN_EVERY":
         return [("synthetic", False)]
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
@@ -109,7 +110,7 @@ def _batches(batch_size: int, decay: bool, seed: int) -> dict[str, Any]:
     task, gaps = data.load("adult"), []
     epochs, train = BATCHES[batch_size] * (1 if decay else 2), task.train
     reg = cfreg.ConditionalFairnessRegularizer(target="decision", max_gap=0.05, seed=seed)
-    steps, ascend = epochs * -(-len(train) // batch_size), Game.ascend
+    steps, ascend = epochs * -(-len(train) // batch_size), Controller.ascend
 
     def penalty(_: torch.Tensor, z: torch.Tensor, batch: data.Part) -> torch.Tensor:
         return reg(z, f=batch.f, s=batch.s)
@@ -117,14 +118,14 @@ def _batches(batch_size: int, decay: bool, seed: int) -> dict[str, Any]:
     def after_epoch(model: torch.nn.Module) -> None:
         gaps.append(cfreg.metrics.delta_cf(model(train.x) > 0, f=train.f, s=train.s))
 
-    def until_frozen(game: Game, *arguments: Any) -> None:
+    def until_frozen(game: Controller, *arguments: Any) -> None:
         if decay or game.steps < 0.6 * steps:
             ascend(game, *arguments)
         elif game.recent.any():
             game.recent = 0 * game.recent
             game.resize(*game.integral.shape[::2])
 
-    with mock.patch.object(Game, "ascend", until_frozen):
+    with mock.patch.object(Controller, "ascend", until_frozen):
         loop.fit(replace(task, epochs=epochs, decay=decay), penalty, seed, batch_size, after_epoch)
     live, frozen = gaps[round(0.2 * epochs) : round(0.6 * epochs)], gaps[round(0.6 * epochs) + 1 :]
     moves = [float(np.diff(part).std() / 2**0.5) for part in (live, frozen)]
@@ -148,8 +149,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
         )
     text = f"""## Constants and batch size
 
-Each constant of `cfreg/core/constants.py` was halved and doubled, on the tasks that read it: one seed, in half the
-standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a
+Each constant of `cfreg/constraint/constants.py` was halved and doubled, on the tasks that read it: one seed, in half
+the standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a
 budget the training rows'.
 
 {table(rows)}

@@ -1,6 +1,7 @@
 """The audit and the probe. Imports run down this list, never up.
 
-- `run` and `probe` are what users call, and `auditor` takes checked columns to a result.
+- `run` and `probe` are what users call, `auditor` takes checked columns to a result, and `panel` holds one for
+  each attribute.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
 - `privacy` takes out of figures what must not be filed.

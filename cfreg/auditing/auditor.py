@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.progress import progress
 from .._version import __version__
-from ..core import check_cells
-from ..inputs import Batch, Column, Declared, Rows, Schema, encode_all
+from ..alerts import progress
+from ..data import Batch, Cohort, Column, Declared, Rows, Schema, encode_all
+from ..data.each import described
+from ..gaps import check_cells
 from . import doubts, performance, records
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
@@ -19,20 +20,19 @@ from .labels import apart, joined, listed, plain, position, shown
 from .result import Audit
 from .verdict import Judge
 
-__all__ = ["Auditor", "Decided", "encode_for_audit"]
-
 
 class Auditor:
-    """Judges any number of outcomes of the same rows. What depends on F and S alone is worked out once.
+    """Judges any number of outcomes of the same rows, for one attribute. What depends on F and S is worked out once.
 
-    `rows` holds `f` and `s`, and maybe `cluster`; for `audit`, maybe `y` with `y_pred`, and `scores`. `ties` is any one
-    of the outcomes. With it, the random folds do not depend on the order of the rows, and codes are told from
-    quantities. `doubt` is a reason why these rows are no evidence, whatever the outcome.
+    An outcome has all the cohort's rows, those of an unknown group too. `ties` is any one of the outcomes. With it, the
+    random folds do not depend on the order of the rows, and codes are told from quantities. `doubt` is a reason why
+    these rows are no evidence, whatever the outcome.
     """
 
     def __init__(
         self,
-        rows: Rows,
+        cohort: Cohort,
+        attribute: str,
         declared: Declared,
         *,
         reference: Any = None,
@@ -40,25 +40,29 @@ class Auditor:
         ties: Decided | None = None,
         doubt: str = "",
     ) -> None:
-        self.rows, self.doubt, self.notes = rows, doubt, list[str]()
-        self.schema, self.batch = encode_for_audit(rows, declared)
+        self.everyone, self.rows, self.known = cohort.everyone, cohort.attributes[attribute], cohort.known(attribute)
+        self.doubt, self.notes, self.chosen_reference = doubt, list[str](), reference is not None
+        self.schema, self.batch = encode_for_audit(self.rows, declared)
         self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
-        content = None if ties is None else ties.content()
-        if (ids := clusters(rows)) is None and (ids := copies(self.batch, content)) is not None:
+        content = None if ties is None else ties.content()[:, self.known]
+        if (ids := clusters(self.everyone)) is not None:
+            ids = ids[self.known]
+        elif (ids := copies(self.batch, content)) is not None:
             self.notes.append(
                 "Rows with the very same F and group were taken to be copies of one person, as a join makes. If they "
                 "are not, pass each person's id as cluster=."
             )
         if ties is not None:
-            self._read_codes(declared, ties.outcome.values, ids)
+            self._read_codes(declared, ties.outcome.values[:, self.known], ids)
         batch = self.batch
         parts = self.schema.groups.labels()
         self.groups = joined(parts)
         if reference is None:
             self.reference = int(batch.totals(len(parts)).argmax())
         else:
-            self.reference = position("reference", reference, self.groups, "s", parts)
-        self.design = Design.of(self.schema, batch, int(seed), ids, content)
+            self.reference = position("reference", reference, self.groups, described(attribute), parts)
+        design = Design.of(self.schema, batch, int(seed), ids, content)
+        self.design = design._replace(order=self.known[design.order])
 
     def _read_codes(self, declared: Declared, outcome: np.ndarray, cluster: np.ndarray | None) -> None:
         f = self.rows.columns["f"]
@@ -83,9 +87,10 @@ class Auditor:
         steps = progress(parts, "judging each decision") if len(parts) > 1 else parts
         return self._judge([self.estimator.bounds(part.outcome.values, part.output) for part in steps], decided)
 
-    def audit(self, decided: Decided, rows: Rows | None = None) -> Audit:
-        """`rows` brings this outcome's own `y_pred`, `y` and `scores`."""
-        rows, schema, design, parts = rows or self.rows, self.schema, self.design, decided.parts()
+    def audit(self, decided: Decided, columns: dict[str, list[Column]] | None = None) -> Audit:
+        """`columns` are this outcome's own `y_pred`, `y` and `scores`."""
+        rows = self.everyone._replace(columns=columns or self.everyone.columns)
+        schema, design, parts = self.schema, self.design, decided.parts()
         self._check_size(len(parts[0].outcome.values))
         overall, served = performance.served(rows, design, decided)
         # Of several labels or cut-offs, only the worst gets tables of strata.
@@ -99,6 +104,8 @@ class Auditor:
             for ours, more in zip(by_group, errors, strict=False):
                 ours |= more
             record |= figures | {"by_group": by_group}
+        unknown = np.delete(np.arange(rows.size), self.known)
+        weight = None if rows.weight is None else rows.weight[unknown]
         return Audit(
             gap=gap.value if gap else np.nan,
             interval=gap.interval(CONFIDENCE) if gap else (np.nan, np.nan),
@@ -108,7 +115,9 @@ class Auditor:
             noise_floor=findings.noise_floor,
             delta_dp=max(part.raw_gap for part in judge.parts),
             **overall,
-            rows=rows.size,
+            rows=self.rows.size,
+            unknown_rows=len(unknown),
+            unknown_rate=float(np.average(outcome.values[output, unknown], weights=weight)) if len(unknown) else None,
             target=decided.target,
             decisions=outcome.labels,
             outcome_deviation=float(outcome.values[:, design.order].std()),
@@ -147,8 +156,10 @@ class Auditor:
             part_names=names,
             probable=self.schema.probable,
             continuous=bool(self.schema.continuous),
-            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome)) if doubt],
+            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome, self.known)) if doubt],
             notes=self.notes,
+            chosen_reference=self.chosen_reference,
+            unknown_rows=self.everyone.size - self.rows.size,
         )
 
     def _check_size(self, outputs: int) -> None:

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
-from ..storage.records import recorded
+from ..storage.records import flatten, public, recorded, revive
 from .constants import MIN_COVERAGE, POWER
+from .labels import plain
 
 Result = Literal["pass", "fail", "undecided"]
+GRAVITY = ["fail", "undecided", "pass"]
 
 
 @recorded
@@ -17,10 +19,13 @@ class Limits:
     max_gap: float | None = None
     min_ratio: float | None = None
     min_coverage: float = MIN_COVERAGE
+    pairs: str = "all"
 
     def __post_init__(self) -> None:
         if self.max_gap is None and self.min_ratio is None:
             raise ValueError("A check needs a limit: pass max_gap, min_ratio or both, as in check(max_gap=0.05).")
+        if self.pairs not in ("all", "reference"):
+            raise ValueError(f'pairs must be "all" or "reference", but is {self.pairs!r}.')
         for name, valid, expected in (
             ("max_gap", lambda value: 0 < value < math.inf, "a positive number, such as 0.05"),
             ("min_ratio", lambda value: 0 < value < 1, "between 0 and 1, such as 0.8 for the four-fifths rule"),
@@ -34,9 +39,13 @@ class Limits:
 
     def __str__(self) -> str:
         gap = [] if self.max_gap is None else [f"a gap of at most {self.max_gap:g}"]
-        return " and ".join([*gap, *([] if self.min_ratio is None else [f"a ratio of at least {self.min_ratio:g}"])])
+        whose = " to the reference" * (self.pairs == "reference")
+        return " and ".join(
+            [*gap, *([] if self.min_ratio is None else [f"a ratio{whose} of at least {self.min_ratio:g}"])]
+        )
 
 
+@public
 @recorded
 @dataclass(frozen=True, repr=False)
 class Check:
@@ -66,7 +75,33 @@ class Check:
         return line
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "_filed"}
+        limits = {name: value for name, value in asdict(self.limits).items() if value != "all"}
+        return {
+            "outcome": self.outcome,
+            "reasons": list(self.reasons),
+            "rows_needed": self.rows_needed,
+            "limits": limits,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return flatten(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(revive(state | {"$kind": "Check"})))
 
     def _withheld(self) -> "Check":
         return replace(self, reasons=self._filed or self.reasons, _filed=None)
+
+
+def together(checks: dict[str, Check]) -> Check:
+    """Of each attribute's. A pass needs them all, so it needs no allowance for their number."""
+    if "" in checks:
+        return checks[""]
+    ordered = sorted(checks.items(), key=lambda item: GRAVITY.index(item[1].outcome))
+    first, needed = ordered[0][1], [check.rows_needed or math.inf for check in checks.values()]
+    reasons, filed = (
+        [f"{plain(name)}: {reason}" for name, check in ordered for reason in show(check).reasons]
+        for show in (lambda check: check, Check._withheld)
+    )
+    rows = None if math.inf in needed else int(max(needed))
+    return Check(first.outcome, reasons, rows, first.limits, None if filed == reasons else filed)

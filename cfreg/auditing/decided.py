@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs import Column, Outcome, hard_labels, read_outcome
+from ..data import Column, Outcome, hard_labels, read_outcome
 from .labels import position
 
 

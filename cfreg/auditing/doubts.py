@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ..inputs import Outcome
+from ..data import Outcome
 from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, MEMORISED
 
 _SCALE = "If they come from scores, check the scores' scale, the threshold and from_logits."
 
 
-def alike(outcome: Outcome) -> str:
-    values = outcome.values
+def alike(outcome: Outcome, known: np.ndarray) -> str:
+    values = outcome.values[:, known]
     if values.dtype != bool:
         return "" if np.ptp(values) else "The outputs are all alike, which is no evidence of fairness."
     yes, rows = values.sum(1), values.shape[1]

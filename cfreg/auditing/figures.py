@@ -21,7 +21,9 @@ class Figures:
     accuracy: float | None = None  # these three need `y`
     delta_eo: float | None = None
     rmse: float | None = None
-    rows: int
+    rows: int  # whose group is known
+    unknown_rows: int = 0
+    unknown_rate: float | None = None  # their rate of the favourable decision, or their mean
     target: str
     decisions: list[Any]  # whose rates `strata` reports
     outcome_deviation: float
@@ -43,6 +45,7 @@ class Figures:
     by_label: list[Record] = field(default_factory=list)  # likewise
     worst: Any = None  # the cut-off or label that `by_group`, `strata` and `noise_floor` are about
     probable: bool = False  # S was given as Probabilities
+    by_attribute: dict[str, Any] = field(default_factory=dict)  # under `Each`. The other figures are the worst one's
 
     def parts(self) -> dict[str, Record]:
         """The records of the cut-offs or the labels, under their names as they are shown."""

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import read
-from ..inputs.spelling import folded
+from ..data import read
+from ..data.spelling import folded
 from .constants import MAX_NAMED
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import check_cells
-from ..inputs import Column, Outcome, Rows, hard_labels, paired, read_outcome
+from ..data import Column, Outcome, Rows, hard_labels, paired, read_outcome
+from ..gaps import check_cells
 from .constants import CONFIDENCE
 from .decided import Decided
 from .estimators import Design, shared
@@ -30,7 +30,10 @@ def served(rows: Rows, design: Design, decided: Decided) -> tuple[Record, list[S
         return {}, nothing
     truth = rows.columns["y"]
     if not decided.outcome.labels or (each == "cutoff" and len(np.unique(truth[0].values)) > 2):
-        return {"rmse": _rmse(rows)}, nothing
+        squares, known = _squared_errors(rows), design.chances is None
+        by_group = np.sqrt(design.means(squares[:, design.order])[np.argsort(design.groups), 0]) if known else []
+        served = Served({}, [{"rmse": float(rmse)} for rmse in by_group])
+        return {"rmse": math.sqrt(np.average(squares[0], weights=rows.weight))}, [served] * len(parts)
     found, confidence = [], shared(CONFIDENCE, len(parts))
     for part, columns in zip(parts, _columns(rows, decided), strict=True):
         given, (outcome, output, *_) = rows._replace(columns=rows.columns | columns), part
@@ -57,11 +60,11 @@ def _columns(rows: Rows, decided: Decided) -> list[dict[str, list[Column]]]:
     return [{}]
 
 
-def _rmse(rows: Rows) -> float:
+def _squared_errors(rows: Rows) -> np.ndarray:
     outputs, truth = (read_outcome(rows.columns[name], "mean").values for name in ("y_pred", "y"))
     if len(truth) > 1:
         raise ValueError(f"y must be one value per row, but has {len(truth)} columns.")
-    return math.sqrt(np.average(np.square(outputs - truth)[0], weights=rows.weight))
+    return np.square(outputs - truth)
 
 
 def _overall(rows: Rows, design: Design, outcome: Outcome) -> Record:

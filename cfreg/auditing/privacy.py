@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs.ranks import FEWEST_SHOWN
+from ..data.ranks import FEWEST_SHOWN
 from .figures import Figures, Record
 from .labels import apart, spans, unnamed
 from .verdict import Judge
@@ -30,6 +30,7 @@ def withheld(audit: Figures, judge: Judge | None) -> dict[str, Any]:
     overlap = np.array(audit.overlap)
     return extremes | {
         "_judge": judge,
+        "unknown_rate": math.nan if 0 < audit.unknown_rows < FEWEST_SHOWN else audit.unknown_rate,
         "groups": list(names.values()),
         "reference": names.get(audit.reference),
         "caveats": audit.caveats if not small.any() else judge.caveats() if judge else [],

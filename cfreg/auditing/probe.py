@@ -4,16 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._runtime.progress import progress
-from ..inputs import ColumnChoice, Declared, read
+from ..alerts import progress
+from ..data import ColumnChoice, Declared, read
+from ..storage.records import public
 from .auditor import encode_for_audit
 from .constants import PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
 from .estimators import Design
-from .estimators.learners import Features, Split, splits
+from .estimators.learners import Features, Fold, splits
 from .estimators.noise import divide
 from .estimators.ties import copies
 
 
+@public
 class Probe(NamedTuple):
     """Held-out accuracies under equation 23's weights, where ½ is chance and 1 is S given away."""
 
@@ -68,7 +70,7 @@ def probe(
     return Probe(*(tallies[:, :-1] / tallies[:, -1:]).reshape(-1, 2, 2).max(2).mean(0).tolist())
 
 
-def _propensity(design: Design, features: Features, split: Split) -> np.ndarray:
+def _propensity(design: Design, features: Features, split: Fold) -> np.ndarray:
     """From the training rows alone. Counted on all rows, it would make held-out guesses worse than chance."""
     groups, strata, train = len(design.groups), len(design.strata), split.train
     if len(design.continuous):
@@ -79,7 +81,7 @@ def _propensity(design: Design, features: Features, split: Split) -> np.ndarray:
 
 
 def _guesses(
-    z: np.ndarray, features: Features, member: np.ndarray, weight: np.ndarray, split: Split
+    z: np.ndarray, features: Features, member: np.ndarray, weight: np.ndarray, split: Fold
 ) -> tuple[np.ndarray, np.ndarray]:
     """The held-out guesses of boosted trees on z and F, and of a linear model on z."""
     from sklearn.decomposition import PCA

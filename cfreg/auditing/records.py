@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Outcome, Schema
+from ..data import Outcome, Schema
 from .constants import CONFIDENCE
 from .estimators import Design, Findings, Worst, shared
 from .estimators.cells import Cells
@@ -14,7 +14,7 @@ from .figures import Record
 from .labels import joined, spans
 from .verdict import Judge
 
-_WITH_LABELS = ("tpr", "tpr_interval", "fpr", "fpr_interval", "auc", "calibration_error")
+_WITH_LABELS = ("tpr", "tpr_interval", "fpr", "fpr_interval", "auc", "calibration_error", "rmse")
 
 
 def by_group(judge: Judge, part: int, design: Design, output: int, groups: list[Any], decisions: bool) -> list[Record]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..storage import files, records, release2
 from . import privacy
-from .check import Check, Limits
+from .check import Check, Limits, together
 from .constants import MIN_COVERAGE
 from .figures import Figures
 from .rendering import page, terminal, words
@@ -47,6 +47,7 @@ class _Shown:
         return files.write(path, page.document(audits, checks).encode())
 
 
+@records.public
 @records.recorded
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Audit(Figures, _Shown):
@@ -73,16 +74,24 @@ class Audit(Figures, _Shown):
         return words.summary(self)
 
     def check(
-        self, *, max_gap: float | None = None, min_ratio: float | None = None, min_coverage: float = MIN_COVERAGE
+        self,
+        *,
+        max_gap: float | None = None,
+        min_ratio: float | None = None,
+        min_coverage: float = MIN_COVERAGE,
+        pairs: str = "all",
     ) -> Check:
-        """Hold the intervals against limits. The result is true only on "pass".
+        """Hold the intervals against limits. The result is true only on "pass", which under `Each` all must.
 
         Args:
             max_gap: The largest ΔCF allowed. Both limits apply to every label, and at every cut-off.
             min_ratio: The least ratio of adjusted rates allowed between any two groups, whatever the reference.
             min_coverage: The share of every group that must have been compared with each other group.
+            pairs: With "reference", `min_ratio` is for each group's rate over the reference's, and from below only.
         """
-        limits, judge = Limits(max_gap, min_ratio, min_coverage), self._bounds
+        limits, judge = Limits(max_gap, min_ratio, min_coverage, pairs), self._bounds
+        if self.by_attribute:
+            return together({name: audit.check(**vars(limits)) for name, audit in self.by_attribute.items()})
         if judge is None:
             raise ValueError("This audit holds no bounds to check, as when an older cfreg made it. Run it again.")
         return judge.check(limits, number=self.number)
@@ -90,6 +99,7 @@ class Audit(Figures, _Shown):
     def to_dict(self) -> dict[str, Any]:
         """Everything, as strict JSON takes it: NaN and infinity become None."""
         found = {field.name: getattr(self, field.name) for field in fields(self)}
+        found["by_attribute"] = {name: audit.to_dict() for name, audit in self.by_attribute.items()}
         return _json_safe({"summary": self.summary, **found, "method": words.method(self)})
 
     def _named(self) -> "Mapping[str, Audit]":
@@ -97,9 +107,16 @@ class Audit(Figures, _Shown):
 
     def _withheld(self) -> "Audit":
         """As it may be filed."""
-        return replace(self, **privacy.withheld(self, self._bounds))
+        found = privacy.withheld(self, self._bounds)
+        if each := {name: audit._withheld() for name, audit in self.by_attribute.items()}:
+            found |= {
+                "by_attribute": each,
+                "caveats": [f"{name}: {text}" for name, a in each.items() for text in a.caveats],
+            }
+        return replace(self, **found)
 
 
+@records.public
 @dataclass(frozen=True, repr=False)
 class Comparison(_Shown):
     audits: dict[str, Audit]

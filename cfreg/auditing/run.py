@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import ColumnChoice, Declared, Probabilities, Rows, read
-from .auditor import Auditor
+from ..data import ColumnChoice, Declared, Probabilities, Rows, read_each
+from ..data.each import attributes
 from .constants import SCORE_LIKE
 from .decided import Decided
 from .doubts import memorised
+from .panel import Panel
 from .result import Audit
 
 
@@ -35,7 +36,8 @@ def audit(
     Args:
         y_pred: Hard decisions, one per row, unless `target` says otherwise.
         f: The fair variables: categorical, continuous, mixed, or None for demographic parity.
-        s: The groups. Several columns mean their intersections. Or `cfreg.Probabilities`, where S is not known.
+        s: The groups. Several columns mean their intersections, and `cfreg.Each` judges each on its own. A row whose
+            group is missing is counted, and left out of the gap. `cfreg.Probabilities` gives each row's chances.
         y: The true labels, to report accuracy, ΔEO and each group's error rates (for regression, the RMSE) as well.
         sample_weight: Importance weights. Rows of weight 0 are ignored; a weight does not count as more rows.
         target: "score" for scores, judged at 19 cut-offs; "labels" for a column of yes-or-no decisions for each label;
@@ -43,7 +45,8 @@ def audit(
         categorical: Columns of `f` that are categories whatever their dtype, by name or position, or True for all.
         continuous: The same for quantities.
         seed: Fixes the folds, permutations and models, and so the whole report.
-        reference: The group that the others are set against; by default the largest. For several columns, a tuple.
+        reference: The group that the others are set against; by default the largest. For several columns, a tuple;
+            under `Each`, a dict by attribute.
         favourable: The label of the good decision; for a score, 1 is above the cut-off and 0 is not. Without it a ratio
             must hold for both of two decisions, and cannot be checked if the labels are text, or more than two.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.
@@ -51,20 +54,25 @@ def audit(
     """
     if scores is not None and (y is None or target != "decision"):
         raise ValueError('scores give each group\'s AUC and calibration error, which need y and target="decision".')
-    if scores is not None and isinstance(s, Probabilities):
+    if scores is not None and any(isinstance(groups, Probabilities) for groups in attributes(s).values()):
         raise ValueError(
             "scores give each group's AUC and calibration error, which need known groups, not Probabilities."
         )
     optional = {name: data for name, data in {"y": y, "cluster": cluster, "scores": scores}.items() if data is not None}
-    rows = read({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight, probable=True)
-    decided = Decided.read(rows.columns["y_pred"], target, favourable if rows.size else None, rows.weight)
-    auditor = Auditor(
-        rows, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided, doubt=_memorised(rows)
+    cohort = read_each({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight, probable=True)
+    cohort.require_groups()
+    rows = cohort.everyone
+    decided = Decided.read(rows.columns["y_pred"], target, favourable, rows.weight)
+    panel = Panel(
+        cohort, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided, doubt=_memorised(rows)
     )
     column, classes = rows.columns["y_pred"][0], len(decided.outcome.labels)
     if classes >= SCORE_LIKE and column.values.dtype.kind != "U" and not column.typed_category:
-        auditor.notes.append(f'The {classes} numbers were read as classes. If they are a score, pass target="score".')
-    return auditor.audit(decided)
+        for auditor in panel.auditors.values():
+            auditor.notes.append(
+                f'The {classes} numbers were read as classes. If they are a score, pass target="score".'
+            )
+    return panel.audit(decided)
 
 
 def _memorised(rows: Rows) -> str:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from ..inputs.ranks import FEWEST_SHOWN
+from ..data.ranks import FEWEST_SHOWN
 from ..storage.records import recorded
-from .check import Check, Limits, Result
-from .constants import CONFIDENCE, FEWEST_TO_DECIDE, MIN_COVERAGE, POWER
+from .check import GRAVITY, Check, Limits, Result
+from .constants import CONFIDENCE, FEWEST_TO_DECIDE, POWER
 from .estimators import Bounds, Coverage, Worst, shared
 from .estimators.gap import Gap
 from .estimators.pairs import Pairs
@@ -20,7 +20,7 @@ from .figures import ratio_text
 from .labels import listed, shown, unnamed
 
 _GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
-_GRAVITY = ["fail", "undecided", "pass"]
+_ANY = Limits(max_gap=1)  # for the caveats that hold whatever the limits
 ASSUMED = (
     "S is only probable, so this assumes that the probabilities are calibrated given F, and that they tell nothing of "
     "the outcome that S and F do not. That fails if the model reads what they were made from, such as location."
@@ -57,6 +57,8 @@ class Judge:
     continuous: bool = False
     doubts: Sequence[str] = ()  # why these rows are no evidence of fairness
     notes: Sequence[str] = ()  # how they were read, where the user may not expect it
+    chosen_reference: bool = False  # by the user
+    unknown_rows: int = 0
 
     @property
     def gap(self) -> Gap | Worst | None:
@@ -79,6 +81,8 @@ class Judge:
         gap = self.gap
         if limits.min_ratio is not None and self.no_ratio:
             raise ValueError(f"min_ratio cannot be checked: {self.no_ratio}")
+        if limits.pairs == "reference" and not self.chosen_reference:
+            raise ValueError('pairs="reference" needs to be told which group that is. Pass reference= to the audit.')
         if limits.max_gap is not None and gap and limits.max_gap > gap.largest:
             raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
         outcome, reasons = self._finding(limits, confidence, number)
@@ -90,12 +94,12 @@ class Judge:
         return Check(outcome, reasons, needed, limits, filed)
 
     def _finding(self, limits: Limits, confidence: float, number: Callable[[float], str]) -> tuple[Result, list[str]]:
-        points, notes = [_Point("undecided", caveat) for caveat in self.caveats(limits.min_coverage)], [*self.notes]
+        points, notes = [_Point("undecided", caveat) for caveat in self.caveats(limits)], [*self.notes]
         if (gap := self.gap) and limits.max_gap is not None:
             points.append(self._gap(gap, limits.max_gap, confidence, number))
         if gap and limits.min_ratio is not None:
-            points += self._either_ratio(limits.min_ratio, shared(confidence, len(self.parts)))
-        points.sort(key=lambda point: _GRAVITY.index(point.outcome))
+            points += self._either_ratio(limits, shared(confidence, len(self.parts)))
+        points.sort(key=lambda point: GRAVITY.index(point.outcome))
         notes += self.scope() if points[0].outcome == "pass" else [ASSUMED] * self.probable
         return points[0].outcome, [point.reason for point in points] + notes
 
@@ -105,6 +109,7 @@ class Judge:
         group, other = divmod(int((share + np.eye(len(share))).argmin()), len(share))
         if share[group, other] < self.coverage.overall - 0.0005:
             left += f", and {1 - share[group, other]:.1%} of {self.names[group]} against {self.names[other]}"
+        left += f", besides {self.unknown_rows:,} rows whose group is unknown" * bool(self.unknown_rows)
         return [f"{left}.", *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
 
     def withheld(self) -> "Judge":
@@ -119,9 +124,9 @@ class Judge:
         ]
         return replace(self, parts=parts, names=unnamed(self.names, small))
 
-    def caveats(self, min_coverage: float = MIN_COVERAGE) -> list[str]:
+    def caveats(self, limits: Limits = _ANY) -> list[str]:
         """What keeps any check from passing."""
-        bounds, found = self.bounds, [*self.doubts]
+        bounds, found, min_coverage = self.bounds, [*self.doubts], limits.min_coverage
         if len(self.names) < 2:
             return ["There is no second group to compare with."]
         if self.probable and not bounds.gap:
@@ -140,7 +145,7 @@ class Judge:
             found.append(f"Under {100 * min_coverage:g}% of the group {how}: {groups}.")
         if apart.any():
             found.append(f"Sharing no F with the reference, {self.names[self.reference]}: {self._listed(apart)}.")
-        if (seldom := self._seldom(min_coverage) & ~((named := alone | thin | apart)[:, None] | named)).any():
+        if (seldom := self._seldom(limits) & ~((named := alone | thin | apart)[:, None] | named)).any():
             share, names = self.coverage.share, self.names
             pairs = listed([f"{names[g]} with {names[h]} ({share[g, h]:.1%})" for g, h in np.argwhere(seldom)])
             found.append(f"Under {100 * min_coverage:g}% of the first group shares its F with the second: {pairs}.")
@@ -160,10 +165,16 @@ class Judge:
         apart = ~alone & ~met[self.reference] & (np.arange(len(met)) != self.reference)
         return alone, ~alone & (self.bounds.coverage < min_coverage - 1e-12), apart
 
-    def _seldom(self, min_coverage: float) -> np.ndarray:
+    def _judged(self, limits: Limits) -> np.ndarray:
+        """The pairs [g, h] for which g's rate must not be far below h's."""
+        judged = np.ones((len(self.names),) * 2, bool)
+        return judged & (np.arange(len(judged)) == self.reference) if limits.pairs == "reference" else judged
+
+    def _seldom(self, limits: Limits) -> np.ndarray:
         """The pairs of groups, both large enough to judge, that meet too seldom."""
         large = self.bounds.pairs.rows >= FEWEST_TO_DECIDE
-        return self.coverage.thin(min_coverage) & large & large[:, None]
+        judged = self._judged(limits) | (limits.max_gap is not None)
+        return self.coverage.thin(limits.min_coverage) & (judged | judged.T) & large & large[:, None]
 
     def _gap(self, gap: Gap | Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
         low, high = gap.interval(confidence)
@@ -184,16 +195,16 @@ class Judge:
         span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
         return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}." if self.each else ""
 
-    def _either_ratio(self, limit: float, confidence: float) -> list[_Point]:
+    def _either_ratio(self, limits: Limits, confidence: float) -> list[_Point]:
         """The first point says what was counted. A column of denials must not pass for one of approvals."""
         every = [part.pairs for part in self.parts]
-        points, against = self._every_ratio(every, limit, confidence), []
+        points, against = self._every_ratio(every, limits, confidence), []
         counted, *opposite = [self._decision(label) for label in self.counted] or ["the mean outputs"]
         note, options = f"Ratios are of {counted}.", [f"favourable={label!r}" for label in self.counted]
         if opposite and any(point.outcome != "pass" for point in points):
             note += f" If {opposite[0]} is the good one, pass {options[1]}."
         elif opposite:
-            others = self._every_ratio([pairs.opposite() for pairs in every], limit, confidence)
+            others = self._every_ratio([pairs.opposite() for pairs in every], limits, confidence)
             for reason in [point.reason for point in others if point.outcome != "pass"][:1]:
                 text = f"{UNNAMED} For {opposite[0]}, {reason[0].lower()}{reason[1:]} Pass {' or '.join(options)}."
                 against.append(_Point("undecided", text))
@@ -205,27 +216,27 @@ class Judge:
             return f"a score {'above' if label else 'at or below'} the cut-off"
         return f"the decision {shown(label)}"
 
-    def _every_ratio(self, every: list[Pairs], limit: float, confidence: float) -> list[_Point]:
+    def _every_ratio(self, every: list[Pairs], limits: Limits, confidence: float) -> list[_Point]:
         """Of several labels or cut-offs, the points of the gravest, and the names of all that end as it does."""
-        found = [list(self._ratios(pairs, limit, confidence)) for pairs in every]
+        found = [list(self._ratios(pairs, limits, confidence)) for pairs in every]
         if not self.each or not found[0]:
             return found[0]
-        gravity = [min(_GRAVITY.index(point.outcome) for point in points) for points in found]
+        gravity = [min(GRAVITY.index(point.outcome) for point in points) for points in found]
         alike = [at for at, grave in enumerate(gravity) if grave == min(gravity)]
-        worst = min(alike, key=lambda at: every[at].least_ratio(confidence))
+        worst = min(alike, key=lambda at: every[at].least_ratio(confidence, self._judged(limits)))
         first, *others = (
             _Point(outcome, f"For the {self.each} {self.part_names[worst]}, t{reason[1:]}")
-            for outcome, reason in sorted(found[worst], key=lambda point: _GRAVITY.index(point.outcome))
+            for outcome, reason in sorted(found[worst], key=lambda point: GRAVITY.index(point.outcome))
         )
         return [first._replace(reason=first.reason + self._which(alike) * (len(alike) > 1)), *others]
 
-    def _ratios(self, pairs: Pairs, limit: float, confidence: float) -> Iterator[_Point]:
+    def _ratios(self, pairs: Pairs, limits: Limits, confidence: float) -> Iterator[_Point]:
         """One point for each group that may be beyond the limit, against the group that shows it best."""
-        met = pairs.met
+        met, limit = pairs.met & self._judged(limits), limits.min_ratio or 0
         if not met.any():
             return
         low, high = pairs.ratio_interval(confidence)
-        strict = np.where(met, pairs.ratio_interval(shared(confidence, met.sum() // 2))[1], np.inf)
+        strict = np.where(met, pairs.ratio_interval(shared(confidence, (met | met.T).sum() // 2))[1], np.inf)
         least = np.where(met, low, np.inf)
 
         def found(group: Any, other: Any) -> str:
@@ -233,7 +244,8 @@ class Judge:
             return f"ratio of {self.names[group]} to {self.names[other]} is {ratio} ({' to '.join(ends)})"
 
         if least.min() >= limit:
-            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. All pairs are above {limit:g}.")
+            kind = "pairs" if limits.pairs == "all" else "ratios to the reference"
+            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. All {kind} are above {limit:g}.")
             return
         failed = strict.min(1) < limit
         for group in np.flatnonzero(failed):
@@ -242,7 +254,7 @@ class Judge:
         size = np.argsort(np.argsort(pairs.rows, kind="stable"))
         unsure = (least < limit) & ~failed[:, None]
         for group in np.flatnonzero(~failed):
-            mine = (unsure[group] | unsure[:, group]) & (size > size[group])
+            mine = (unsure[group] | unsure[:, group]) & (size > size[group]) if limits.pairs == "all" else unsure[group]
             if mine.any():
                 other = np.where(mine, size, -1).argmax()
                 pair = (group, other) if least[group, other] <= least[other, group] else (other, group)
@@ -253,25 +265,25 @@ class Judge:
         gap, pairs, every = self.gap, self.bounds.pairs, [part.pairs for part in self.parts]
         large = pairs.rows >= FEWEST_TO_DECIDE
         uncompared = (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any()
-        if not gap or self.doubts or self.bounds.heavy_tails or uncompared or self._seldom(limits.min_coverage).any():
+        if not gap or self.doubts or self.bounds.heavy_tails or uncompared or self._seldom(limits).any():
             return None
-        confidence_of_each = shared(confidence, len(every))
+        confidence_of_each, judged = shared(confidence, len(every)), self._judged(limits)
         every += [part.opposite() for part in every if len(self.counted) > 1]
         if limits.max_gap is not None and gap.value >= limits.max_gap:
             return None
-        if limits.min_ratio is not None and not all((part.ratio[part.met] > limits.min_ratio).all() for part in every):
+        if limits.min_ratio is not None and not all((p.ratio[p.met & judged] > limits.min_ratio).all() for p in every):
             return None
 
         def is_enough(times: float) -> bool:
             chance = pdtrc(FEWEST_TO_DECIDE - 1, pairs.rows * times).prod()
             chance *= 1 if limits.max_gap is None else gap.chance(limits.max_gap, confidence, times)
             if limits.min_ratio is not None:
-                chance *= math.prod(part.chance(limits.min_ratio, confidence_of_each, times) for part in every)
+                chance *= math.prod(part.chance(limits.min_ratio, confidence_of_each, times, judged) for part in every)
             return chance >= POWER
 
         tried = _GROWTH if passed else _GROWTH[_GROWTH > 1]
         if (first := bisect_left(tried, True, key=is_enough)) == len(tried):
             return None
-        rows = self.bounds.rows * tried[first]
+        rows = (self.bounds.rows + self.unknown_rows) * tried[first]
         step = 10 ** max(math.floor(math.log10(rows)) - 1, 0)  # two digits are all that it is good for
         return math.ceil(rows / step) * step

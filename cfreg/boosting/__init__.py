@@ -1,6 +1,6 @@
 """Conditionally fair gradient-boosted trees, with LightGBM and XGBoost as they are released.
 
-`rounds` plays the core's game on a booster's margins. `objective` adds the loss, `estimators` the scikit-learn
+`rounds` steps the penalty on a booster's margins. `objective` adds the loss, `estimators` the scikit-learn
 interface, and `libraries` holds all that differs between the two.
 """
 
@@ -8,3 +8,5 @@ from .estimators import FairClassifier, FairRegressor
 from .objective import FairObjective
 
 __all__ = ["FairClassifier", "FairObjective", "FairRegressor"]
+
+FairClassifier.__module__ = FairRegressor.__module__ = __name__  # as pickles name them

@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, 
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from ..inputs import Column, ColumnChoice, Declared, read, stand_in
-from ..inputs.spelling import respelt
+from ..data import Column, ColumnChoice, Declared, read, read_each, stand_in
+from ..data.spelling import respelt
 from .libraries import Library, inspect_run, unbalanced
 from .rounds import Rounds, checked_options
 
@@ -54,9 +54,10 @@ class _Fair(BaseEstimator):
                 f"The estimator's objective is {library.estimator.objective!r}, but fair trees bring their own: a "
                 "logistic or a squared loss. Leave it at its default."
             )
-        rows, weight = read({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True), None
+        cohort = read_each({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True)
+        rows, weight = cohort.everyone, None
         if rows.weight is not None:
-            weight = np.zeros(len(stand_in(X)))
+            weight = np.zeros(rows.given)
             weight[rows.positions] = rows.weight
         columns = (rows if rows.keep is None else read({"y": y})).columns["y"]  # the booster needs every row's
         if len(columns) != 1:
@@ -67,7 +68,7 @@ class _Fair(BaseEstimator):
             favourable=favourable, threshold=self.threshold, positive_rate=self.positive_rate,
             propensity=clone(self.propensity, safe=False), seed=self.seed,
         )  # fmt: skip
-        rounds = Rounds(options, Declared(self.categorical, self.continuous), rows, labels, is_classifier(self))
+        rounds = Rounds(options, Declared(self.categorical, self.continuous), cohort, labels, is_classifier(self))
         held, waiting = _held(validation), list[np.ndarray]()
         if validation is not None:
             rounds.hold_out(*validation[1:])
@@ -75,7 +76,7 @@ class _Fair(BaseEstimator):
         loss_weight = weight if emphasis is None else emphasis * (1 if weight is None else weight)
 
         def derivatives(y: np.ndarray, margin: np.ndarray, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
-            if not rounds.learner.steps:
+            if not rounds.penalty.steps:
                 rounds.left = inspect_run(own_weights=True)
             found = rounds.derivatives(margin, loss_weight)
             if waiting:
@@ -88,7 +89,7 @@ class _Fair(BaseEstimator):
         if waiting:
             rounds.validate(waiting.pop())
         self._estimator, self.stats_ = library.estimator, rounds.stats()
-        self.threshold_ = float(rounds.target.threshold())
+        self.threshold_ = float(rounds.penalty.threshold())
         return self
 
     @property
@@ -201,7 +202,7 @@ def _held(validation: Any) -> Any:
     if not isinstance(validation, tuple | list) or len(validation) != 3:
         raise TypeError("validation must be (X, f, s) of held-out rows. It needs no labels.")
     x, f, s = validation
-    read({"validation's X": stand_in(x), "f": f, "s": s}, probable=True)
+    read_each({"validation's X": stand_in(x), "f": f, "s": s}, probable=True)
     return x
 
 

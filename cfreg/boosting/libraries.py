@@ -1,13 +1,13 @@
 """What LightGBM and XGBoost each do around a custom objective. Neither is imported until one of its objects is met."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
-_TRAINERS = ("lightgbm.engine", "xgboost.training")
 _UNBALANCE = ("is_unbalance", "unbalance", "unbalanced_sets")
 VALIDATE_EVERY = 5  # rounds. The prices move over some ten
 
@@ -18,12 +18,15 @@ Report = Callable[[np.ndarray], None]
 def inspect_run(own_weights: bool) -> int:
     """Refuse settings that would silently undo a custom objective. Returns the number of rounds, or 0 if unknown.
 
-    An objective is told none of this, so it is read from the frame of the library's `train`.
+    An objective is told none of this, so it is read from the arguments of the library's public `train`. Should one of
+    them be renamed, this raises.
     """
+    libraries = [sys.modules[name] for name in ("lightgbm", "xgboost") if name in sys.modules]
+    running = [inspect.unwrap(function).__code__ for library in libraries for function in (library.train, library.cv)]
     frame = inspect.currentframe()
-    while frame and not (frame.f_globals.get("__name__") in _TRAINERS and frame.f_code.co_name in ("train", "cv")):
+    while frame and frame.f_code not in running:
         frame = frame.f_back
-    if frame is None:
+    if frame is None:  # the user calls `update` round by round
         return 0
     if frame.f_code.co_name == "cv":
         raise ValueError(
@@ -31,7 +34,8 @@ def inspect_run(own_weights: bool) -> int:
             "scikit-learn's cross_validate."
         )
     found = frame.f_locals
-    if any("EarlyStopping" in type(item).__name__ for item in found.get("callbacks_set") or found["callbacks"] or ()):
+    patience = found.get("early_stopping_rounds") or dict(found["params"]).get("early_stopping_round") or 0
+    if int(patience) > 0 or any(_stops_early(callback) for callback in found["callbacks"] or ()):
         raise ValueError(
             "Early stopping keeps the round with the best loss, which is one from before the gap has closed. Turn it "
             "off, and fix the number of rounds: that of a plain model's best round, and at least 100."
@@ -41,6 +45,12 @@ def inspect_run(own_weights: bool) -> int:
     if name := "scale_pos_weight" if scaled else unbalanced(settings):
         raise ValueError(f"{name} has no effect on a custom objective. Use FairClassifier, which applies it.")
     return int(found["num_boost_round"])
+
+
+def _stops_early(callback: Any) -> bool:
+    kinds = [sys.modules["xgboost"].callback.EarlyStopping] if "xgboost" in sys.modules else []
+    kinds += [type(sys.modules["lightgbm"].early_stopping(1))] if "lightgbm" in sys.modules else []
+    return isinstance(callback, tuple(kinds))
 
 
 def unbalanced(settings: dict[str, Any]) -> str | None:

@@ -5,8 +5,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..inputs import ColumnChoice, Declared, read, stand_in
-from ..learning import unknown_stats
+from ..constraint import Penalty
+from ..data import ColumnChoice, Declared, read_each, stand_in
 from . import libraries
 from .rounds import Rounds, checked_options
 
@@ -57,11 +57,11 @@ class FairObjective:
     @property
     def threshold(self) -> float:
         """The probability above which a decision is positive. With `positive_rate` it follows the margins."""
-        return float(self._rounds.target.threshold() if self._rounds else self._options.threshold)
+        return float(self._rounds.penalty.threshold() if self._rounds else self._options.threshold)
 
     def stats(self) -> dict[str, float]:
         """As the regularizer's, for the trees before the latest one."""
-        return self._rounds.stats() if self._rounds else unknown_stats(self._options)
+        return self._rounds.stats() if self._rounds else Penalty(self._options).stats()
 
     def __call__(self, margin: np.ndarray, data: Any) -> tuple[np.ndarray, np.ndarray]:
         if not hasattr(data, "get_label"):
@@ -87,7 +87,7 @@ class FairObjective:
             raise ValueError(f"Fair trees have one output a row, but the margins have shape {margin.shape}.")
         if len(margin) != (size := len(stand_in(self._s))):
             raise ValueError(f"The booster trains on {len(margin):,} rows, but s has {size:,}. {_OTHER_ROWS}")
-        rows = read({"f": self._f, "s": self._s, "the labels": labels}, self._weight, probable=True)
+        rows = read_each({"f": self._f, "s": self._s, "the labels": labels}, self._weight, probable=True)
         return Rounds(self._options, self._declared, rows, labels)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":

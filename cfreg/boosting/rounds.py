@@ -1,19 +1,15 @@
-"""The game on a booster's margins. Each round is one step, and sees every row."""
+"""The penalty on a booster's margins. Each round is one step, and sees every row."""
 
-from itertools import chain
 from typing import Any
 
 import numpy as np
-import torch
 
-from .. import propensity as propensities
-from .._runtime.alerts import warn
-from .._runtime.ranks import Ranks
-from ..inputs import Batch, Declared, Options, Rows, encode_all, read
-from ..inputs.options import FIXED_VOLUME
-from ..learning import Learner
-from ..learning.validation import held_out
-from ..targets import OutcomeTarget, choose, review
+from ..alerts import warn
+from ..constraint import Monitor, Options, Pace, Penalty, diagnostics
+from ..constraint.penalty import held_out
+from ..constraint.targets import TARGETS
+from ..data import Batches, Cohort, Declared, read_each
+from ..data.each import described
 
 _TARGETS = ("decision", "score", "mean")
 _APPLY = ("budget", "overlap", "faint")  # the concerns that make sense for trees
@@ -22,23 +18,19 @@ _SLACK = 1.2  # times a budget, which the last round's gap may miss it by
 _OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
 
 
-def checked_options(*, target: str, threshold: float | None, positive_rate: float | None, **more: Any) -> Options:
+def checked_options(*, target: str, **more: Any) -> Options:
     if target not in _TARGETS:
         raise ValueError(f"target must be one of {list(_TARGETS)} for trees, but is {target!r}.")
-    if threshold is not None and positive_rate is not None:
-        raise ValueError(FIXED_VOLUME)
-    threshold = 0.5 if threshold is None else threshold
-    options = Options(target, threshold=threshold, positive_rate=positive_rate, whole=True, **more)
-    choose(options).check_width(1, options)
-    propensities.check(options.propensity)
+    options = Options.given(target=target, **more)
+    TARGETS[target].check_shape((0,), 1, options)
     return options
 
 
 class Rounds:
     def __init__(
-        self, options: Options, declared: Declared, rows: Rows, labels: np.ndarray, logistic: bool | None = None
+        self, options: Options, declared: Declared, cohort: Cohort, labels: np.ndarray, logistic: bool | None = None
     ) -> None:
-        """`rows` holds f and s. `labels` has every row, those of weight 0 too."""
+        """`labels` has every row, those of weight 0 too."""
         if logistic is None:
             logistic = {"decision": True, "mean": False}.get(options.target, bool(np.isin(labels, (0, 1)).all()))
         if logistic and (labels.min() < 0 or labels.max() > 1):
@@ -46,17 +38,12 @@ class Rounds:
                 f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
                 'or for a regression pass target="mean".'
             )
-        schema, self.batch = encode_all(rows, declared)
-        if not self.batch.comparable(schema.groups.size):
-            raise ValueError("s holds a single group, so there is nobody to compare it with.")
-        self.options, self.learner = options, Learner(schema, options, Ranks.local())
-        self.learner.fit(schema, self.batch)
-        target = self.learner.prepare(schema, 1)
-        assert isinstance(target, OutcomeTarget)
-        self.target, self.rows = target, target.whole_rows(self.batch)
+        self.penalty, self.batches = Penalty.on(cohort, declared, options, Pace.rounds())
+        self.options, self.monitor = options, Monitor(self.penalty)
         self.labels, self.logistic = labels.astype(np.float32), logistic
+        self.total_weight = len(labels) if self.batches.weight is None else float(self.batches.weight.sum())
         self.left = 0  # rounds of this run, if the library has let on
-        self.held: Batch | None = None
+        self.held: Batches | None = None
         self.held_figures: dict[str, float] = {}
 
     def derivatives(self, margin: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +56,7 @@ class Rounds:
             gradient, hessian = margin - self.labels, np.ones_like(margin)
         if weight is not None:
             gradient, hessian = gradient * weight, hessian * weight
-        slope = self._slope(margin)
+        slope = self._slope(margin[None])
         if self.logistic:  # about the sigmoid's curvature on its slope. Without it, sure rows' leaves would leap
             hessian += np.abs(slope) / 2
         elif self.options.target == "mean":  # the libraries' squared error is halved
@@ -82,52 +69,53 @@ class Rounds:
             self._review()
         return gradient, hessian
 
-    def _slope(self, margin: np.ndarray) -> np.ndarray:
+    def _slope(self, z: np.ndarray) -> np.ndarray:
         """The penalty's derivative by each margin, on the scale of a loss that is summed over the rows. Then a step."""
-        keep = self.batch.keep
-        z = torch.from_numpy(margin if keep is None else margin[keep])[:, None].requires_grad_()
-        with torch.enable_grad():
-            penalty, view = self.target.charge(z, self.rows, self.options.weight * self.rows.total_weight)
-        found = torch.autograd.grad(penalty, z)[0].numpy()[:, 0]
-        self.learner.step(z, self.batch, view, alone=True)
-        if keep is None:
-            return found
-        slope = np.zeros(len(margin), np.float32)
-        slope[keep] = found
+        quote = self.penalty.quote(z, self.batches, self.options.weight * self.total_weight)
+        slope = self.penalty.slope(z, quote)[1][0]
+        self.monitor.update(self.monitor.sums(z, quote))
+        self.penalty.step(z, quote)
         return slope
 
     def hold_out(self, f: Any, s: Any) -> None:
         """Name the rows whose margins `validate` will get. Those with labels new to training are left out."""
-        schema, rows = self.learner.schema, read({"f": f, "s": s}, probable=True)
-        self.held = schema.encode(schema.check(rows), rows).known()
-        if not self.held.comparable(schema.groups.size) or len(self.held) < rows.size / 2:
-            raise ValueError("validation must hold two or more groups, under the same labels of f and s as training.")
+        cohort, schemas, parts = read_each({"f": f, "s": s}, probable=True), self.penalty.schemas, {}
+        for name, schema in schemas.items():
+            if rows := cohort.attributes.get(name):
+                parts[name] = schema.encode(schema.check(rows), rows).familiar(schema)
+            if not rows or not parts[name].comparable(schema.groups.size) or len(parts[name]) < rows.size / 2:
+                raise ValueError(
+                    f"validation must hold two or more groups of {described(name)}, under the same labels as training."
+                )
+        self.held = Batches.of(parts, cohort.everyone)
 
     def validate(self, margin: np.ndarray) -> None:
         """Call it after `derivatives`, with the same trees' margins on the held-out rows."""
-        if self.held is not None and self.target.started:
-            kept = margin if self.held.keep is None else margin[self.held.keep]
-            self.held_figures = self.target.hold_out(kept.astype(np.float32)[None], self.held, True)
+        if self.held is not None and self.penalty.target.started:
+            self.held_figures = self.penalty.hold_out(margin.astype(np.float32)[None], self.held, True)
 
     def stats(self) -> dict[str, float]:
-        return self.learner.stats() | held_out(self.held_figures)
+        return self.penalty.stats() | held_out(self.held_figures)
 
     def _review(self) -> None:
         """After the last round, since nothing that is amiss before it need last."""
-        names = _APPLY + _TALLIED * (self.learner.steps >= _TALLY_ROUNDS)
-        found = [c for c in chain(self.learner.concerns(self.batch), self.target.concerns()) if c.name in names]
+        names = _APPLY + _TALLIED * (self.penalty.steps >= _TALLY_ROUNDS)
+        found = [concern for concern in self.monitor.concerns() if concern.name in names]
         for concern in found if self.options.weight else ():
             warn(concern.message)
         if self.options.weight and not found and (missed := self._missed()):
             warn(
-                f"After {self.learner.steps} rounds {missed}. The prices need about 100 rounds at a learning rate of "
+                f"After {self.penalty.steps} rounds {missed}. The prices need about 100 rounds at a learning rate of "
                 "0.1 to settle. Boost for longer, or raise the learning rate or weight."
             )
 
     def _missed(self) -> str:
-        found, goal, unit = self.target.game.space.summary(shifted=True), self.options.goal(), self.target.unit()
-        if goal:
-            return review.unmet(found, goal, unit, _SLACK)
-        gap = float(found.gaps().max())
-        still_open = self.options.weight >= 1 and gap > _OPEN + self.target.noise()
-        return f"the gap is still {gap * unit:.3g}" if still_open else ""
+        goal, unit = self.options.goal(), self.penalty.target.unit
+        for name, constraint in self.penalty.constraints.items():
+            found = constraint.controller.space.summary(shifted=True)
+            missed, gap = diagnostics.unmet(found, goal, unit, _SLACK), float(found.gaps().max())
+            if not goal and self.options.weight >= 1 and gap > _OPEN + diagnostics.noise(constraint).max():
+                missed = f"the gap is still {gap * unit:.3g}"
+            if missed:
+                return f"{missed} for {name}" if name else missed
+        return ""

@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from .._runtime.progress import progress
+from ..alerts import progress
 from ..auditing import Audit, Check
-from ..auditing.auditor import Auditor, Decided
-from ..auditing.check import Limits
+from ..auditing.check import Limits, together
+from ..auditing.decided import Decided
 from ..auditing.doubts import memorised
+from ..auditing.panel import Panel
 from ..auditing.verdict import Judge
-from ..inputs import Column, Declared, Options, Outcome, Rows
+from ..constraint import Options
+from ..data import Cohort, Column, Declared, Outcome
 from ..storage.records import recorded
 from . import constants as c
-from .scores import Scores
+from .scores import FrozenScores
 
 
 @recorded
-class Record(NamedTuple):
+class Search(NamedTuple):
     """What the search found. It holds figures, and no rows."""
 
     certified: bool
@@ -38,13 +40,22 @@ class Record(NamedTuple):
     after: Audit
     fitting_rows: int
 
-    def withheld(self) -> "Record":
+    @property
+    def rows(self) -> int:
+        """The certifying ones."""
+        return self.after.rows + self.after.unknown_rows
+
+    def withheld(self) -> "Search":
         """As it may be filed."""
         after = self.after._withheld()
         return self._replace(
             check=self.check._withheld(),
             fairest=self.fairest._withheld(),
-            changes=[change for change in self.changes if change["group"] in after.groups],
+            changes=[
+                change
+                for change in self.changes
+                if change["group"] in after.by_attribute.get(change.get("attribute", ""), after).groups
+            ],
             before=self.before._withheld(),
             after=after,
         )
@@ -53,8 +64,8 @@ class Record(NamedTuple):
 class Certifier:
     def __init__(
         self,
-        rows: Rows,
-        frozen: Scores,
+        cohort: Cohort,
+        frozen: FrozenScores,
         declared: Declared,
         options: Options,
         threshold: float,
@@ -62,10 +73,10 @@ class Certifier:
         either: bool,
     ) -> None:
         """If `either`, no decision was named as the good one."""
-        self.rows, self.frozen, self.options, self.threshold = rows, frozen, options, threshold
+        self.rows, self.frozen, self.options, self.threshold = cohort.everyone, frozen, options, threshold
         self.confidence, self.either = confidence, either
         self.limits, self.y = Limits(*options.goal()), None
-        if y := rows.columns.get("y"):
+        if y := self.rows.columns.get("y"):
             binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
             if not binary and options.target == "decision":
                 raise ValueError(
@@ -74,9 +85,9 @@ class Certifier:
                 )
             self.y = y[0].values.astype(bool) if binary else None
         doubt = "" if self.y is None else memorised(expit(frozen.logits()), self.y)
-        self.auditor = Auditor(rows, declared, seed=options.seed, ties=self._decided(frozen), doubt=doubt)
+        self.panel = Panel(cohort, declared, seed=options.seed, ties=self._decided(frozen), doubt=doubt)
 
-    def _decided(self, scores: Scores) -> Decided:
+    def _decided(self, scores: FrozenScores) -> Decided:
         if self.options.target == "score":
             return Decided.read([scores.column()], "score", None, self.rows.weight)
         good = scores.above(self.threshold) == self.options.favourable
@@ -84,14 +95,14 @@ class Certifier:
 
     def seems_within(self) -> bool:
         """By the frozen model's estimates, without their intervals."""
-        gap, ratio = _estimates(self.auditor.judge(self._decided(self.frozen)), self.either)
+        gap, ratio = _estimates(self.panel.judges(self._decided(self.frozen)), self.either)
         return gap <= (self.limits.max_gap or np.inf) and ratio >= (self.limits.min_ratio or 0)
 
-    def search(self, shift: np.ndarray, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int) -> Record:
+    def search(self, shift: np.ndarray, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int) -> Search:
         """`shift` is what a strength of 1 adds to each logit. `strengths` rise from 0."""
         steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
         chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
-        slow = self.auditor.schema.continuous or self.options.target == "score"
+        slow = any(a.schema.continuous for a in self.panel.auditors.values()) or self.options.target == "score"
         for number in progress(range(len(steps) - 1, 0, -1), "trying each strength"):
             if running or not slow or number % c.SHOWN_EVERY == 0:
                 tried[steps[number]] = self._try(steps[number], shift)
@@ -103,15 +114,17 @@ class Certifier:
             tried[strength] = self._try(strength, shift)
         before, repaired = self._audit(self.frozen), self.frozen.moved(strength * shift)
         after, alternatives = self._audit(repaired) if strength else before, [tried[a][1] for a in sorted(tried)]
-        return Record(
+        return Search(
             certified, strength, self.confidence, tried[strength][0], fairest, alternatives, self._changes(repaired),
             before, after, fitted,
         )  # fmt: skip
 
     def _try(self, strength: float, shift: np.ndarray) -> tuple[Check, dict[str, Any]]:
         scores = self.frozen.moved(strength * shift)
-        judge, made = self.auditor.judge(self._decided(scores)), scores.above(self.threshold)
-        check, (gap, ratio) = judge.check(self.limits, self.confidence), _estimates(judge)
+        judges, made = self.panel.judges(self._decided(scores)), scores.above(self.threshold)
+        check = together({name: judge.check(self.limits, self.confidence) for name, judge in judges.items()})
+        gap, ratio = _estimates(judges)
+        ends = [judge.gap.interval(self.confidence) if judge.gap else (np.nan, np.nan) for judge in judges.values()]
         return check, {
             "strength": float(strength),
             "changed": self._share(made != self.frozen.above(self.threshold)),
@@ -119,40 +132,39 @@ class Certifier:
             "gap": gap,
             "ratio": ratio,
             "outcome": check.outcome,
-            "interval": tuple(map(float, judge.gap.interval(self.confidence))) if judge.gap else (np.nan, np.nan),
+            "interval": tuple(np.max(ends, axis=0).tolist()),
         }
 
     def _share(self, which: np.ndarray) -> float:
         return float(np.average(which, weights=self.rows.weight))
 
-    def _audit(self, scores: Scores) -> Audit:
+    def _audit(self, scores: FrozenScores) -> Audit:
         made = Column("y_pred", None, None, scores.above(self.threshold).astype(np.int64))
         columns = self.rows.columns | {"y_pred": [scores.column() if self.options.target == "score" else made]}
         if self.y is None:
             columns.pop("y", None)
-        return self.auditor.audit(self._decided(scores), self.rows._replace(columns=columns))
+        return self.panel.audit(self._decided(scores), columns)
 
-    def _changes(self, repaired: Scores) -> list[dict[str, Any]]:
+    def _changes(self, repaired: FrozenScores) -> list[dict[str, Any]]:
         """With Probabilities, each row counts in every group by its chance."""
         was, now = (scores.above(self.threshold) == self.options.favourable for scores in (self.frozen, repaired))
-        batch, groups = self.auditor.batch, self.auditor.groups
-        totals = batch.totals(len(groups))
-        cells = batch.cells(len(groups), self.auditor.schema.strata.size)
+        changes: list[dict[str, Any]] = []
         kinds = {"before": was, "after": now, "gain": now & ~was, "lose": was & ~now}
-        shares = {
-            name: cells.add_up(which * batch.weights()).sum(1) / np.maximum(totals, 1e-300)
-            for name, which in kinds.items()
-        }
-        return [
-            {"group": group, **{name: float(share[at]) for name, share in shares.items()}}
-            for at, group in enumerate(groups)
-        ]
+        for attribute, auditor in self.panel.auditors.items():
+            design, named = auditor.design, {"attribute": attribute} if attribute else {}
+            totals = design.totals(design.weight).clip(1e-300)
+            shares = {
+                name: design.totals(design.weight * which[design.order]) / totals for name, which in kinds.items()
+            }
+            for group, at in zip(auditor.groups, np.argsort(design.groups), strict=True):
+                changes.append(named | {"group": group} | {name: float(share[at]) for name, share in shares.items()})
+        return changes
 
 
-def _estimates(judge: Judge, either: bool = False) -> tuple[float, float]:
-    """The gap, and the ratio of the worst pair of groups."""
-    every = [part.pairs for part in judge.parts]
+def _estimates(judges: dict[str, Judge], either: bool = False) -> tuple[float, float]:
+    """The worst gap, and the ratio of the worst pair of groups."""
+    every = [part.pairs for judge in judges.values() for part in judge.parts]
     every += [pairs.opposite() for pairs in every if either]
     ratios = np.concatenate([pairs.ratio[pairs.met] for pairs in every])
-    ratios = ratios[~np.isnan(ratios)]
-    return float(judge.gap.value) if judge.gap else np.nan, float(ratios.min()) if len(ratios) else np.nan
+    gaps = [judge.gap.value if judge.gap else np.nan for judge in judges.values()]
+    return float(np.max(gaps)), float(np.fmin.reduce(ratios, initial=np.nan))

@@ -34,5 +34,5 @@ HIDDEN = 64
 STEPS, BATCH, RATE = 900, 768, 0.01  # the prices settle in a few hundred steps. The rate falls to 0 over the last half
 DECAY = 0.1  # AdamW's, which forgets over the length of the run
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
-PLENTY = 200  # rows a feature, at which a network on all of x has little to learn by heart
-JUDGES = 5_000  # rows that are enough to compare corrections on: they give a gap to about a point and a half
+ROWS_PER_FEATURE = 200  # rows a feature, at which a network on all of x has little to learn by heart
+TRIAL_ROWS = 5_000  # rows that are enough to compare corrections on: they give a gap to about a point and a half

@@ -3,24 +3,23 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from ..inputs import Column, read_with_gaps
-from ..inputs.ranks import FEWEST_SHOWN, anonymous
-from ..inputs.spelling import respelt
+from ..data import Column, read_with_gaps
+from ..data.ranks import FEWEST_SHOWN, anonymous, midranks, normal_scores
+from ..data.spelling import respelt
 from . import constants as c
 from .population import REMEDY, lacks, least_share
 
-Table = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
+Gappy = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
 
 
-def read_table(x: Any) -> Table:
+def read_table(x: Any) -> Gappy:
     if x is None:
         raise ValueError("x is None, but a correction that reads only the score cannot tell the groups apart.")
     return read_with_gaps("x", x)
 
 
-def taken(table: Table, rows: np.ndarray) -> Table:
+def taken(table: Gappy, rows: np.ndarray) -> Gappy:
     places = [(np.cumsum(there) - 1)[rows][there[rows]] for _, there in table]
     return [
         (column._replace(values=column.values[at]), there[rows])
@@ -48,10 +47,10 @@ class Encoding(NamedTuple):
         distinct, counts = np.unique(values, return_counts=True)
         category = text or column.typed_category
         if not category and len(distinct) > 1 and len(values) >= FEWEST_SHOWN:
-            ranks = (np.cumsum(counts) - counts / 2) / len(values)
+            ranks = midranks(counts)
             at = np.unique(ranks.searchsorted(np.linspace(0, 1, c.KNOTS)).clip(max=len(distinct) - 1))
             knots, first = np.unique(anonymous(np.sort(values), (counts.cumsum() - counts)[at]), return_index=True)
-            scores = (ndtri(ranks[at]).clip(-3, 3) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
+            scores = (normal_scores(ranks[at]) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
         coded = category or (2 < len(distinct) <= c.FEW_VALUES and column.whole())
         common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
         levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
@@ -109,7 +108,7 @@ class Encoding(NamedTuple):
         raise ValueError(f"{column.title} {found}. The correction would not work as it was certified. {REMEDY}")
 
 
-def fit(table: Table) -> list[Encoding]:
+def fit(table: Gappy) -> list[Encoding]:
     found = [Encoding.fit(*column) for column in table[: c.MAX_FEATURES]]
     if max(len(table), size := sum(encoding.size for encoding in found)) > c.MAX_FEATURES:
         raise ValueError(f"x makes more than {c.MAX_FEATURES:,} features, which is the limit. Pass fewer columns.")
@@ -118,7 +117,7 @@ def fit(table: Table) -> list[Encoding]:
     return found
 
 
-def encode(encodings: list[Encoding], table: Table) -> np.ndarray:
+def encode(encodings: list[Encoding], table: Gappy) -> np.ndarray:
     """(n, features), in float32."""
     ends = np.cumsum([encoding.size for encoding in encodings])
     features = np.zeros((ends[-1], len(table[0][1])), np.float32)
@@ -127,7 +126,7 @@ def encode(encodings: list[Encoding], table: Table) -> np.ndarray:
     return np.ascontiguousarray(features.T)
 
 
-def aligned(encodings: list[Encoding], table: Table) -> Table:
+def aligned(encodings: list[Encoding], table: Gappy) -> Gappy:
     """By name where both sides have names, and then further columns do no harm. Otherwise by position."""
     if table and table[0][0].name is not None and encodings[0].name is not None:
         by_name = {str(column.name): (column, there) for column, there in table}

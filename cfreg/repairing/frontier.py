@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..auditing.rendering import plots
-from .certificate import Record
+from .certificate import Search
 
 
-def draw(record: Record) -> plots.Plot:
+def draw(record: Search) -> plots.Plot:
     found, limits = record.alternatives, record.check.limits
     cost, label = (
         ("changed", "Share of decisions changed") if found[0]["accuracy"] is None else ("accuracy", "Accuracy")

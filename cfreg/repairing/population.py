@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from ..inputs.ranks import anonymous
+from ..data.ranks import anonymous
 from . import constants as c
 
 REMEDY = "If this batch is known to be unlike the rows that the repair was made on, pass strict=False."

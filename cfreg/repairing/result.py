@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._runtime.modes import own_arithmetic
 from ..auditing import Audit, Check
-from ..inputs import read, stand_in
+from ..data import read, stand_in
+from ..loops.modes import own_arithmetic
 from ..storage import files
+from ..storage.records import public
 from . import constants as c
 from . import features, page, population, storage
-from .certificate import Record
+from .certificate import Search
 from .correction import layers, weights
-from .scores import Scores
+from .scores import FrozenScores
 
 
 class Correction(NamedTuple):
@@ -29,11 +30,11 @@ class Correction(NamedTuple):
     threshold: float
     bands: list[population.Band]
 
-    def inputs(self, logits: np.ndarray, table: features.Table) -> Tensor:
+    def inputs(self, logits: np.ndarray, table: features.Gappy) -> Tensor:
         first = np.clip((logits - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST).astype(np.float32)
         return torch.from_numpy(np.column_stack([first, features.encode(self.encodings, table)]))
 
-    def shift(self, logits: np.ndarray, table: features.Table) -> np.ndarray:
+    def shift(self, logits: np.ndarray, table: features.Gappy) -> np.ndarray:
         """What is added to each logit."""
         shift, most = np.zeros(len(logits)), c.MAX_VALUES // 10 // weights(self.module)[0][0].shape[1]
         for start in range(0, len(logits), most):
@@ -44,10 +45,11 @@ class Correction(NamedTuple):
         return shift
 
 
+@public
 class Repair:
     """A correction to a frozen model, and the record of how it was chosen. Using it needs neither S nor F."""
 
-    def __init__(self, correction: Correction, record: Record) -> None:
+    def __init__(self, correction: Correction, record: Search) -> None:
         self._correction, self._record = correction, record
 
     def __call__(self, scores: Any, x: Any, strict: bool = True) -> Any:
@@ -67,8 +69,8 @@ class Repair:
         frozen, table = self._read(scores, x, strict)
         return self._correction.inputs(frozen.logits(), table)
 
-    def _read(self, scores: Any, x: Any, strict: bool) -> "tuple[Scores, Any]":
-        frozen, table = Scores.read(scores, self._correction.from_logits), features.read_table(x)
+    def _read(self, scores: Any, x: Any, strict: bool) -> "tuple[FrozenScores, Any]":
+        frozen, table = FrozenScores.read(scores, self._correction.from_logits), features.read_table(x)
         read({"scores": stand_in(scores), "x": stand_in(x)})
         table = features.aligned(self._correction.encodings, table)
         if strict and len(frozen.values) >= c.FEWEST_SERVED:
@@ -77,7 +79,7 @@ class Repair:
                 encoding.check(*column)
         return frozen, table
 
-    def _corrected(self, scores: Any, x: Any, strict: bool) -> Scores:
+    def _corrected(self, scores: Any, x: Any, strict: bool) -> FrozenScores:
         frozen, table = self._read(scores, x, strict)
         return frozen.moved(self._correction.shift(frozen.logits(), table))
 

@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from ..inputs import Column, read
+from ..data import Column, read
 
 _SUREST = 1e-12  # a probability of 0 or 1 counts as this far from it
 
 
-class Scores(NamedTuple):
+class FrozenScores(NamedTuple):
     given: Any
     values: np.ndarray  # (n, 1) or (n, 2)
     from_logits: bool
 
     @classmethod
-    def read(cls, given: Any, from_logits: bool) -> "Scores":
+    def read(cls, given: Any, from_logits: bool) -> "FrozenScores":
         columns = read({"scores": given}).columns["scores"]
         if len(columns) > 2:
             raise ValueError(f"scores has {len(columns)} columns, but a repair takes one score a row, or two classes'.")
@@ -30,8 +30,8 @@ class Scores(NamedTuple):
             raise ValueError("scores has two columns that do not sum to 1, so they are not two classes' probabilities.")
         return cls(given, values, from_logits)
 
-    def take(self, rows: np.ndarray) -> "Scores":
-        return Scores(None, self.values[rows], self.from_logits)
+    def take(self, rows: np.ndarray) -> "FrozenScores":
+        return FrozenScores(None, self.values[rows], self.from_logits)
 
     def look_like_probabilities(self) -> bool:
         return self.from_logits and bool(((self.values >= 0) & (self.values <= 1)).all())
@@ -44,7 +44,7 @@ class Scores(NamedTuple):
     def column(self) -> Column:
         return Column("scores", None, None, self.values[:, -1] if not self.from_logits else self.logits())
 
-    def moved(self, shift: np.ndarray) -> "Scores":
+    def moved(self, shift: np.ndarray) -> "FrozenScores":
         """With `shift` added to the logits. A row that it does not move keeps its very value."""
         values, moves = self.values.copy(), shift != 0
         if self.from_logits:

@@ -1,27 +1,29 @@
 """`repair`: fit a correction on some rows, and find the mildest strength that the others certify."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import logit
 
-from .. import targets
-from .._runtime.alerts import warn
-from .._runtime.modes import own_arithmetic
+from ..alerts import warn
 from ..auditing.auditor import clusters, encode_for_audit
 from ..auditing.constants import FEWEST_OTHER_DECISIONS
 from ..auditing.estimators.ties import copies
-from ..inputs import ColumnChoice, Declared, Options, Rows, read, stand_in
-from ..inputs.options import share
-from ..inputs.ranks import anonymous
+from ..constraint import Options, Pace, Penalty
+from ..constraint.options import share
+from ..constraint.targets import TARGETS
+from ..data import Batches, Cohort, ColumnChoice, Declared, Rows, read_each, stand_in
+from ..data.ranks import anonymous
+from ..loops.modes import own_arithmetic
 from . import constants as c
 from . import features, population
 from .certificate import Certifier
 from .correction import STRENGTHS, Trainer, layers, weights
 from .result import Correction, Repair
-from .scores import Scores
+from .scores import FrozenScores
 
 
 def repair(
@@ -65,34 +67,34 @@ def repair(
     either = favourable is None
     options = _options(target, max_gap, min_ratio, threshold, 1 if either else favourable, seed)
     confidence, declared = share("confidence", confidence, "a probability"), Declared(categorical, continuous)
-    frozen, table = Scores.read(scores, from_logits), features.read_table(x)
+    frozen, table = FrozenScores.read(scores, from_logits), features.read_table(x)
     optional = {"y": y, "cluster": cluster, "certify": certify if np.ndim(certify) else None}
     given = {"scores": stand_in(scores), "x": stand_in(x), "f": f, "s": s}
-    rows = read(
+    cohort = read_each(
         given | {name: data for name, data in optional.items() if data is not None}, sample_weight, probable=True
     )
     generator = np.random.default_rng(seed % 2**64)
-    people = _people(rows, declared, frozen)
-    kept = _certifying(rows, people, certify, generator)
+    cohort.require_groups()
+    people = _people(cohort, declared, frozen)
+    kept = _certifying(cohort.everyone, people, certify, generator)
     _check_scale(frozen, target, threshold)
-    rows = rows._replace(
-        columns={name: part for name, part in rows.columns.items() if name not in ("scores", "x", "certify")}
-    )
+    for name in ("scores", "x", "certify"):
+        cohort.everyone.columns.pop(name, None)
     used = np.flatnonzero(~np.isin(people, people[kept]))  # a copy of a certifying row would give it away
-    fitting, certifying = rows.take(used), rows.take(np.flatnonzero(kept))
+    fitting, certifying = cohort.take(used), cohort.take(np.flatnonzero(kept))
 
-    def certifier_of(part: Rows) -> Certifier:
-        return Certifier(part, frozen.take(part.positions), declared, options, threshold, confidence, either)
+    def certifier_of(part: Cohort) -> Certifier:
+        return Certifier(part, frozen.take(part.everyone.positions), declared, options, threshold, confidence, either)
 
     certifier = certifier_of(certifying)
 
-    encodings = features.fit(columns := features.taken(table, fitting.positions))
+    encodings = features.fit(columns := features.taken(table, fitting.everyone.positions))
     encodings = [encoding.profiled(*column) for encoding, column in zip(encodings, table, strict=True)]
     most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
-    if fitting.size > most:
-        fitting = rows.take(used := used[np.sort(generator.permutation(fitting.size)[:most])])
-        columns = features.taken(table, fitting.positions)
-    logits = frozen.logits()[fitting.positions]
+    if len(used) > most:
+        fitting = cohort.take(used := used[np.sort(generator.permutation(len(used))[:most])])
+        columns = features.taken(table, fitting.everyone.positions)
+    logits = frozen.logits()[fitting.everyone.positions]
     centre = float(
         anonymous(np.sort(logits), np.array([len(logits) // 2]))[0] if target == "score" else logit(threshold)
     )
@@ -100,17 +102,15 @@ def repair(
     bands = population.bands(frozen.logits())
     correction = Correction(encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold), bands)
     inputs = correction.inputs(logits, columns)
-    _notice_s(inputs[:, 1:], encodings, fitting)
+    for name, rows in fitting.attributes.items():
+        _notice_s(inputs[fitting.known(name), 1:], encodings, rows)
 
     theirs = certifier_of(fitting)
-    schema, batch = theirs.auditor.schema, theirs.auditor.batch
-    if not batch.comparable(schema.groups.size):
-        raise ValueError("s holds a single group among the fitting rows, so there is nobody to compare it with.")
     half = _drawn(people[used], 0.5, generator)
     if min(half.sum(), (~half).sum()) < c.FEWEST_ROWS / 10:
         raise ValueError("The fitting rows lie in too few clusters to be split in two. Pass rows from more clusters.")
     with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
-        network, course = Trainer(inputs, schema, batch, options, either).best(half)
+        network, course = Trainer(inputs, *_fitted(theirs), either).best(half)
 
     def at(strength: float) -> Correction:
         *first, (weight, bias) = weights(network)
@@ -121,10 +121,21 @@ def repair(
         """Chosen on the fitting rows, so that the audit of the result is still one of rows that played no part."""
         return 0 if theirs.seems_within() else course.mildest(c.AIM)
 
-    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.positions))
+    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifying.everyone.positions))
     strengths = STRENGTHS[course.fairest()] * np.linspace(0, 1, c.STRENGTHS + 1)
-    record = certifier.search(shift, strengths, lambda: float(STRENGTHS[best_effort()]), fitting.size)
+    record = certifier.search(shift, strengths, lambda: float(STRENGTHS[best_effort()]), len(used))
     return Repair(at(record.strength), record)
+
+
+def _fitted(fitting: Certifier) -> tuple[Penalty, Batches]:
+    """The propensities of the fitting rows, with F read as their audit reads it."""
+    auditors, rows = fitting.panel.auditors, fitting.rows
+    parts = {
+        name: replace(a.batch, keep=None if len(a.known) == rows.size else a.known) for name, a in auditors.items()
+    }
+    penalty = Penalty(fitting.options, Pace.batches())
+    penalty.fit(list(auditors), {name: auditor.schema for name, auditor in auditors.items()}, parts)
+    return penalty, Batches(dict(sorted(parts.items())), rows.size, rows.weight, rows.size)
 
 
 def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourable: Any, seed: int) -> Options:
@@ -134,16 +145,16 @@ def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourab
         raise ValueError("A repair needs a budget to certify: pass max_gap, min_ratio or both, as in max_gap=0.08.")
     if isinstance(favourable, str):
         raise ValueError(
-            f"Scores carry no labels, so favourable cannot be {favourable!r}. Pass 1 if a high score is the good "
+            f"FrozenScores carry no labels, so favourable cannot be {favourable!r}. Pass 1 if a high score is the good "
             "decision, and 0 if a low one is. For predict_proba's two columns, it is the label's place in classes_."
         )
     share("threshold", threshold, "a probability")
     options = Options(target, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable, seed=seed)
-    targets.choose(options).check_width(1, options)
+    TARGETS[target].check_shape((0,), 1, options)
     return options
 
 
-def _check_scale(frozen: Scores, target: str, threshold: float) -> None:
+def _check_scale(frozen: FrozenScores, target: str, threshold: float) -> None:
     if frozen.look_like_probabilities():
         message = (
             "scores lie between 0 and 1, like probabilities, but are being read as logits. Pass from_logits=False."
@@ -170,12 +181,15 @@ def _check_scale(frozen: Scores, target: str, threshold: float) -> None:
     )
 
 
-def _people(rows: Rows, declared: Declared, frozen: Scores) -> np.ndarray:
+def _people(cohort: Cohort, declared: Declared, frozen: FrozenScores) -> np.ndarray:
     """An id for each row. Those that share one are not independent."""
-    ids = clusters(rows)
-    if ids is None and rows.size:
-        ids = copies(encode_for_audit(rows, declared)[1], frozen.logits()[None, rows.positions])
-    return np.arange(rows.size) if ids is None else np.unique(ids, return_inverse=True)[1]
+    if (ids := clusters(cohort.everyone)) is None:
+        ids, logits = np.arange(cohort.everyone.size), frozen.logits()
+        for name, rows in cohort.attributes.items():
+            if (found := copies(encode_for_audit(rows, declared)[1], logits[None, rows.positions])) is not None:
+                known = cohort.known(name)
+                ids[known] = ids[known][np.unique(found, return_index=True)[1]][found]
+    return np.unique(ids, return_inverse=True)[1]
 
 
 def _drawn(people: np.ndarray, part: float, generator: np.random.Generator) -> np.ndarray:

@@ -8,22 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._runtime import state
-from ..storage import records, release2
-from .certificate import Record
+from ..storage import records, release2, tensors
+from .certificate import Search
 
 FORMAT_VERSION = 2
 
 
-def pack(correction: dict[str, Any], record: Record) -> dict[str, Tensor]:
-    return state.pack({"correction": correction, "record": records.flatten(record)}, FORMAT_VERSION)
+def pack(correction: dict[str, Any], record: Search) -> dict[str, Tensor]:
+    return tensors.pack({"correction": correction, "record": records.flatten(record)}, FORMAT_VERSION)
 
 
-def unpack(tensors: Any) -> tuple[dict[str, Any], Record]:
-    tensors = tensors if isinstance(tensors, dict) else {}
-    if "layout" in tensors and not any(key.startswith("correction.") for key in tensors):
+def unpack(stored: Any) -> tuple[dict[str, Any], Search]:
+    stored = stored if isinstance(stored, dict) else {}
+    if "layout" in stored and not any(key.startswith("correction.") for key in stored):
         raise ValueError("it holds no correction, and may be the state of a regularizer")
-    version, saved = state.unpack(tensors, FORMAT_VERSION, "a repair")
+    version, saved = tensors.unpack(stored, FORMAT_VERSION, "a repair")
     saved = release2.repair(saved) if version == 1 else saved
     return saved["correction"], records.revive(saved["record"])
 

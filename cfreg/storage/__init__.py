@@ -1,1 +1,4 @@
-"""What users keep: how it is written, and how what earlier releases wrote is opened."""
+"""What users keep. `files`, `tensors`, `records` and `stateful` write it.
+
+`release1`, `release2` and `retired` open what those releases wrote. No other module knows an old shape.
+"""

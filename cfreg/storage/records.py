@@ -17,6 +17,12 @@ def recorded(kind: Kind) -> Kind:
     return kind
 
 
+def public(kind: Kind) -> Kind:
+    """Pickles name this class as `cfreg`'s own, wherever it is defined."""
+    kind.__module__ = "cfreg"
+    return kind
+
+
 def flatten(value: Any) -> Any:
     """To lists, dicts with text as keys, arrays and scalars."""
     if _KINDS.get(kind := type(value).__name__) is type(value):

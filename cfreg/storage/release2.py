@@ -1,4 +1,4 @@
-"""What release 2 stored of audits and repairs, brought to today's records. Nothing else knows the old shapes."""
+"""What release 2 stored, brought to today's formats."""
 
 from typing import Any
 
@@ -7,6 +7,40 @@ import numpy as np
 from .records import flatten
 
 Saved = dict[str, Any]
+
+
+def regularizer(old: Saved) -> Saved:
+    """A state of format 2, which had one attribute, and kept its diagnostics in the target."""
+    learner = old["learner"] or {"steps": 0, "rows": 0.0, "warned": [], "suspected": {}, "validated": False}
+    target, attributes = learner.get("target") or {"width": 0}, []
+    if "schema" in learner:
+        propensity, fitted = learner["propensity"], learner["fitted"]
+        scale = propensity["scale"] | {"frozen": propensity["scale"]["linear"] or fitted}
+        constraint = target if "adversary" in target else None
+        if game := target.get("game"):
+            value, excess = game["budget"]["multiplier"], game["budget"]["excess"]
+            multiplier = {"value": value, "excess": excess if excess.size else 0 * value}
+            constraint = {"controller": game | {"multiplier": multiplier}, "stand_in": target["unmixing"]}
+        propensity = propensity | {"scale": scale, "frozen": fitted}
+        attributes = [{"name": "", "schema": learner["schema"], "propensity": propensity, "constraint": constraint}]
+    tally = target["tally"] if "reach" in target else None
+    target = target | ({"temperature": target["reach"], "counts": tally[0]} if tally else {})
+    return old | {
+        "learner": learner
+        | {"names": [""] * len(attributes), "width": target["width"], "attributes": attributes, "target": target},
+        "monitor": learner | {"tally": tally},
+    }
+
+
+def pickled(old: Saved) -> Saved:
+    """The parts of a pickled regularizer. Any target took `adversary_steps`, and all but one ignored it."""
+    options = old["options"]
+    unused = {"whole"} | ({"adversary_steps"} if options["target"] != "representation" else set())
+    return old | {
+        "options": {name: value for name, value in options.items() if name not in unused},
+        "estimators": {"": options["propensity"]} if old["has_fit"] else None,
+        "adversaries": [] if old["adversary"] is None else [old["adversary"]],
+    }
 
 
 def audit(old: Saved) -> Saved:
@@ -37,7 +71,7 @@ def _judge(judge: Any, audit: Saved) -> Saved:
 def repair(old: Saved) -> Saved:
     """From format 1."""
     correction, record = old["correction"], _untagged(old["record"])
-    flat = {"$kind": "Record", **flatten(record), "before": audit(record["before"]), "after": audit(record["after"])}
+    flat = {"$kind": "Search", **flatten(record), "before": audit(record["before"]), "after": audit(record["after"])}
     for name in ("check", "fairest"):
         flat[name] |= {"$kind": "Check", "limits": {"$kind": "Limits", **record[name]["limits"]}}
     rows, encodings = record["fitting_rows"], []

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.gap import Distance, largest_gaps, output_scale
+from ...gaps import Distance, largest_gaps, output_scale
 from .noise import divide
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.progress import progress
+from ...alerts import progress
 from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .coverage import Coverage

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...inputs import Batch, Schema
+from ...data import Batch, Schema
 
 
 class Design(NamedTuple):

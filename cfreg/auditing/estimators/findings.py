@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ...inputs.ranks import anonymous
+from ...data.ranks import anonymous
 from ...storage.records import recorded
 from ..constants import BINS, HEAVY_TAIL, OVERLAP_BINS
 from .cells import Cells, largest_gap

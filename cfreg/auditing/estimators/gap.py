@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ...core import Table
+from ...gaps import CellSums
 from ...storage.records import recorded
 from ..constants import MOST_REPEATS, NOISIEST_GROUPS, NOT_NORMAL
 from .cells import Cells, Grid, distance, largest_gap, scale
@@ -221,5 +221,5 @@ def plain_gap(design: Design, outcome: np.ndarray, stratum: np.ndarray) -> float
     """The uncorrected gap given other strata than F's. The arrays are in the user's order."""
     shape = len(design.groups), stratum.max() + 1
     grid = Grid(design.group, stratum[design.order], shape, design.weight, None)
-    table = Table(grid.total, grid.by_cell(outcome[:, design.order] * design.weight))
+    table = CellSums(grid.total, grid.by_cell(outcome[:, design.order] * design.weight))
     return table.gaps(distance(len(outcome))).item()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
+from ...data.ranks import ranks
 from ..constants import (
     DEPARTURE_LEAVES,
     FEWER_ROWS,
@@ -36,7 +37,7 @@ from .design import Design, numbered, numbered_as_they_come
 from .noise import divide
 
 
-class Split(NamedTuple):
+class Fold(NamedTuple):
     train: np.ndarray
     test: np.ndarray
     seed: int
@@ -46,23 +47,23 @@ class Split(NamedTuple):
         return np.sqrt(np.average(np.square(values[:, self.test]), axis=1, weights=weight[self.test]))
 
 
-def splits(design: Design, count: int = MODEL_FOLDS) -> list[Split]:
+def splits(design: Design, count: int = MODEL_FOLDS) -> list[Fold]:
     generator = design.generator("splits")
     count = count if len(design.group) < 2 * MAX_TRAINING_ROWS else 2  # half the rows are then enough to train on
     fold = design.folds(design.group, count, generator)
     return [
-        Split(generator.permutation(np.flatnonzero(fold != number))[:MAX_TRAINING_ROWS], test, seed)
+        Fold(generator.permutation(np.flatnonzero(fold != number))[:MAX_TRAINING_ROWS], test, seed)
         for number, seed in enumerate(generator.integers(2**31, size=count).tolist())
         if len(test := np.flatnonzero(fold == number))
     ]
 
 
-def in_turn(splits: list[Split]) -> list[tuple[Split, Split]]:
+def in_turn(splits: list[Fold]) -> list[tuple[Fold, Fold]]:
     """Each split with the next."""
     return list(zip(splits, splits[1:] + splits[:1], strict=True))
 
 
-def weakened(split: Split) -> Split:
+def weakened(split: Fold) -> Fold:
     """With fewer rows to learn from. How far a model then moves is a gauge of its error."""
     return split._replace(train=split.train[: int(FEWER_ROWS * len(split.train))])
 
@@ -76,12 +77,6 @@ def neighbourhoods(design: Design, points: np.ndarray) -> np.ndarray:
     count = min(math.ceil(NEIGHBOURHOODS / len(design.strata)), len(np.unique(some, axis=0)))
     clusters = KMeans(count, n_init=1, random_state=int(generator.integers(2**31))).fit(some).predict(points)
     return numbered(design.stratum * count + clusters)
-
-
-def ranks(column: np.ndarray) -> np.ndarray:
-    """The share of rows below each value, counting half of its ties. Units, outliers and tails leave no trace."""
-    _, inverse, counts = np.unique(column, return_inverse=True, return_counts=True)
-    return ((counts.cumsum() - counts / 2) / len(column))[inverse]
 
 
 class Features:
@@ -103,7 +98,7 @@ class Features:
         wider.weight = self.weight if weight is None else weight
         return wider
 
-    def predict(self, target: np.ndarray, split: Split, network: bool = False) -> np.ndarray:
+    def predict(self, target: np.ndarray, split: Fold, network: bool = False) -> np.ndarray:
         """E[target | F], (n,), filled in at the split's rows. A bool is a label, and anything else a quantity."""
         train, test, _ = split
         if target.dtype == bool and target[train].sum() > len(train) / 2:
@@ -116,18 +111,18 @@ class Features:
         found = [expit(index) if target.dtype == bool else index, trees]
         some = train[:NETWORK_ROWS]
         if network and self.ranks.shape[1] >= NETWORK_COLUMNS and self._constant(target, some) is None:
-            learnt[rows] = self._network(target, Split(some, rows, split.seed))
+            learnt[rows] = self._network(target, Fold(some, rows, split.seed))
             found.append(learnt)
         return _blend(np.array(found)[:, test], target[test], self.weight[test]) @ np.array(found)
 
-    def propensity(self, member: np.ndarray, split: Split) -> np.ndarray:
+    def propensity(self, member: np.ndarray, split: Fold) -> np.ndarray:
         """P(S | F), filled in at the split's rows, from each group's indicator or chance. Both are (groups, n)."""
         columns = np.array([self.predict(row, split) for row in (member[:1] if len(member) == 2 else member)]).clip(
             0, 1
         )
         return np.concatenate([columns, 1 - columns]) if len(member) == 2 else divide(columns, columns.sum(0))
 
-    def trees(self, target: np.ndarray, split: Split, leaves: int = LEAVES) -> np.ndarray:
+    def trees(self, target: np.ndarray, split: Fold, leaves: int = LEAVES) -> np.ndarray:
         """E[target | F] at the split's test rows."""
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
@@ -160,9 +155,9 @@ class Features:
         checked, found = np.split(found, [(~known).sum()], axis=1)
         return origin + scale * _blend(checked, y[~known], weight[~known]) @ found
 
-    def departure(self, target: np.ndarray, split: Split, other: Split, own: np.ndarray, out: np.ndarray) -> None:
+    def departure(self, target: np.ndarray, split: Fold, other: Fold, own: np.ndarray, out: np.ndarray) -> None:
         """Learn from the split's `own` rows. Fill `out`, (2, n), at its test rows and, as a rival, at the other's."""
-        both = Split(split.train[own[split.train]], np.concatenate([split.test, other.test]), split.seed)
+        both = Fold(split.train[own[split.train]], np.concatenate([split.test, other.test]), split.seed)
         out[0, split.test], out[1, other.test] = np.split(self.trees(target, both, DEPARTURE_LEAVES), [len(split.test)])
 
     def _constant(self, target: np.ndarray, train: np.ndarray) -> float | None:
@@ -189,7 +184,7 @@ class Features:
         parts = [self._columns(part, KNOTS) @ model.coef_.ravel() for part in _in_parts(rows)]
         return np.concatenate(parts) + model.intercept_
 
-    def _network(self, target: np.ndarray, split: Split) -> np.ndarray:
+    def _network(self, target: np.ndarray, split: Fold) -> np.ndarray:
         from sklearn.neural_network import MLPClassifier, MLPRegressor
 
         (train, test, seed), binary = split, target.dtype == bool

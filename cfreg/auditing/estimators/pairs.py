@@ -113,10 +113,10 @@ class Pairs(NamedTuple):
         low = divide(c.clip(0), b + np.sqrt(np.maximum(np.square(b) - a * c, 0))) * (top > 0)
         return np.where(np.isnan(top), np.nan, low), np.where(np.isnan(top), np.nan, divide(1, low.T, np.inf))
 
-    def least_ratio(self, confidence: float) -> float:
-        return float(self.ratio_interval(confidence)[0][self.met].min())
+    def least_ratio(self, confidence: float, judged: np.ndarray) -> float:
+        return float(self.ratio_interval(confidence)[0][self.met & judged].min())
 
-    def chance(self, limit: float, confidence: float, times: float) -> float:
+    def chance(self, limit: float, confidence: float, times: float, judged: np.ndarray) -> float:
         """That with `times` the rows every ratio's interval clears the limit, if the estimates less noise are true."""
         variance, middle, difference = self.fall.variance, (self.rate + self.rate.T) / 2, self.rate - self.rate.T
         size = np.sqrt(np.maximum(np.square(difference) - (variance + variance.T - 2 * self.covariance), 0))
@@ -124,7 +124,7 @@ class Pairs(NamedTuple):
         fall, rise, shared = self._terms(confidence, times)
         slack = rate - limit * rate.T - np.sqrt(np.maximum(fall + limit**2 * rise - 2 * limit * shared, 0))
         error = np.sqrt(np.maximum(variance + limit**2 * variance.T - 2 * limit * self.covariance, 0) / times)
-        return float(np.where(error > 0, ndtr(divide(slack, error)), slack >= 0)[self.met].prod())
+        return float(np.where(error > 0, ndtr(divide(slack, error)), slack >= 0)[self.met & judged].prod())
 
 
 def _tied(cells: Cells, linked: Linked, output: int) -> tuple[np.ndarray, np.ndarray]:

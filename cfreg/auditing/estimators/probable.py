@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.progress import progress
+from ...alerts import progress
 from ..constants import (
     ERRORS_CORRELATION,
     FOLDS,

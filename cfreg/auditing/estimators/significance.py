@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..._runtime.progress import progress
+from ...alerts import progress
 from ..constants import FEWEST_DRAWS, MOST_DRAWS, WORK
 from .cells import Grid, largest_gap
 from .noise import divide

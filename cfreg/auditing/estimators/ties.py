@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
-from ...inputs import Batch
+from ...data import Batch
 from ..constants import (
     BINS,
     BLOCK,

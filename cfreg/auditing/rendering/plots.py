@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..check import Limits
 from ..constants import LABEL_WIDTH, MAX_CURVES, MAX_OVERLAP_GROUPS, MAX_PLOTTED_STRATA
 from ..figures import Figures, Record
 from ..labels import plain, shown
@@ -40,18 +41,17 @@ class Plot(NamedTuple):
     svg: bytes
 
 
-def draw(audits: Audits, min_ratio: float | None) -> tuple[list[Plot], list[Plot]]:
-    """The plot of the groups, if there is one, and those along F."""
-    with styled():
-        return list(_groups(audits, min_ratio)), [*_forest(audits), *_curves(audits), *_overlap(audits)]
-
-
-def draw_parts(audits: Audits, max_gap: float | None) -> list[Plot]:
-    """The gap against the cut-off, and for each label."""
+def draw(audits: Audits, limits: Limits | None) -> dict[str, list[Plot]]:
+    """The plot of the groups, those of cut-offs and labels, and those along F."""
     found = {name: audit for name, audit in audits.items() if not math.isnan(audit.gap)}
     scored, labelled = ({name: a for name, a in found.items() if a.target == kind} for kind in ("score", "labels"))
+    max_gap = limits.max_gap if limits else None
     with styled():
-        return [draw(some, max_gap) for draw, some in ((_cutoffs, scored), (_labels, labelled)) if some]
+        return {
+            "groups": list(_groups(audits, limits)),
+            "parts": [one(some, max_gap) for one, some in ((_cutoffs, scored), (_labels, labelled)) if some],
+            "along_f": [*_forest(audits), *_curves(audits), *_overlap(audits)],
+        }
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def _rows(labels: list[str], audits: Audits) -> tuple[Figure, Axes, np.ndarray]:
     return figure, axes, 0.6 * ((np.arange(len(audits)) + 0.5) / len(audits) - 0.5)
 
 
-def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
+def _groups(audits: Audits, limits: Limits | None) -> Iterator[Plot]:
     key = "ratio" if all(map(has_ratios, audits.values())) else "difference"
     others = [[r for r in audit.by_group if r["group"] != audit.reference] for audit in audits.values()]
     if not (ends := [end for records in others for record in records for end in record[f"{key}_interval"] or ()]):
@@ -101,11 +101,11 @@ def _groups(audits: Audits, min_ratio: float | None) -> Iterator[Plot]:
     parity, caption = float(key == "ratio"), f"Each group's {key} against the reference, with its 95% interval."
     ends.append(parity)
     if key == "ratio":
-        if min_ratio:
-            ends += [min_ratio, 1 / min_ratio]
-            axes.axvspan(min_ratio, 1 / min_ratio, color="#edf7ef")
-            axes.vlines(ends[-2:], -0.5, len(rows) - 0.5, **LIMIT)
-            caption += f" The dashed lines are the limit, {min_ratio:g}, and its inverse."
+        if limits and (least := limits.min_ratio):
+            ends += (lines := [least, 1 / least] if limits.pairs == "all" else [least])
+            axes.axvspan(least, 1 / least if lines[1:] else 2 * _RATIOS[1], color="#edf7ef")
+            axes.vlines(lines, -0.5, len(rows) - 0.5, **LIMIT)
+            caption += f" The dashed lines are the limit, {least:g}, and its inverse." if lines[1:] else _dashed(least)
         ends = np.clip(ends, *_RATIOS).tolist()
     pad = 0.04 * (max(ends) - min(ends)) or 1
     left, right = min(ends) - pad, max(ends) + pad

@@ -10,7 +10,7 @@ from ..labels import plain, shown
 from . import words
 from .words import Audits
 
-Cells = dict[str, str]  # by heading
+Line = dict[str, str]  # by heading
 
 
 class Table(NamedTuple):
@@ -33,7 +33,11 @@ def groups(audits: Audits) -> list[Table]:
 
 
 def errors(audits: Audits) -> list[Table]:
-    judged = {name: audit for name, audit in audits.items() if audit.by_group and audit.delta_eo is not None}
+    judged = {
+        name: audit
+        for name, audit in audits.items()
+        if audit.by_group and (audit.delta_eo is not None or audit.by_group[0].get("rmse") is not None)
+    }
     return _by_group(judged, words.errors, _errors)
 
 
@@ -75,7 +79,7 @@ def strata(audit: Figures) -> list[Table]:
     return tables
 
 
-def _figures(audit: Figures) -> Cells:
+def _figures(audit: Figures) -> Line:
     low, high = map(audit.number, audit.interval)
     found = {
         "Gap given F (ΔCF)": audit.number(audit.gap),
@@ -88,10 +92,14 @@ def _figures(audit: Figures) -> Cells:
     for name, value in (("Gap given y (ΔEO)", audit.delta_eo), ("Accuracy", audit.accuracy), ("RMSE", audit.rmse)):
         if value is not None:
             found[name] = audit.number(value)
-    return found | {"Coverage": f"{audit.coverage:.1%}", "Rows": f"{audit.rows:,}"}
+    found |= {"Coverage": f"{audit.coverage:.1%}", "Rows": f"{audit.rows:,}"}
+    if audit.unknown_rows:
+        found["Rows of unknown group"] = f"{audit.unknown_rows:,}"
+        found[f"Their {'mean' if audit.target == 'mean' else 'rate'}"] = audit.number(audit.unknown_rate)
+    return found
 
 
-def _part(record: Record, audit: Figures) -> Cells:
+def _part(record: Record, audit: Figures) -> Line:
     gap, low, high = map(audit.number, (record["gap"], *record["interval"]))
     cells = {
         "Rate": audit.number(record["rate"]),
@@ -108,7 +116,7 @@ def _part(record: Record, audit: Figures) -> Cells:
 
 
 def _by_group(
-    audits: Audits, caption: Callable[[Figures], str], cells: Callable[[Record, Figures], Cells]
+    audits: Audits, caption: Callable[[Figures], str], cells: Callable[[Record, Figures], Line]
 ) -> list[Table]:
     """A row for each group, or in a comparison for each group and audit."""
     found = {name: {r["group"]: cells(r, audit) for r in audit.by_group} for name, audit in audits.items()}
@@ -133,7 +141,7 @@ def _with_interval(record: Record, key: str, write: Callable[[Any], str]) -> str
     return f"{write(record[key])} ({write(interval[0])} to {write(interval[1])})" if interval else "n/a"
 
 
-def _standing(record: Record, audit: Figures) -> Cells:
+def _standing(record: Record, audit: Figures) -> Line:
     is_reference, word = record["group"] == audit.reference, "mean" if audit.target == "mean" else "rate"
     cells = {"Rows": f"{record['rows']:,}"}
     if any(other["coverage"] < 1 for other in audit.by_group):
@@ -150,7 +158,9 @@ def _standing(record: Record, audit: Figures) -> Cells:
     return cells
 
 
-def _errors(record: Record, audit: Figures) -> Cells:
+def _errors(record: Record, audit: Figures) -> Line:
+    if audit.rmse is not None:
+        return {"RMSE": audit.number(record["rmse"])}
     cells = {
         "True positive rate": _with_interval(record, "tpr", audit.number),
         "False positive rate": _with_interval(record, "fpr", audit.number),

@@ -2,11 +2,17 @@
 
 from tabulate import tabulate
 
+from ..labels import plain
 from . import tables, words
 from .words import Audits
 
 
 def text(audits: Audits) -> str:
+    each = words.by_attribute(audits).items()
+    return "\n\n".join(f"{plain(name)}\n{'=' * len(plain(name))}\n" * bool(name) + _one(own) for name, own in each)
+
+
+def _one(audits: Audits) -> str:
     parts = ["\n".join(words.summaries(audits))]
     for caption, headers, rows, labels in tables.overview(audits):
         align = ["left" if column in labels else "right" for column in range(len(rows[0]))]

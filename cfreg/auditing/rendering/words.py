@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from ..check import Check
 from ..constants import CONFIDENCE, FEWEST_TO_DECIDE, INCONCLUSIVE, MIN_COVERAGE, NEIGHBOURHOODS
 from ..figures import Figures
 from ..labels import listed, plain, shown
@@ -11,9 +12,29 @@ from ..verdict import ASSUMED
 Audits = Mapping[str, Figures]
 
 
+def by_attribute(audits: Audits) -> dict[str, Audits]:
+    """Audits side by side, for each attribute of `Each`. Plain audits come under an empty name."""
+    found: dict[str, dict[str, Figures]] = {}
+    for name, audit in audits.items():
+        for attribute, own in (audit.by_attribute or {"": audit}).items():
+            found.setdefault(attribute, {})[name] = own
+    return dict(found)
+
+
 def summary(audit: Figures) -> str:
+    if audit.by_attribute:
+        return " ".join(summaries(audit.by_attribute))
     said = len(audit.groups) < 2 or (audit.probable and math.isnan(audit.gap))  # by the finding itself
-    return " ".join([_finding(audit), *([] if said else audit.caveats), *audit.notes, *[ASSUMED] * audit.probable])
+    return " ".join(
+        [_finding(audit), *([] if said else audit.caveats), *_unknown(audit), *audit.notes, *[ASSUMED] * audit.probable]
+    )
+
+
+def _unknown(audit: Figures) -> list[str]:
+    if not audit.unknown_rows:
+        return []
+    figure = f"{'mean' if audit.target == 'mean' else 'rate'} is {audit.number(audit.unknown_rate)}"
+    return [f"The group of {audit.unknown_rows:,} more row(s) is unknown, and their {figure}."]
 
 
 def summaries(audits: Audits) -> list[str]:
@@ -60,6 +81,10 @@ def each(audit: Figures) -> str:
     return "cut-off" if audit.target == "score" else "label"
 
 
+def kinds(audits: Audits) -> str:
+    return " and ".join(dict.fromkeys(each(audit) for audit in audits.values() if audit.parts()))
+
+
 def worst(audit: Figures) -> str:
     return next(name for name, r in audit.parts().items() if r.get("cutoff", r.get("label")) == audit.worst)
 
@@ -81,7 +106,9 @@ def scope(audit: Figures) -> str:
     fair = ", ".join([*audit.categorical, *(f"{name} (continuous)" for name in audit.continuous)]) or "none"
     clusters = f" in {audit.clusters:,} clusters" if audit.clusters else ""
     sensitive = f"probabilities of {len(audit.groups)} groups" if audit.probable else ", ".join(audit.sensitive)
-    return f"{audit.rows:,} rows{clusters}. Sensitive attribute S: {sensitive}. Fair variables F: {fair}."
+    sensitive = f"{', '.join(audit.sensitive)}, each on its own" if audit.by_attribute else sensitive
+    rows = audit.rows + audit.unknown_rows
+    return f"{rows:,} rows{clusters}. Sensitive attribute S: {sensitive}. Fair variables F: {fair}."
 
 
 def against(audit: Figures) -> str:
@@ -100,6 +127,8 @@ def has_ratios(audit: Figures) -> bool:
 
 def errors(audit: Figures) -> str:
     """What the table of error rates holds, and what ΔEO cannot see."""
+    if audit.rmse is not None:
+        return "The root of each group's mean squared error."
     positive = _favourable(audit).rstrip(",") if audit.parts() else shown(audit.favourable)
     text = f"Error rates, where positive means {positive}."
     for key, rate, kind in (("tpr", "true", "positives"), ("fpr", "false", "negatives")):
@@ -109,6 +138,10 @@ def errors(audit: Figures) -> str:
                 f"for: {listed(lacking)}."
             )
     return text
+
+
+def methods(attributes: Mapping[str, Audits]) -> list[str]:
+    return list(dict.fromkeys(note for own in attributes.values() for audit in own.values() for note in method(audit)))
 
 
 def method(audit: Figures) -> list[str]:
@@ -157,8 +190,12 @@ def method(audit: Figures) -> list[str]:
     return notes
 
 
-VERDICT = (
-    "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means that "
-    "an interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on the worst "
-    "pair of groups, whatever the reference, and must hold for both of two decisions unless one was named as good."
-)
+def verdict(checks: Mapping[str, Check]) -> str:
+    pairs = "the worst pair of groups, whatever the reference"
+    if any(check.limits.pairs == "reference" for check in checks.values()):
+        pairs = "each group's rate over the reference's, from below only"
+    return (
+        "Pass means that every 95% interval lies within its limit and that every group could be compared. Fail means "
+        "that an interval lies wholly beyond a limit, after allowing for the number of groups. The ratio is judged on "
+        f"{pairs}. It must hold for both of two decisions, unless one was named as the good one."
+    )

@@ -1,0 +1,65 @@
+"""Every number that steers the controller. The sensitivity benchmark halves and doubles each."""
+
+# The PI controller. Gaps and prices are both of order 1 at most, so the gains are pure numbers.
+INTEGRAL = 0.03  # a moves over some 30 steps, a few times slower than a momentum of 0.9 lets the model follow
+PROPORTIONAL = 2.0  # damps the swing between a and the model
+PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
+FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
+ROUND_SPEED = 3.0  # a round of boosting sees every row and has no momentum, so it counts as this many steps
+
+# The budget's Lagrange multiplier, which bounds a.
+START = 0.3  # about what a budget of a few points needs
+FLOOR = 1e-3  # as good as no penalty, yet soon climbed back from
+CAP = 4.0  # beyond it the penalty swamps the loss
+BUDGET_INTEGRAL = 0.01  # a third of INTEGRAL, so that a keeps up with its bound
+BUDGET_PROPORTIONAL = 0.5  # a gap falls about as the square of the bound, so this makes up for an excess at once
+BUDGET_GAIN = 0.4  # the most that it moves while the running gap catches up. At 1 it would overshoot
+BINDING = 0.02  # the share of rows at which a must have reached it, for it to rise
+STEEPEST = 4.0  # a gap counts as at most this many times over or under the budget, as an untrained model's may be
+FINEST = 0.02  # an excess is relative to the budget, or to this if the budget is smaller
+RATIO_ROOM = 0.1  # of a ratio's shortfall is left unspent, since a point of a rate moves a ratio by several
+RATIO_UNIT = 0.5  # a ratio moves about in step with the bound, so missing it by this counts as twice a gap's budget
+
+# The running gap.
+WINDOW_ROWS = 20_000  # enough to measure a rate to a point in each of a dozen strata
+WINDOW_PER_CELL = 100  # rows, when strata are many
+WINDOW_STEPS = 20  # when batches are large
+WINDOW_SHARE = 0.125  # of the rows so far, at most, so that the start of training is forgotten
+
+# Strata.
+MANY_STRATA = 32  # up to here, every stratum can learn by itself
+TINY_STRATUM = 0.005  # the share of rows under which a stratum leans on the others
+
+# Smooth functions of a continuous F.
+WAVES = 64  # random Fourier features; twice as many beyond two columns
+LOCAL_WAVES = 16  # features that each stratum of a mixed F has to itself
+SLOWEST_WAVE = 0.5  # radians per standard deviation
+FASTEST_WAVE = 3.0
+RIDGE = 1e-3  # of the features' whole variance: directions under it are learnt slowly
+BASIS_ROWS = 8_192  # over which the features' covariance is averaged
+MEMORY_ROWS = 6_400  # over which each running regression is averaged: some 100 rows a feature
+LOCAL_PRIOR = 32  # rows of a stratum in a batch at which its own part learns at half speed
+UNWIND = 0.2  # of a's overshoot is taken back each step, since a smooth function cannot be clipped
+WILDEST = 10.0  # deviations from its mean at which an outcome is cut off, as one row must not throw a regression
+
+# Held-out rows.
+STEERED_GAIN = 2.0  # fine-tuning lasts a few epochs, and their gap shows only once the training rows have been learnt
+DRAWS = 4  # of pure noise, to judge a measured difference by. Their mean is then good to a factor of 2
+ROOM = 0.2  # of a budget, at most, is left unspent for their sampling error. Few rows overstate a gap anyway
+SWEEPS = 4  # of a regression on all of them. Each takes up most of what the last has left
+
+# Running quantiles.
+QUANTILE_ROWS = 200  # beyond the outermost quantile, over which they are averaged: its share is then good to 5%
+
+# S as probabilities.
+FAINTEST = 0.05  # the least share of S's variance that they count as explaining, which bounds the noise they bring
+FEWEST_PROBABLE = 10  # expected rows of a group in a stratum. Its rate in fewer is all noise
+STAND_IN_PRIOR = 100  # rows at which a stratum's own covariance counts as much as the average one
+STAND_IN_GROWTH = 1.1  # in the rows seen, before the matrices are worked out anew
+
+# What is worth doing only now and then, in steps.
+READ_EVERY = 10  # the running gap, for the budget
+WHITEN_EVERY = 101  # the features' covariance. A prime, so that it keeps no step with an epoch
+STAND_IN_EVERY = 11  # the covariance of probabilities of S, which does not move
+STRIDE = 3  # a table of prices. The model follows over ten steps, so it does not notice
+EAGER_STEPS = 16  # strides at the start, when it moves too fast for that

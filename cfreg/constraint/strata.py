@@ -1,0 +1,158 @@
+"""Functions of a categorical F: one number for each stratum."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..gaps import CellSums, SoftIndex
+from ..storage.stateful import padded
+from . import constants as c
+from .samples import Mix, StratumSample
+from .shrinkage import shrinkage, sign_flips
+from .space import BatchGap, Dual, Space, Summary, divided, limited
+
+_sum = np.add.reduce  # over the groups, without the Python frame of ndarray.sum
+
+
+class Shift(NamedTuple):
+    """Each cell's rate on the held-out rows, less that in recent batches."""
+
+    rows: np.ndarray  # (groups, strata) held out
+    measured: np.ndarray  # (groups, outputs, strata)
+    likely: np.ndarray  # the same between the groups of a stratum, less what may be chance
+
+
+class Strata(Space):
+    saved = ("seen", "window", "table", "pending", "pending_rows", "mean", "shift", "fewest")
+    dtype = np.float64
+
+    table = CellSums(np.zeros((0, 0)), np.zeros((0, 0, 0)))  # of recent batches, fading
+    window = 0.0  # the rows that it holds
+    pending, pending_rows = table, 0.0  # the batches that are being saved up
+    mean = np.zeros((0, 0))  # m(F), as (outputs, strata)
+    shift = Shift(table.total, table.sums, table.sums)  # empty until held-out rows steer
+    fewest = 0.0  # rows that a cell must hold to be compared. With probabilities, each holds a trace of every group
+    _priced: tuple[Dual, Mix, np.ndarray] | None = None  # the last table of prices, and what it came from
+
+    def resize(self, groups: int, strata: int) -> int:
+        self.table, self.pending = (
+            CellSums(padded(total, groups, strata), padded(sums, groups, self.outputs, strata))
+            for total, sums in (self.table, self.pending)
+        )
+        self.mean = padded(self.mean, self.outputs, strata)
+        if self.shift.rows.size:
+            rows, *rates = self.shift
+            self.shift = Shift(padded(rows, groups, strata), *(padded(r, groups, self.outputs, strata) for r in rates))
+        return strata
+
+    def price(self, a: Dual, sample: StratumSample) -> tuple[np.ndarray, StratumSample]:
+        priced, mix = self._priced, sample.mix
+        if priced is None or priced[0] is not a or priced[1] is not mix:
+            scaled = limited(a.whole, a.bound) * mix.inverse[:, None]
+            priced = self._priced = a, mix, scaled - _sum(scaled * mix.probability[:, None])
+        return sample.cells.look_up(priced[2]), sample
+
+    def measure(self, view: StratumSample, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> CellSums:
+        return self._tabulate(view, outcome, weight, self.mean)
+
+    @staticmethod
+    def _tabulate(sample: StratumSample, outcome: np.ndarray, weight: np.ndarray | None, mean: np.ndarray) -> CellSums:
+        table, cells = CellSums.of(sample.cells, outcome, weight), sample.cells
+        if sample.chances is None or not isinstance(cells, SoftIndex):
+            return table
+        total = cells._replace(member=sample.chances).add_up(weight)  # a stand-in's own total may be 0 or less
+        return CellSums(total, table.sums + (total - table.total)[:, None] * mean)
+
+    def learn(self, sample: StratumSample, sums: CellSums, step: int) -> BatchGap | None:
+        if self.pending_rows:
+            sums = CellSums(self.pending.total + sums.total, self.pending.sums + sums.sums)
+        count, steps = (
+            self.pending_rows + sample.count,
+            1 if step <= c.EAGER_STEPS * self.pace.stride else self.pace.stride,
+        )
+        if step % steps:
+            self.pending, self.pending_rows = sums, count
+            return None
+        self.pending_rows, self.fewest = 0.0, 0.0 if sample.chances is None else c.FEWEST_PROBABLE
+        self._remember(sums, count, steps)
+        self.mean = divided(_sum(self.table.sums), _sum(self.table.total))
+
+        total, probability = sums.total[:, None], sample.mix.probability[:, None]
+        centred, everyone = sums.sums - total * self.mean, _sum(total)
+        if self.shift.rows.size:
+            centred += total * self.shift.likely
+        per_step = count / steps / (everyone.sum() or 1)  # from weight to rows
+        excess = (centred - probability * _sum(centred)) * per_step
+        amount = probability * (1 - probability) * (everyone * per_step)
+        if total.shape[2] <= c.MANY_STRATA:
+            return BatchGap(excess, amount, steps)
+        mass = _sum(self.table.total)
+        return BatchGap(excess, amount, steps, 1 / (1 + divided(mass, c.TINY_STRATUM * mass.sum())))
+
+    def _remember(self, batches: CellSums, count: float, steps: int) -> None:
+        """The window must hold many rows per cell, or noise passes for a gap."""
+        longest = max(c.WINDOW_ROWS, c.WINDOW_STEPS * count / steps, c.WINDOW_PER_CELL * batches.total.size)
+        earlier = min(self.pace.memory * self.seen, longest)
+        kept = earlier / (earlier + count)
+        self.seen, self.window = self.seen + count, kept * self.window + count
+        self.table = CellSums(kept * self.table.total + batches.total, kept * self.table.sums + batches.sums)
+
+    def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
+        return limited(integral, bound)
+
+    def summary(self, shifted: bool = False) -> Summary:
+        rates, rows = self.table.rates(), self._recent_rows()
+        if shifted and self.shift.rows.size:
+            rates, rows = rates + self.shift.measured, self.shift.rows
+        return self._summarise(rates, rows > self.fewest, _sum(rows))
+
+    def _recent_rows(self) -> np.ndarray:
+        return self.table.total * (self.window / (self.table.total.sum() or 1))
+
+    def hold_out(self, sample: StratumSample, outcome: np.ndarray, steer: bool) -> Summary:
+        plain = CellSums.of(sample.cells, outcome, sample.weight)
+        mean = divided(_sum(plain.sums), _sum(plain.total))
+        held = self._tabulate(sample, outcome, sample.weight, mean)
+        counts = held.total * (sample.count / sample.total_weight)
+        if steer:
+            both = counts * (self.table.total > 0)
+
+            def between(rates: np.ndarray) -> np.ndarray:
+                return rates - divided(_sum(rates * both[:, None]), _sum(both))
+
+            def noise(residual: np.ndarray) -> np.ndarray:
+                return between(held._replace(sums=CellSums.of(sample.cells, residual, sample.weight).sums).rates())
+
+            measured = (held.rates() - self.table.rates()) * (both > 0)[:, None]
+            residual = outcome - sample.cells.look_up(np.broadcast_to(mean, held.sums.shape))
+            compared = both * ((both > 0).sum(0) > 1)
+            shared, in_shared, in_rest = shrinkage(found := between(measured), sign_flips(noise, residual), compared)
+            self.shift = Shift(
+                both, measured, shared * in_shared + (found - shared) * in_rest * (compared > 0)[:, None]
+            )
+        fewest = 0 if sample.chances is None else c.FEWEST_PROBABLE
+        return self._summarise(held.rates(), counts > fewest, _sum(counts))
+
+    def _reached(self, a: Dual) -> np.ndarray:
+        mass = self.table.shares()
+        return (np.abs(a.integral) >= a.bound).any(0) @ divided(mass, mass.sum())
+
+    def lag(self, sample: StratumSample) -> float:
+        return max(1.0, self.window / sample.count)
+
+    def noise(self, marginal: np.ndarray, rows: float | None = None) -> np.ndarray:
+        total, shares = self.table.total, self.table.shares()
+        counts = divided(total, total.sum()) * (rows or 2 * self.window)  # a fading window is worth twice its rows
+        if rows is None and self.shift.rows.size:
+            counts = np.minimum(counts, self.shift.rows)
+        rest = _sum(counts) - counts
+        variance = (self.mean * (1 - self.mean)).max(0) if self.rates else 1.0
+        error = np.sqrt(np.maximum(variance, 0) * (1 / np.maximum(counts, 1) + 1 / np.maximum(rest, 1)))
+        return math.sqrt(2 / math.pi) * divided((error * (total > 0)) @ shares, shares.sum())
+
+    def own_gaps(self) -> np.ndarray:
+        total, sums = self.table
+        rest = CellSums(_sum(total) - total, _sum(sums) - sums)
+        compared = total * ((total > 0).sum(0) > 1)
+        return divided((np.abs(self.table.rates() - rest.rates()).max(1) * compared).sum(1), compared.sum(1))

@@ -1,0 +1,105 @@
+"""What a penalty asks of a target, and what the targets with cut-offs share."""
+
+from typing import Any
+
+import numpy as np
+
+from ...storage.stateful import Stateful
+from ..options import Options
+from ..pace import Pace, Processes
+from ..space import OutcomeKind
+from . import constants as c
+
+
+class Target(Stateful):
+    """A subclass gives the real outcome, `hard`, and its smooth `surrogate`. z is always (width, n).
+
+    To keep running figures of z, it adds `start`, `sums` and `update`. All attributes share them.
+    """
+
+    saved: tuple[str, ...] = ("steered",)
+    gain: Any = 1.0  # of the controller's integral, (outputs, 1). A rare outcome's gap is small, so it needs more
+    headroom = 1.0  # how far the dual variable may go without a budget
+    unit = 1.0  # what a difference of 1 in `hard` is in the user's units
+
+    def __init__(self, width: int, options: Options, pace: Pace) -> None:
+        self.width, self.options, self.pace = width, options, pace
+        self.kind = self.kind_of(width)._replace(favourable=options.favourable)
+        self.steered = False  # by held-out rows
+
+    @staticmethod
+    def kind_of(width: int) -> OutcomeKind:
+        raise NotImplementedError
+
+    @classmethod
+    def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
+        """Refuse a z of the user's shape, with `width` values a row, that does not suit this target and its options."""
+
+    def hard(self, z: np.ndarray) -> np.ndarray:
+        """The real outcome, (outputs, n), of order 1."""
+        raise NotImplementedError
+
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+        """All that `surrogate` needs besides z. Each broadcasts to (outputs, n)."""
+        raise NotImplementedError
+
+    def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
+        """Σ charge × the smooth outcome, and its derivative by z. `xp` is NumPy, or torch for a z on a device."""
+        raise NotImplementedError
+
+    @property
+    def started(self) -> bool:
+        """It has the running figures that it needs."""
+        return True
+
+    def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
+        raise NotImplementedError
+
+    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Any:
+        """Over the rows, for `update`; or None."""
+
+    def update(self, sums: Any, rows: float) -> None:
+        raise NotImplementedError
+
+    def follow(self, z: np.ndarray, weight: np.ndarray | None) -> None:
+        """Adapt to the held-out rows that steer."""
+        self.steered = True
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Set what follows from the options and the running figures."""
+
+    def retune(self, options: Options) -> None:
+        self.check_shape((0, self.width), self.width, options)
+        self.options = options
+        self.refresh()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.refresh()
+
+    def threshold(self) -> Any:
+        return self.options.threshold
+
+
+def logit(probability: np.ndarray) -> np.ndarray:
+    return as_logits(np, probability)[0]
+
+
+def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any, Any]:
+    """With their derivative by the probabilities."""
+    tiny = xp.finfo(probability.dtype).eps
+    inside = probability.clip(tiny, 1 if of_classes else 1 - tiny)
+    rest = 1 if of_classes else 1 - inside
+    return xp.log(inside / rest), (inside == probability) / (inside * rest)
+
+
+def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
+    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
+    half = xp.tanh((margin - cut) * (steepness / 2))  # 2 σ − 1
+    return (charge * (1 + half)).sum() / 2, charge * (1 - half * half) * (steepness / 4)
+
+
+def rarity_gain(rate: Any) -> Any:
+    """A price moves the rate of a rare outcome in proportion to that rate, so the controller makes up for it."""
+    return np.clip(c.USUAL_VARIANCE / (rate * (1 - rate)), 1, c.MOST_GAIN)

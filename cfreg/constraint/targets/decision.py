@@ -1,0 +1,136 @@
+"""target="decision": z holds class scores, and the gap of the hard decisions is closed."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from ...data.outcomes import MAX_CLASSES
+from ..constants import CAP
+from ..options import Options
+from ..pace import Pace, Processes
+from ..space import OutcomeKind
+from . import constants as c
+from .base import Target, as_logits, logit, priced_sigmoid, rarity_gain
+from .quantiles import Quantiles
+
+_ONE = np.ones((1, 1))
+
+
+class Decision(Target):
+    """Three or more classes are decided by argmax. Otherwise a margin, the logit of yes, is held against a cut-off."""
+
+    saved: tuple[str, ...] = (*Target.saved, "quantile", "temperature")
+    shapes, columns = "(n,), (n, 1) or (n, classes)", "classes"
+
+    def __init__(self, width: int, options: Options, pace: Pace) -> None:
+        super().__init__(width, options, pace)
+        self.classes, self.paired = self.kind.distance == "classes", self.kind.outputs < width
+        self.quantile = None if options.positive_rate is None else Quantiles(np.array([1 - options.positive_rate]))
+        self.temperature = 1.0  # of the sigmoid, at the highest price
+        self.refresh()
+
+    @staticmethod
+    def kind_of(width: int) -> OutcomeKind:
+        return OutcomeKind(width, "classes") if width > 2 else OutcomeKind()
+
+    @classmethod
+    def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
+        if width > MAX_CLASSES or (width > 1 and width not in shape[1:]):
+            raise ValueError(
+                f'target="{options.target}" needs z of shape {cls.shapes} with {cls.columns} ≤ {MAX_CLASSES:,}, '
+                f"but received {shape}. Pick each row's scores with select=."
+            )
+        cls._check_options(width, options)
+
+    @staticmethod
+    def _check_options(width: int, options: Options) -> None:
+        if width > 2 and (options.threshold != 0.5 or options.positive_rate is not None):
+            name = "threshold" if options.positive_rate is None else "positive_rate"
+            raise ValueError(f"{name} applies to binary decisions, but z has {width} classes, decided by argmax.")
+        if options.favourable >= max(width, 2):
+            raise ValueError(f"favourable is {options.favourable}, but the classes are 0 to {max(width, 2) - 1}.")
+
+    def refresh(self) -> None:
+        if self.quantile is None:
+            self.chance = np.array(self.options.threshold, ndmin=1)[:, None]
+            self.cut = logit(self.chance)
+        else:
+            self.cut = self.quantile.values()[:, None]
+            self.chance = expit(self.cut)
+        self.gain = self._rarity() * (self.pace.steered_gain if self.steered else 1)
+        self.headroom = CAP if self.steered else 1.0  # a network that knows its rows by heart is hard to move
+
+    def _rarity(self) -> Any:
+        return 1.0 if self.options.positive_rate is None else float(rarity_gain(self.options.positive_rate))
+
+    def threshold(self) -> Any:
+        return self.options.threshold if self.quantile is None else float(self.chance[0, 0])
+
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The temperature rises with the price.
+
+        A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
+        """
+        if self.temperature == 1:
+            return charge, self.cut, _ONE
+        price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
+        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
+
+    def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
+        (charge, _, steepness), chain = terms, None
+        if not self.options.from_logits:
+            z, chain = as_logits(xp, z, self.classes or self.paired)
+        if self.classes:
+            soft = xp.exp((z - xp.amax(z, 0)) * steepness)
+            soft = soft / soft.sum(0)
+            cost = (soft * charge).sum(0)
+            value, slope = cost.sum(), soft * (charge - cost) * steepness
+        elif self.paired:
+            value, slope = priced_sigmoid(xp, z[1:] - z[:1], *terms)
+            slope = xp.concatenate([-slope, slope])
+        else:
+            value, slope = priced_sigmoid(xp, z, *terms)
+        return value, slope if chain is None else slope * chain
+
+    def margin(self, z: np.ndarray) -> np.ndarray:
+        """For classes, the lead of the first over the second."""
+        if self.classes:
+            second, first = np.partition(z, -2, axis=0)[-2:, None]
+            return first - second if self.options.from_logits else logit(first / (first + second + 1e-30))
+        if self.options.from_logits:
+            return z[1:] - z[:1] if self.paired else z
+        return logit(z[1:] if self.paired else z)
+
+    def hard(self, z: np.ndarray) -> np.ndarray:
+        if self.classes:
+            return z.argmax(0) == np.arange(self.width)[:, None]
+        if self.options.from_logits or self.quantile is not None:
+            return self.margin(z) > self.cut.astype(z.dtype)
+        return (z[1:] if self.paired else z) > self.chance.astype(z.dtype)
+
+    @property
+    def started(self) -> bool:
+        return self.quantile is None or self.quantile.started
+
+    def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
+        assert self.quantile
+        self.quantile.start(self.margin(z)[0], weight, processes)
+        self.refresh()
+
+    def follow(self, z: np.ndarray, weight: np.ndarray | None) -> None:
+        """A confident network leaves no row on the slope of a steep sigmoid, where a price could move it."""
+        margin = self.margin(z)
+        size = np.sqrt(np.square(margin).mean()) if self.classes else margin.std(1).mean()
+        self.temperature = max(1.0, c.TEMPERATURE * float(size))
+        if self.quantile:
+            self.quantile.hold_out(margin[0], weight)
+        super().follow(z, weight)
+
+    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Any:
+        return self.quantile.count(self.margin(z)[0], weight) if self.quantile else None
+
+    def update(self, sums: Any, rows: float) -> None:
+        assert self.quantile
+        self.quantile.learn(sums, rows, self.pace.memory)
+        self.refresh()

@@ -1,0 +1,83 @@
+"""target="mean": z is a regression output, and the gap between the groups' means is closed."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..options import Options
+from ..pace import Pace, Processes
+from ..space import OutcomeKind, limited
+from . import constants as c
+from .base import Target
+
+MAX_OUTPUTS = 1_000
+
+
+class Moments(NamedTuple):
+    """Weighted sums of z less the running mean."""
+
+    weight: np.ndarray  # (1,)
+    shift: np.ndarray  # (width,)
+    square: np.ndarray  # (1,) over all outputs
+
+
+class Mean(Target):
+    """The outcome is z standardised. The penalty is in z's units squared, like the squared-error loss beside it."""
+
+    saved = (*Target.saved, "seen", "mean", "variance")
+
+    def __init__(self, width: int, options: Options, pace: Pace) -> None:
+        super().__init__(width, options, pace)
+        self.seen, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
+        self.refresh()
+
+    @staticmethod
+    def kind_of(width: int) -> OutcomeKind:
+        return OutcomeKind(width, rates=False)
+
+    @classmethod
+    def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
+        if width > MAX_OUTPUTS:
+            raise ValueError(
+                f'target="mean" takes at most {MAX_OUTPUTS:,} outputs per row, but z has shape {shape}. '
+                "Pick the prediction with select=."
+            )
+
+    def refresh(self) -> None:
+        self.unit = math.sqrt(self.variance)
+
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+        return charge, self.mean
+
+    def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
+        charge, mean = terms
+        return (charge * (z - mean)).sum(), charge
+
+    def hard(self, z: np.ndarray) -> np.ndarray:
+        return limited((z - self.mean) / (self.unit or math.inf), c.WILDEST)
+
+    @property
+    def started(self) -> bool:
+        return self.variance > 0
+
+    def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
+        """Twice, as the variance of a z far from 0 is lost to rounding until the mean is known."""
+        for _ in range(2):
+            processes.add_up(moments := self.sums(z, z, weight, 0))
+            self.seen = 0.0
+            self.update(moments, rows)
+
+    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Moments:
+        centred = z - self.mean
+        weighted, total = (centred, z.shape[1]) if weight is None else (centred * weight, weight.sum())
+        return Moments(np.array([float(total)]), np.add.reduce(weighted, 1), np.array([(weighted * centred).sum()]))
+
+    def update(self, sums: Moments, rows: float) -> None:
+        if total := float(sums.weight[0]):
+            rate = rows / (rows + min(self.seen, c.MOMENT_ROWS))
+            shift = sums.shift * (rate / total)
+            square, moved = float(sums.square[0]) / total / self.width, float(shift @ shift) / self.width
+            self.seen, self.mean = self.seen + rows, self.mean + shift[:, None]
+            self.variance = max(self.variance + rate * (square - self.variance) - moved, 0.0)
+            self.refresh()

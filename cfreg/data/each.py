@@ -1,0 +1,56 @@
+"""Several sensitive attributes, each on its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..storage.records import public
+from .containers import PerRow, as_table, indexable, length, take
+
+MAX_ATTRIBUTES = 32
+
+
+@public
+class Each(PerRow):
+    """Pass it as `s`, and each attribute is made fair, and judged, on its own. A budget holds for each.
+
+        s = Each({"race": table.race, "sex": table.sex, "62 or older": table.age >= 62})
+
+    It takes a dict or a table, and `s[rows]` picks rows by position. A value may be `Probabilities`, and a missing one
+    means that the row's group is unknown. Where `s` names columns, as in `FairTrainer`, it takes a list of names.
+    """
+
+    def __init__(self, columns: Any) -> None:
+        if isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns):
+            columns = {name: name for name in columns}
+        elif not isinstance(columns, Mapping) and hasattr(table := as_table("Each", columns), "columns"):
+            columns = {name: table.get_column(name).to_native() for name in table.columns}
+        if not isinstance(columns, Mapping):
+            raise TypeError(f"Each takes a dict or a table of attributes, but received a {type(columns).__name__}.")
+        self.columns = {str(name): indexable(data) for name, data in columns.items()}
+        if not 0 < len(self.columns) == len(columns) <= MAX_ATTRIBUTES or "" in self.columns:
+            raise ValueError(f"Each takes 1 to {MAX_ATTRIBUTES} attributes with distinct names, not {list(columns)}.")
+        sizes = {name: length(data) for name, data in self.columns.items() if not isinstance(data, str)}
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"Lengths differ among the attributes of Each: {sizes}.")
+
+    def __len__(self) -> int:
+        return length(self.columns)
+
+    def _take(self, rows: np.ndarray) -> "Each":
+        part = Each.__new__(Each)
+        part.columns = take(self.columns, rows)
+        return part
+
+    def __repr__(self) -> str:
+        return f"Each({list(self.columns)})"
+
+
+def attributes(s: Any) -> dict[str, Any]:
+    """By name. A plain `s` is one attribute, whose name is empty."""
+    return s.columns if isinstance(s, Each) else {"": s}
+
+
+def described(attribute: str) -> str:
+    return f"s[{attribute!r}]" if attribute else "s"

@@ -1,0 +1,150 @@
+"""Encodes batch after batch under growing schemas, on which all ranks agree.
+
+Each training call starts with one small all-reduce: rows, weights, "my input is bad" and "I have new labels".
+Labels are gathered only when some rank has new ones, and one rank's bad input raises on all instead of hanging them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..constraint import Processes
+from ..data import Batch, Batches, Declared, Each, Rows, Schema, read_each
+from ..data.each import MAX_ATTRIBUTES, attributes
+from ..data.spelling import respelt
+
+_HEADER = 2 + MAX_ATTRIBUTES, 2  # failed and novel; everyone's rows; then each attribute's rows and weight
+
+
+class Labelling(NamedTuple):
+    names: list[str]  # of all attributes; empty before the first call
+    schemas: dict[str, Schema]  # of those that have been known for some row
+
+
+class Taken(NamedTuple):
+    labelling: Labelling  # the one that now holds
+    batches: Batches  # with the totals of all ranks
+    dropped: bool  # on some rank, rows were left out for labels that a schema lacks
+
+
+def report_failure(error: Exception, ranks: Processes) -> None:
+    """Stand in for `take` on a rank whose input was refused."""
+    header = np.zeros(_HEADER)
+    header[0, 0] = 1
+    ranks.add_up(header)
+    ranks.gather(f"{type(error).__name__}: {error}")
+
+
+def look_up(f: Any, s: Any, size: int, labelling: Labelling) -> Batches | None:
+    """The short way, for one process and arrays of known labels. None sends a batch the long way."""
+    columns, parts = s.columns if type(s) is Each else {"": s}, {}
+    if columns.keys() != labelling.schemas.keys():
+        return None
+    for name in sorted(columns):
+        if (batch := labelling.schemas[name].look_up(f, columns[name], size)) is None:
+            return None
+        parts[name] = batch
+    return Batches(parts, size, None, size)
+
+
+def take(
+    f: Any,
+    s: Any,
+    sample_weight: Any,
+    size: int | None,
+    labelling: Labelling,
+    declared: Declared,
+    ranks: Processes,
+    *,
+    grow: bool,
+    rows_seen: float,
+    probable: bool,
+) -> Taken:
+    """Encode one call. New labels extend the schemas if `grow`."""
+    header, schemas, parts = np.zeros(_HEADER), dict(labelling.schemas), {}
+    try:
+        cohort, names = read_each({"f": f, "s": s}, sample_weight, size, probable=probable), list(attributes(s))
+        if labelling.names and sorted(names) != sorted(labelling.names):
+            now, before = (f"Each({found})" if found != [""] else "one attribute" for found in (names, labelling.names))
+            raise ValueError(f"s changed: it is {now}, but was {before} at first use.")
+        header[1, 0] = cohort.everyone.size
+        for at, (name, rows) in enumerate(sorted(cohort.attributes.items()), 2):
+            if name not in schemas and rows.size and grow:
+                schemas[name] = Schema.infer(rows, declared)
+            if schema := schemas.get(name):
+                encoded = schema.encode(schema.check(rows), rows)
+                familiar = encoded.familiar(schema)
+                parts[name] = batch = encoded if grow else familiar
+                header[at], header[0, 1] = (
+                    (batch.total_rows, batch.total_weight),
+                    header[0, 1] or familiar is not encoded,
+                )
+    except Exception as error:
+        report_failure(error, ranks)
+        raise
+
+    ranks.add_up(header)
+    (failed, novel), (total_rows, _), *totals = header[: 2 + len(names)].tolist()
+    if failed:
+        causes = (f"rank {rank}: {cause}" for rank, cause in enumerate(ranks.gather("")) if cause)
+        raise RuntimeError(f"Another rank's input was refused. {' '.join(causes)}")
+    if novel and grow:
+        mine = {
+            name: _News.of(schemas[name], cohort.attributes[name], batch) for name, batch in parts.items() if len(batch)
+        }
+        named, news = zip(*ranks.gather((sorted(names), mine)), strict=True)
+        if any(theirs != named[0] for theirs in named):
+            raise ValueError(f"The ranks disagree about the attributes of s: {named}.")
+        for name in sorted({name for theirs in news for name in theirs}):
+            rows, found = cohort.attributes[name], [theirs[name] for theirs in news if name in theirs]
+            schemas[name] = schema = _merged(found, rows_seen + total_rows)
+            parts[name] = schema.encode(schema.check(rows), rows)
+    for name, (count, weight) in zip(sorted(names), totals, strict=True):
+        if count:
+            parts[name].total_rows, parts[name].total_weight = count, weight
+        else:
+            parts.pop(name, None)
+    batches = Batches.of(parts, cohort.everyone)
+    batches.total_rows = total_rows
+    return Taken(Labelling(labelling.names or names, dict(sorted(schemas.items()))), batches, bool(novel) and not grow)
+
+
+class _News(NamedTuple):
+    """One row for each combination of labels that a rank has and the schema lacks."""
+
+    schema: Schema
+    columns: list[np.ndarray]  # F's categorical ones, then S's
+    literal: list[bool]
+
+    @classmethod
+    def of(cls, schema: Schema, rows: Rows, batch: Batch) -> "_News":
+        values = schema.check(rows)
+        groups = values.s if schema.probable else _distinct(values.s, batch.group < 0)
+        return cls(schema, _distinct(values.f, batch.stratum < 0) + groups, schema.literal(rows))
+
+
+def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray]:
+    if len(columns) < 2:
+        return [np.unique(column[unknown]) for column in columns]
+    records = np.unique(np.rec.fromarrays([column[unknown] for column in columns]))
+    return [np.array(records[name]) for name in records.dtype.names or ()]
+
+
+def _merged(news: list[_News], rows_seen: float) -> Schema:
+    schema = news[0].schema
+    for other in news:
+        if (other.schema.f, other.schema.s) != (schema.f, schema.s):
+            ours, theirs = (
+                [(field.title, field.kind, field.text) for field in s.f + s.s] for s in (schema, other.schema)
+            )
+            raise ValueError(
+                f"The ranks disagree about the columns of f and s, as (name, kind, text): {ours} and {theirs}."
+            )
+    columns = [np.concatenate(parts) for parts in zip(*(item.columns for item in news), strict=True)]
+    strata = len(schema.categorical)
+    for at, values in enumerate(columns):  # two ranks may each have met a spelling of one new label
+        if not any(item.literal[at] for item in news):
+            known = schema.strata.values(at) if at < strata else schema.groups.values(at - strata)
+            columns[at] = respelt(values, known)
+    grown = schema.extended(columns[:strata], columns[strata:], rows_seen)
+    return schema if (grown.strata.size, grown.groups.size) == (schema.strata.size, schema.groups.size) else grown
