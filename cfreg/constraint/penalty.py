@@ -29,7 +29,7 @@ class Quote:
 
     batches: Batches
     parts: dict[str, Any]  # for each attribute. Each has the `sample` that it was made from
-    terms: tuple[np.ndarray, ...] = ()  # of the target's surrogate
+    terms: tuple[Any, ...] = ()  # of the target's surrogate
 
 
 class Learner(Stateful):
@@ -244,9 +244,8 @@ class Penalty(Learner):
     def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
         factor *= self.target.unit
         parts = {name: self.constraints[name].price(batch, factor) for name, batch in batches.parts.items()}
-        price, charge = (
-            self.total(batches, [getattr(p, kind) for p in parts.values()]) for kind in ("price", "charge")
-        )
+        charge = self.total(batches, [prices.charge for prices in parts.values()])
+        price = self.total(batches, [prices.price for prices in parts.values()])
         return Quote(batches, parts, self.target.terms(price, charge))
 
     def total(self, batches: Batches, values: list[np.ndarray]) -> np.ndarray:
@@ -260,8 +259,9 @@ class Penalty(Learner):
 
     def slope(self, z: np.ndarray, quote: Quote) -> tuple[Any, np.ndarray]:
         """The penalty, and its derivative by z."""
+        terms = [term if isinstance(term, float) else term.astype(z.dtype, copy=False) for term in quote.terms]
         with np.errstate(all="ignore"):  # a z that has overflowed gives NaN, and a GradScaler then skips the step
-            return self.target.surrogate(np, z, *(term.astype(z.dtype, copy=False) for term in quote.terms))
+            return self.target.surrogate(np, z, *terms)
 
     def _sums(self, z: np.ndarray, quote: Quote) -> tuple[Any, Any]:
         z, weight = finite(z, quote.batches.weight)

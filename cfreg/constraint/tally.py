@@ -28,7 +28,7 @@ class Tally(NamedTuple):
         z: np.ndarray,
         weight: np.ndarray | None,
         price: np.ndarray,
-        steepness: np.ndarray,
+        steepness: np.ndarray | float,
         squashed: bool,
     ) -> "Tally":
         """A cross-entropy settles where the model's probability falls short of the truth by price × slope.

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .containers import is_tensor
-
 _TABLE_SPAN = 1 << 16  # integer labels within this span are looked up directly
 
 
@@ -67,15 +65,11 @@ class Categories:
         return self._indexes[column].values
 
     def look_up(self, codes: Any, rows: int) -> np.ndarray | None:
-        """`find` for a single int64 or bool array that needs no check beyond its length; None for anything else."""
+        """`find` for a single array of integers that needs no check beyond its length; None for anything else."""
         if not self._indexes:
             return np.zeros(rows, np.int64) if codes is None else None
         if self._whole_numbers and (values := on_host(codes)) is not None:
-            return (
-                self._indexes[0].find(values)
-                if values.dtype in (np.int64, np.bool_) and values.shape == (rows,)
-                else None
-            )
+            return self._indexes[0].find(values) if values.dtype.kind in "ib" and values.shape == (rows,) else None
         return None
 
     def find(self, columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -118,7 +112,7 @@ class Categories:
 def on_host(data: Any) -> np.ndarray | None:
     """The values of a plain array, or of a tensor that NumPy can share."""
     try:
-        return data if type(data) is np.ndarray else data.numpy() if is_tensor(data) else None
+        return data if type(data) is np.ndarray else data.numpy() if type(data).__module__ == "torch" else None
     except (TypeError, RuntimeError):  # it is on a device, sparse, of a dtype that NumPy lacks, or needs grad
         return None
 

@@ -146,7 +146,10 @@ class Loop:
         assert isinstance(learner, Penalty)
         if z.is_cpu:
             value, slope = learner.slope(z.numpy(force=True).T, quote)
-            return _Known.apply(z, torch.from_numpy(np.asarray(value)), torch.from_numpy(slope.T))
+            # A product has the right gradient at a third of the cost of `_Known`, and its value can be written over.
+            penalty = torch.dot(z.reshape(-1), torch.from_numpy(slope.T.ravel()))
+            penalty.numpy(force=True)[...] = value
+            return penalty
         # One copy to the device, and none back: the host does not wait.
         terms = (
             torch.from_numpy(np.array(np.broadcast_arrays(*quote.terms))).to(z.dtype).to(z.device, non_blocking=True)

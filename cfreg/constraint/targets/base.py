@@ -39,8 +39,8 @@ class Target(Stateful):
         """The real outcome, (outputs, n), of order 1."""
         raise NotImplementedError
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
-        """All that `surrogate` needs besides z. Each broadcasts to (outputs, n)."""
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
+        """All that `surrogate` needs besides z. Each is a float, or broadcasts to (outputs, n)."""
         raise NotImplementedError
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
@@ -96,8 +96,9 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
 
 def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
     """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
-    half = xp.tanh((margin - cut) * (steepness / 2))  # 2 σ − 1
-    return (charge * (1 + half)).sum() / 2, charge * (1 - half * half) * (steepness / 4)
+    half = xp.tanh((margin if isinstance(cut, float) and not cut else margin - cut) * (steepness / 2))  # 2 σ − 1
+    cost = charge * (1 + half)
+    return cost.sum() / 2, cost * (1 - half) * (steepness / 4)
 
 
 def rarity_gain(rate: Any) -> Any:

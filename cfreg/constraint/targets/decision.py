@@ -14,8 +14,6 @@ from . import constants as c
 from .base import Target, as_logits, logit, priced_sigmoid, rarity_gain
 from .quantiles import Quantiles
 
-_ONE = np.ones((1, 1))
-
 
 class Decision(Target):
     """Three or more classes are decided by argmax. Otherwise a margin, the logit of yes, is held against a cut-off."""
@@ -53,11 +51,11 @@ class Decision(Target):
 
     def refresh(self) -> None:
         if self.quantile is None:
-            self.chance = np.array(self.options.threshold, ndmin=1)[:, None]
-            self.cut = logit(self.chance)
+            chance = np.array(self.options.threshold, ndmin=1)[:, None]
+            cut = logit(chance)
         else:
-            self.cut = self.quantile.values()[:, None]
-            self.chance = expit(self.cut)
+            chance = expit(cut := self.quantile.values()[:, None])
+        self.chance, self.cut = (a.item() if a.size == 1 else a.astype(np.float32) for a in (chance, cut))
         self.gain = self._rarity() * (self.pace.steered_gain if self.steered else 1)
         self.headroom = CAP if self.steered else 1.0  # a network that knows its rows by heart is hard to move
 
@@ -65,15 +63,15 @@ class Decision(Target):
         return 1.0 if self.options.positive_rate is None else float(rarity_gain(self.options.positive_rate))
 
     def threshold(self) -> Any:
-        return self.options.threshold if self.quantile is None else float(self.chance[0, 0])
+        return self.options.threshold if self.quantile is None else self.chance
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
         """The temperature rises with the price.
 
         A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
         """
         if self.temperature == 1:
-            return charge, self.cut, _ONE
+            return charge, self.cut, 1.0
         price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
         return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
 
@@ -106,8 +104,8 @@ class Decision(Target):
         if self.classes:
             return z.argmax(0) == np.arange(self.width)[:, None]
         if self.options.from_logits or self.quantile is not None:
-            return self.margin(z) > self.cut.astype(z.dtype)
-        return (z[1:] if self.paired else z) > self.chance.astype(z.dtype)
+            return self.margin(z) > self.cut
+        return (z[1:] if self.paired else z) > self.chance
 
     @property
     def started(self) -> bool:
