@@ -23,7 +23,7 @@ from .storage.records import public
 class ConditionalFairnessRegularizer(nn.Module):
     """A penalty that makes z independent of a sensitive attribute `s` given fair variables `f`.
 
-        reg = ConditionalFairnessRegularizer(model, target="decision")
+        reg = ConditionalFairnessRegularizer(model)
         loss = criterion(model(x), y) + reg(f=occupation, s=sex)
 
     It owns and trains its adversary and its estimate of P(S | F). None of that is registered as a parameter or a
@@ -35,14 +35,16 @@ class ConditionalFairnessRegularizer(nn.Module):
         target: What z is. "representation": anything, made independent of S given F (the paper's DCFR).
             "decision": class scores, whose hard decisions are made fair. "labels": independent yes-or-no logits.
             "score": one score, made fair at every cut-off. "mean": a regression output, whose means are made equal.
-        weight: The paper's λ; 0 gives exactly the plain model. It may be reassigned, as may the next three.
+            By default "score" for one column and "representation" for several, unless an option calls for "decision".
+        weight: By default the penalty finds the loss's scale, and the strength that it needs. A number is the paper's
+            λ, and 0 gives exactly the plain model. It may be reassigned, as may the next three.
         max_gap: The gap to allow, for any target but "representation". The weight in force then adapts.
         min_ratio: For decisions and labels, the least ratio to allow between two groups' adjusted favourable rates.
         threshold: The probability above which a binary decision is positive, 0.5 by default. For labels, one or
             one each.
         positive_rate: In place of `threshold`, the share of rows to accept. `reg.threshold` then follows.
         favourable: The class that `min_ratio` counts.
-        from_logits: False if z holds probabilities.
+        from_logits: False if z holds probabilities. Those straight from a sigmoid or a softmax need no such word.
         select: Picks or pools z out of the hooked output. An output with `.logits` needs none.
         propensity: "counts", "logistic", "mlp", "auto", or an estimator with `fit` and `predict_proba`.
         categorical: Names or positions of columns of `f` that are categories whatever their dtype, or True for all.
@@ -59,8 +61,8 @@ class ConditionalFairnessRegularizer(nn.Module):
         model: nn.Module | None = None,
         layer: str | nn.Module | None = None,
         *,
-        target: str = "representation",
-        weight: float = 1.0,
+        target: str | None = None,
+        weight: float | None = None,
         max_gap: float | None = None,
         min_ratio: float | None = None,
         favourable: int = 1,
@@ -92,11 +94,12 @@ class ConditionalFairnessRegularizer(nn.Module):
             self._loop.capture = Capture.attach(model, layer, select)
 
     @property
-    def target(self) -> str:
+    def target(self) -> str | None:
+        """None until the first z has settled it."""
         return self._loop.options.target
 
     @property
-    def weight(self) -> float:
+    def weight(self) -> float | None:
         return self._loop.options.weight
 
     @property
@@ -113,6 +116,14 @@ class ConditionalFairnessRegularizer(nn.Module):
         self._loop.settle()
         return self._loop.learner.threshold()
 
+    @property
+    def within_budget(self) -> bool:
+        """The latest rows given to `validate` meet the budget, with room for their sampling error. False before any."""
+        if not self._loop.options.goal():
+            raise ValueError("within_budget needs a budget. Give the regularizer max_gap or min_ratio.")
+        self._loop.settle()
+        return self._loop.validation.found.within(self._loop.options.goal())
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
             self._loop.assign(name, value)
@@ -126,7 +137,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         """`penalty` and `adversary_step` in one. In eval mode or without grad it changes no state."""
         loop = self._loop
         learning = loop.learning(self.training)
-        penalty = loop.penalty(z, f, s, sample_weight, learning, later=False)
+        penalty = loop.penalty(z, (f, s, sample_weight), learning, later=False)
         if learning and loop.queue:
             loop.step()
         return penalty
@@ -137,7 +148,7 @@ class ConditionalFairnessRegularizer(nn.Module):
 
         In training, the detached batch is queued for `adversary_step`.
         """
-        return self._loop.penalty(z, f, s, sample_weight, self._loop.learning(self.training), later=True)
+        return self._loop.penalty(z, (f, s, sample_weight), self._loop.learning(self.training), later=True)
 
     @outside_graphs
     def adversary_step(self, z: Tensor | None = None, f: Any = ..., s: Any = ..., *, sample_weight: Any = None) -> None:
@@ -147,17 +158,17 @@ class ConditionalFairnessRegularizer(nn.Module):
         that in place of the queue, also under `no_grad` or in eval mode.
         """
         if f is not ... and s is not ...:
-            self._loop.replace_queue(z, f, s, sample_weight)
+            self._loop.replace_queue(z, (f, s, sample_weight))
         elif f is not ... or s is not ... or z is not None or sample_weight is not None:
             raise TypeError("adversary_step takes no arguments, or a batch with both f and s (f=None for parity).")
         self._loop.step()
 
     def fit(self, *, f: Any, s: Any, sample_weight: Any = None) -> "ConditionalFairnessRegularizer":
-        """Estimate P(S | F) from the whole training set, and freeze it along with the levels and groups.
+        """Estimate P(S | F) from the whole training set, and freeze it for as long as no new label comes.
 
         Under torch.distributed every rank calls this, with its shard or with everything.
         """
-        self._loop.fit(f, s, sample_weight)
+        self._loop.fit((f, s, sample_weight))
         return self
 
     @outside_graphs
@@ -170,7 +181,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         `stats()["validation_gap"]` is that of all the calls since the last training step. Every rank must call this.
         Rows that steer are spent: audit on others.
         """
-        self._loop.validate(z, f, s, sample_weight, steer)
+        self._loop.validate(z, (f, s, sample_weight), steer)
 
     def stats(self) -> dict[str, float]:
         """Running figures for any logger, NaN until known: `gap` or `adversary_accuracy`, `weight` and `coverage`.
@@ -181,10 +192,15 @@ class ConditionalFairnessRegularizer(nn.Module):
         return self._loop.stats()
 
     def remove(self) -> None:
-        """Take the hook off the model. The regularizer still works on a z that is passed in."""
+        """Take the hook off the model, and warn if the run has ended with its gap open or its budget missed.
+
+        The regularizer still works on a z that is passed in.
+        """
         if self._loop.capture is not None:
             self._loop.capture.remove()
             self._loop.capture = None
+        self._loop.settle()
+        self._loop.monitor.conclude(self._loop.validation.found)
 
     def extra_repr(self) -> str:
         given = {

@@ -67,7 +67,11 @@ def train(
     if validation is not None:
         validation = validation[0], _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)
     read_each({"f": f, "s": s}, sample_weight, len(x), "x", probable=True)
-    if validation is not None and getattr(regularizer, "target", "representation") != "representation":
+    target = getattr(regularizer, "target", "representation")
+    if validation is not None and target is None:
+        with torch.no_grad():
+            target = "representation" if encoder(x[:1]).numel() > 1 and not getattr(regularizer, "max_gap", 0) else ""
+    if validation is not None and target != "representation":
         raise ValueError('Step II has no penalty, so it suits only target="representation". Leave validation out.')
     criterion = criterion or _cross_entropy
     model = nn.ModuleList([encoder, head]).train()

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..alerts import warn
 from ..constraint import Monitor, Options, Pace, Penalty, diagnostics
-from ..constraint.penalty import held_out
 from ..constraint.targets import TARGETS
 from ..data import Batches, Cohort, Declared, read_each
 from ..data.each import described
@@ -41,7 +40,6 @@ class Rounds:
         self.penalty, self.batches = Penalty.on(cohort, declared, options, Pace.rounds())
         self.options, self.monitor = options, Monitor(self.penalty)
         self.labels, self.logistic = labels.astype(np.float32), logistic
-        self.total_weight = len(labels) if self.batches.weight is None else float(self.batches.weight.sum())
         self.left = 0  # rounds of this run, if the library has let on
         self.held: Batches | None = None
         self.held_figures: dict[str, float] = {}
@@ -71,7 +69,7 @@ class Rounds:
 
     def _slope(self, z: np.ndarray) -> np.ndarray:
         """The penalty's derivative by each margin, on the scale of a loss that is summed over the rows. Then a step."""
-        quote = self.penalty.quote(z, self.batches, self.options.weight * self.total_weight)
+        quote = self.penalty.quote(z, self.batches, self.options.weight * self.batches.total_weight)
         slope = self.penalty.slope(z, quote)[1][0]
         self.monitor.update(self.monitor.sums(z, quote))
         self.penalty.step(z, quote)
@@ -92,17 +90,17 @@ class Rounds:
     def validate(self, margin: np.ndarray) -> None:
         """Call it after `derivatives`, with the same trees' margins on the held-out rows."""
         if self.held is not None and self.penalty.target.started:
-            self.held_figures = self.penalty.hold_out(margin.astype(np.float32)[None], self.held, True)
+            self.held_figures = self.penalty.hold_out(margin.astype(np.float32)[None], self.held, True).named()
 
     def stats(self) -> dict[str, float]:
-        return self.penalty.stats() | held_out(self.held_figures)
+        return self.penalty.stats() | self.held_figures
 
     def _review(self) -> None:
         """After the last round, since nothing that is amiss before it need last."""
         names = _APPLY + _TALLIED * (self.penalty.steps >= _TALLY_ROUNDS)
         found = [concern for concern in self.monitor.concerns() if concern.name in names]
         for concern in found if self.options.weight else ():
-            warn(concern.message)
+            self.monitor.tell(concern)
         if self.options.weight and not found and (missed := self._missed()):
             warn(
                 f"After {self.penalty.steps} rounds {missed}. The prices need about 100 rounds at a learning rate of "
@@ -113,8 +111,9 @@ class Rounds:
         goal, unit = self.options.goal(), self.penalty.target.unit
         for name, constraint in self.penalty.constraints.items():
             found = constraint.controller.space.summary(shifted=True)
-            missed, gap = diagnostics.unmet(found, goal, unit, _SLACK), float(found.gaps().max())
-            if not goal and self.options.weight >= 1 and gap > _OPEN + diagnostics.noise(constraint).max():
+            gap = float(found.gaps().max())
+            missed = diagnostics.unmet(gap * unit, float(found.ratios().min()), goal, _SLACK)
+            if not goal and self.options.weight >= 1 and gap > _OPEN + constraint.noise().max():
                 missed = f"the gap is still {gap * unit:.3g}"
             if missed:
                 return f"{missed} for {name}" if name else missed

@@ -1,34 +1,50 @@
 """Every number that steers the controller. The sensitivity benchmark halves and doubles each."""
 
 # The PI controller. Gaps and prices are both of order 1 at most, so the gains are pure numbers.
-INTEGRAL = 0.03  # a moves over some 30 steps, a few times slower than a momentum of 0.9 lets the model follow
-PROPORTIONAL = 2.0  # damps the swing between a and the model
+INTEGRAL = 0.02  # a moves over some 50 steps, a few times slower than a momentum of 0.9 lets the model follow
+PROPORTIONAL = 1.5  # damps the swing between a and the model
+EARLY = 5.0  # times as high the integral gain starts, so that it acts within a run of 300 steps
+EARLY_STEPS = 150  # after which it is half way down
+OWN_INTEGRAL = 0.3  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
+OWN_PROPORTIONAL = 4.0  # which needs more damping
+OWN_STEPS = 50  # and can wait for a mean over so many batches
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
+HORIZON = 16  # batches whose rows count towards that
+FREE = 0.8  # of its bound, beyond which a stratum's a counts as saturated
 FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
-ROUND_SPEED = 3.0  # a round of boosting sees every row and has no momentum, so it counts as this many steps
+ROUND_INTEGRAL = 0.09  # a round of boosting sees every row and has no momentum
+ROUND_PROPORTIONAL = 2.0
 
 # The budget's Lagrange multiplier, which bounds a.
 START = 0.3  # about what a budget of a few points needs
 FLOOR = 1e-3  # as good as no penalty, yet soon climbed back from
 CAP = 4.0  # beyond it the penalty swamps the loss
-BUDGET_INTEGRAL = 0.01  # a third of INTEGRAL, so that a keeps up with its bound
+BUDGET_INTEGRAL = 0.01  # half of INTEGRAL, so that a keeps up with its bound
 BUDGET_PROPORTIONAL = 0.5  # a gap falls about as the square of the bound, so this makes up for an excess at once
 BUDGET_GAIN = 0.4  # the most that it moves while the running gap catches up. At 1 it would overshoot
 BINDING = 0.02  # the share of rows at which a must have reached it, for it to rise
 STEEPEST = 4.0  # a gap counts as at most this many times over or under the budget, as an untrained model's may be
 FINEST = 0.02  # an excess is relative to the budget, or to this if the budget is smaller
-RATIO_ROOM = 0.1  # of a ratio's shortfall is left unspent, since a point of a rate moves a ratio by several
+ROOM = 0.2  # of a budget is left unspent, as the model wanders and new rows differ
 RATIO_UNIT = 0.5  # a ratio moves about in step with the bound, so missing it by this counts as twice a gap's budget
+
+# The boost of a penalty that was given no weight.
+PRESS = 1.005  # a step. It takes 300 to reach CAP, so the model has had time to answer
+SEARCH = 1.03  # where the loss's scale cannot be seen: a factor of 1,000 in some 200 steps
+PRESS_EVERY = 20  # steps
+SLACK = 0.3  # with a under this everywhere, the boost falls
+
+# A gap that is chance alone.
+RESTING = 0.08  # a's mean over F, under which it may be: a price this low closes a gap of a few points
+WIDEST_REST = 0.04  # where chance could hide more than this, a gap keeps its price
+REST_STEPS = 200  # before which a has not had time to show it
+NOISES = 3.0  # times what chance shows in the recent rows, or standard errors. The training rows' own luck comes on top
 
 # The running gap.
 WINDOW_ROWS = 20_000  # enough to measure a rate to a point in each of a dozen strata
 WINDOW_PER_CELL = 100  # rows, when strata are many
 WINDOW_STEPS = 20  # when batches are large
 WINDOW_SHARE = 0.125  # of the rows so far, at most, so that the start of training is forgotten
-
-# Strata.
-MANY_STRATA = 32  # up to here, every stratum can learn by itself
-TINY_STRATUM = 0.005  # the share of rows under which a stratum leans on the others
 
 # Smooth functions of a continuous F.
 WAVES = 64  # random Fourier features; twice as many beyond two columns
@@ -45,7 +61,7 @@ WILDEST = 10.0  # deviations from its mean at which an outcome is cut off, as on
 # Held-out rows.
 STEERED_GAIN = 2.0  # fine-tuning lasts a few epochs, and their gap shows only once the training rows have been learnt
 DRAWS = 4  # of pure noise, to judge a measured difference by. Their mean is then good to a factor of 2
-ROOM = 0.2  # of a budget, at most, is left unspent for their sampling error. Few rows overstate a gap anyway
+MOST_ROOM = 0.6  # of a budget, at most, is left unspent for their sampling error
 SWEEPS = 4  # of a regression on all of them. Each takes up most of what the last has left
 
 # Running quantiles.

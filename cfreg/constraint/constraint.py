@@ -13,7 +13,7 @@ from .options import Options
 from .pace import Pace
 from .propensity import Propensity
 from .samples import Sample
-from .space import OutcomeKind, Space, Summary
+from .space import Chance, OutcomeKind, Space, Summary
 from .stand_in import StandIn
 from .strata import Strata
 
@@ -80,7 +80,47 @@ class Constraint(Stateful):
             self.stand_in.learn(sums[1], prices.sample.count)
             self._latest = None
 
-    def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> Summary:
+    def noise(self, rows: float | None = None) -> np.ndarray:
+        """(groups, outputs): the gap that chance alone would show in so many rows, or in the recent ones."""
+        return self.controller.space.noise(self.propensity.marginal(), rows) * self._blur()
+
+    def _blur(self) -> Any:
+        return np.sqrt(self.stand_in.blur)[:, None] if self.stand_in else 1.0
+
+    def beyond_chance(self, noises: float = c.NOISES) -> np.ndarray:
+        """For each gap, the part of the recent one that chance cannot explain: in each place, or over all F."""
+        space, (shared, error) = self.controller.space, self.controller.shared_gap()
+        local = np.nan_to_num(space.summary(shifted=True).gaps()) - noises * space.by_gap(self.noise())
+        error = np.hypot(error * self._blur(), self.controller.chance.error)
+        return np.maximum(local, space.by_gap(np.abs(shared) - noises * error))
+
+    def rest(self) -> None:
+        """Evening out the luck of the training rows opens a gap on new ones, so a gap that may be luck has no price.
+
+        Luck's prices have no common sign. A gap that then opens beyond chance is real, and never rests again.
+        """
+        controller, space, (now, ever) = self.controller, self.controller.space, self.controller.resting
+        low = ~ever & (space.by_gap(np.abs(space.average(controller.integral))) < c.RESTING)
+        if controller.steps >= c.REST_STEPS and (now | low).any():
+            low &= c.NOISES * space.by_gap(self.noise()) < c.WIDEST_REST
+            controller.rest((now | low) & (self.beyond_chance(c.NOISES + 1) <= 0))
+
+    def needs(self, goal: Goal) -> float:
+        """1 if the penalty is too weak, as a is at its bound and the gap still open. Below 0 if it is too strong."""
+        controller = self.controller
+        binding = controller.space.binding(controller.a) & ~controller.resting[0]
+        if goal:
+            return float((controller.multiplier.value[binding] >= c.CAP / 2).any())
+        if binding.any():
+            return float((self.beyond_chance()[binding] > c.FINEST).any())
+        return -0.5 * bool(np.abs(controller.integral).max(initial=0) < c.SLACK and not controller.resting[0].all())
+
+    def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
         self.calibrate(batch)
-        return self.controller.hold_out(self.sample(batch), outcome, steer)
+        blur = float(np.max(self._blur()))
+        found, chance = self.controller.hold_out(self.sample(batch), outcome, steer)
+        chance = Chance(chance.error * blur, chance.bias * blur)
+        if steer:
+            self.controller.chance = chance
+        return found, chance

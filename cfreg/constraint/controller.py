@@ -21,7 +21,9 @@ from ..gaps import output_scale
 from ..storage.stateful import Stateful, padded
 from . import constants as c
 from .samples import Sample
-from .space import BatchGap, Dual, Space, Summary
+from .space import ONE_SIDED, BatchGap, Chance, Dual, Space, Summary
+
+_sum = np.add.reduce  # without the Python frame of ndarray.sum
 
 
 @dataclass(slots=True)
@@ -41,18 +43,23 @@ class Goal(NamedTuple):
     def __bool__(self) -> bool:
         return self != (None, None)
 
-    def over(self, found: Summary, error: np.ndarray) -> np.ndarray:
-        """For each gap, how many times the tighter limit has been used up.
+    def over(self, found: Summary, chance: Chance) -> np.ndarray:
+        """For each gap, how many times the tighter limit's aim has been used up.
 
-        Held-out rows measure a gap with a standard `error`, so they are kept about that far inside the limit.
+        The aim lies inside the limit, since the model wanders and held-out rows have a sampling error.
         """
         excess = []
         if (most := self.max_gap) is not None:
-            excess.append((found.gaps() + np.minimum(error, c.ROOM * most) - most) / max(most, c.FINEST))
+            aim = np.minimum(np.hypot(most - _room(most, chance.error), chance.bias), (1 - c.ROOM) * most)
+            excess.append((found.gaps() - aim) / np.maximum(aim, c.FINEST))
         if (least := self.min_ratio) is not None:
-            room = np.clip(error / np.maximum(found.highest(), 1e-9), c.RATIO_ROOM * (1 - least), c.ROOM * (1 - least))
+            room = _room(1 - least, chance.error / np.maximum(found.highest(), 1e-9))
             excess.append((least + room - found.ratios()) / c.RATIO_UNIT)
         return 1 + np.nan_to_num(np.max(excess, axis=0))
+
+
+def _room(allowed: float, error: np.ndarray) -> np.ndarray:
+    return np.minimum(np.hypot(c.ROOM * allowed, ONE_SIDED * error), c.MOST_ROOM * allowed)
 
 
 class Multiplier(Stateful):
@@ -75,26 +82,34 @@ class Multiplier(Stateful):
 
 
 class Controller(Stateful):
-    """A PI controller: a = integral + PROPORTIONAL × recent, within the bound.
+    """A PI controller: a = integral + recent, within the bound.
 
     The gap in one batch is mostly noise, so a integrates it over batches. An integrator alone overshoots, so a
     multiple of the recent gap is added. That never holds the batch being priced, whose own noise would turn into a
     penalty on the outcome's variance.
+
+    A model soon follows a price that all strata share, and only slowly one stratum's own. So each has its own gains.
     """
 
-    saved = ("space", "multiplier", "integral", "recent", "bound", "steps", "error")
+    saved = ("space", "multiplier", "integral", "recent", "recent_own", "bound", "steps", "chance", "shared", "resting")
 
     def __init__(self, space: Space, goal: Goal) -> None:
-        self.space, self.multiplier = space, Multiplier(space.gaps_count, goal)
+        gaps = space.gaps_count
+        self.space, self.multiplier = space, Multiplier(gaps, goal)
         self.integral: np.ndarray = np.zeros((0, space.outputs, 0), space.dtype)  # (groups, outputs, coefficients)
-        self.recent = self.integral
+        self.recent = self.recent_own = self.integral
         self.bound, self.steps = self.multiplier.value, 0
-        self.error = np.zeros(space.gaps_count)  # of each gap on the held-out rows that steer
+        self.chance = Chance(np.zeros(gaps), np.zeros(gaps))  # of the held-out rows that steer
+        self.shared = np.zeros((3, 0, space.outputs))  # running sums over all F: excess, amount, and its variance
+        self.resting = np.zeros((2, gaps), bool)  # the gap may be chance alone, so it has no price: now, and ever
         self.scale = 0.5 * output_scale(space.outputs, space.distance)  # two groups count one gap twice
 
     def resize(self, groups: int, strata: int) -> None:
         shape = groups, self.space.outputs, self.space.resize(groups, strata)
-        self.integral, self.recent = padded(self.integral, *shape), padded(self.recent, *shape)
+        self.integral, self.recent, self.recent_own = (
+            padded(part, *shape) for part in (self.integral, self.recent, self.recent_own)
+        )
+        self.shared = padded(self.shared, 3, *shape[:2])
         self._set_a()
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -102,16 +117,17 @@ class Controller(Stateful):
         self._set_a()
 
     def _set_a(self) -> None:
-        self.a = Dual(self.integral + c.PROPORTIONAL * self.recent, self.integral, self.bound)
+        whole, self._rests = self.integral + self.recent + self.recent_own, self.resting[0].any()
+        self.a = Dual(whole * ~self.resting[0, :, None] if self._rests else whole, self.integral, self.bound)
+
+    def rest(self, which: np.ndarray) -> None:
+        self.resting = np.array([which, which | self.resting[1]])
+        self._set_a()
 
     def price(self, sample: Sample, weight: float = 1.0) -> Prices:
         """Changes no state."""
         price, view = self.space.price(self.a, sample)
         return Prices(sample, price, price * (sample.share() * (weight * self.scale)), view)
-
-    def lasting_price(self, sample: Sample) -> np.ndarray:
-        """That of the integral alone. The rest changes from step to step, faster than a model can follow."""
-        return self.space.price(self.a._replace(whole=self.integral), sample)[0] * self.scale
 
     def measure(self, prices: Prices, outcome: np.ndarray, weight: np.ndarray | None) -> Any:
         """Sums over the rows of their real outcomes, (outputs, n). Processes that share a batch add theirs up."""
@@ -119,37 +135,53 @@ class Controller(Stateful):
 
     def ascend(self, sample: Sample, sums: Any, goal: Goal, gain: Any = 1.0, headroom: float = 1.0) -> None:
         """Move a along the measured gap, and its bound towards the goal. With no goal, the bound is `headroom`."""
-        space, pace, fullness = self.space, self.space.pace, sample.count / c.FULL_BATCH
+        space, pace = self.space, self.space.pace
         self.steps += 1
+        haste, fullness = pace.haste(self.steps), min(1.0, sample.count / c.FULL_BATCH)
         if (measured := space.learn(sample, sums, self.steps)) is not None:
-            gap = _shrunk(measured)
             self.bound = self.multiplier.value * (1 if goal else headroom)
-            step = pace.speed * measured.steps * c.INTEGRAL * gain * gap
-            self.integral = space.confine(self.integral + step, self.bound)
-            self.recent = self.recent + min(1.0, measured.steps * fullness) * (gap - self.recent)
-            self._set_a()
+            gain = gain * ~self.resting[0, :, None] if self._rests else gain
+            self._move(measured, pace.integral * haste * gain, fullness)
+            self._remember(measured, sample.count * measured.steps)
         if goal and self.steps % pace.read_every == 0:
             # The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
-            rate = min(
-                pace.speed * c.BUDGET_INTEGRAL * math.sqrt(min(1.0, fullness)), c.BUDGET_GAIN / space.lag(sample)
-            )
-            over = goal.over(space.summary(shifted=True), self.error)
+            rate = min(pace.budget * math.sqrt(haste * fullness), c.BUDGET_GAIN / space.lag(sample))
+            over = goal.over(space.summary(shifted=True), self.chance)
             self.multiplier.update(over, pace.read_every * rate, space.binding(self.a))
 
-    def hold_out(self, sample: Sample, outcome: np.ndarray, steer: bool) -> Summary:
+    def _move(self, measured: BatchGap, gain: Any, fullness: float) -> None:
+        """Each gap is shrunk by the rows that have built up behind it: a stratum's towards the one that all share."""
+        (excess, amount, steps, _, strata), pace = measured, self.space.pace
+        prior = c.PRIOR / min(self.steps, pace.horizon)
+        if strata:
+            free = np.abs(self.integral) < c.FREE * self.bound  # the others' gaps stay open, and are not shared
+            gap = _sum(excess * free, 2, keepdims=True) / (_sum(amount * free, 2, keepdims=True) + prior)
+            own = (excess - amount * gap) / (amount + prior)
+            rate = min(1.0, steps * math.sqrt(fullness) / pace.own_steps)
+            self.recent_own = self.recent_own + rate * (pace.own_proportional * own - self.recent_own)
+            step = gap + pace.own_integral * own
+        else:
+            step = gap = excess / (amount + prior)
+        self.integral = self.space.confine(self.integral + (steps * gain) * step, self.bound)
+        self.recent = self.recent + min(1.0, steps * fullness) * (pace.proportional * gap - self.recent)
+        self._set_a()
+
+    def _remember(self, measured: BatchGap, rows: float) -> None:
+        seen = self.space.seen - rows
+        earlier = min(max(self.space.pace.memory * seen, min(seen, c.FULL_BATCH)), c.WINDOW_ROWS)
+        kept, (excess, amount) = earlier / (earlier + rows), measured.whole
+        self.shared = self.shared * np.array([kept, kept, kept * kept])[:, None, None]
+        self.shared[0] += excess
+        self.shared[1:] += amount
+
+    def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's recent signed gap from the rest over all F, and its standard error, as (groups, outputs)."""
+        excess, amount, variance = self.shared
+        return excess / (amount + 1e-12), np.sqrt(self.space.variance() * variance) / (amount + 1e-12)
+
+    def hold_out(self, sample: Sample, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
-        if steer:
-            counts = np.maximum(sample.count * sample.mix.marginal, 1)
-            error = outcome.std(1) * math.sqrt(1 / counts.min() + 1 / counts.max()) * self.space.pace.room
-            self.error = (error if self.space.distance == "each" else error.max(keepdims=True)).astype(np.float64)
-        return self.space.hold_out(sample, outcome, steer)
-
-
-def _shrunk(measured: BatchGap) -> np.ndarray:
-    """The gap, shrunk towards 0 where it rests on few rows. That keeps thousands of sparse strata calm."""
-    excess, amount, _, tiny = measured
-    gap = excess / (amount + c.PRIOR)
-    if tiny is None:
-        return gap
-    # Alone, a tiny stratum would chase the luck of its few rows. Together they show the gap that they share.
-    return gap + tiny * (excess * tiny).sum(2, keepdims=True) / ((amount * tiny).sum(2, keepdims=True) + c.PRIOR)
+        found, bias = self.space.hold_out(sample, outcome, steer)
+        counts = sample.effective_rows() * sample.mix.marginal[sample.mix.marginal > 0]
+        error = outcome.std(1, dtype=np.float64) * math.sqrt(1 / max(counts.min(), 1) + 1 / max(counts.max(), 1))
+        return found, Chance(self.space.by_gap(error), self.space.by_gap(bias))

@@ -1,5 +1,6 @@
 """Notices a run whose figures cannot be taken at their word. It only reads: nothing here changes a price."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,15 +13,13 @@ from . import constants as core
 from . import thresholds as c
 from .constraint import Constraint
 from .controller import Goal
-from .penalty import Learner, Penalty, Quote, finite
-from .propensity import Propensity
-from .space import Summary
+from .penalty import HeldOut, Learner, Penalty, Quote, finite
 from .tally import Tally
 from .targets import Decision
 
-OFF_SCALE = (
-    'target="mean" expects a squared error of z itself, averaged over the batch. If z is a log rate or a logit, or the '
-    "loss is another one, z is not on the loss's scale: pick the prediction with select=, and scale weight to the loss."
+_MEMORISED = (
+    "The model seems to know its training rows by heart: {}. The gap on those rows says little about new ones. Call "
+    "reg.validate(f=..., s=...) on held-out rows each epoch, so that their gap is the one that you see and close."
 )
 
 
@@ -28,13 +27,14 @@ class Concern(NamedTuple):
     name: str
     message: str
     patience: int = 0  # steps for which it must last before the user is told
+    fatal: bool = False
 
 
 class Monitor(Stateful):
     saved = ("warned", "suspected", "validated")
 
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.validated = learner, False
+        self.learner, self.validated = learner, 0  # the step of the latest held-out rows
         self.tally: Tally | None = None
         self.warned: list[str] = []
         self.suspected: dict[str, int] = {}  # each present concern, and the step since which it has lasted
@@ -46,16 +46,14 @@ class Monitor(Stateful):
         super().restore(state)
         self.tally = state["tally"] and Tally(*state["tally"])
 
-    def sums(self, z: Any, quote: Quote, squashed: bool = False) -> Tally | None:
+    def sums(self, z: Any, quote: Quote) -> Tally | None:
         """Before a step, for the processes to add up."""
         penalty = self.learner
         if not isinstance(penalty, Penalty) or not isinstance(penalty.target, Decision):
             return None
         if penalty.steps % c.WATCH_EVERY and (penalty.steps > c.WATCH_EVERY or not penalty.pace.memory):
             return None
-        lasting = [penalty.constraints[name].controller.lasting_price(own.sample) for name, own in quote.parts.items()]
-        price = penalty.total(quote.batches, lasting) * penalty.options.weight
-        return Tally.of(penalty.target, *finite(z, quote.batches.weight), price, quote.terms[-1], squashed)
+        return Tally.of(penalty.target, *finite(z, quote.batches.weight))
 
     def update(self, tally: Tally | None) -> None:
         if tally is not None:
@@ -70,36 +68,107 @@ class Monitor(Stateful):
         """After a step, tell the user of what has lasted."""
         if (steps := self.learner.steps) % c.REVIEW_EVERY:
             return
-        concerns = [concern for concern in self.concerns() if not (self.validated and concern.name == "memorised")]
+        concerns = list(self.concerns())
         self.suspected = {concern.name: self.suspected.get(concern.name, steps) for concern in concerns}
-        for name, message, patience in concerns:
-            if steps - self.suspected[name] >= patience:
-                self.warn_once(name, message)
+        for concern in concerns:
+            if steps - self.suspected[concern.name] >= concern.patience:
+                self.tell(concern)
+
+    def tell(self, concern: Concern) -> None:
+        if concern.fatal:
+            raise ValueError(concern.message)
+        self.warn_once(concern.name, concern.message)
+
+    def conclude(self, held: HeldOut) -> None:
+        """At the end of a run, however short, nothing has time left to mend itself."""
+        learner = self.learner
+        if learner.rows < c.FEWEST_ROWS or learner.options.weight == 0:
+            return
+        for name in learner.names:
+            self._require_groups(name)
+        for concern in self.concerns():
+            if concern.name in ("memorised", "faint"):
+                self.tell(concern)
+        if "budget" not in self.warned and (left := self._left_open(held)):
+            self.warn_once(
+                "open",
+                f"The run has ended after {learner.steps:,} steps, and {left}. Train for longer or at a higher "
+                f"learning rate{'' if learner.options.weight is None else ', or leave weight at its default'}. In a "
+                "loop of your own, check that the penalty is added to the loss.",
+            )
+
+    def _left_open(self, held: HeldOut) -> str:
+        learner, goal = self.learner, self.learner.options.goal()
+        if not isinstance(learner, Penalty):
+            accuracy = learner.stats()[learner.statistic]
+            error = math.sqrt(0.25 / min(learner.rows, learner.rows / learner.steps * c.TALLIED_STEPS))
+            leaks = accuracy - 0.5 > c.LEAK + c.SURE * error
+            return f"its gap is still open: the adversary guesses S with an accuracy of {accuracy:.2f}" * leaks
+        if goal and self.validated == learner.steps:  # the held-out rows have seen the final model
+            missed = unmet(held.stats["gap"], held.stats.get("ratio", 1.0), goal, 1.0)
+            return missed and f"its budget is missed on the held-out rows: {missed}"
+        for name, constraint in learner.constraints.items():
+            found, unit = constraint.controller.space.summary(shifted=True), learner.target.unit
+            gap, sure = float(found.gaps().max()), float(constraint.beyond_chance(c.SURE).max())
+            whose = f" for {described(name)}" if name else ""
+            if not goal and gap > c.OPEN and sure > c.HIDDEN_GAP:
+                return f"its gap{whose} is still open, at about {gap * unit:.2g}"
+            chance = float(constraint.noise().max())
+            least = max(sure, math.sqrt(max(gap**2 - (c.SURE * chance) ** 2, 0)))
+            if missed := unmet(least * unit, float(found.ratios().min()) + (sure <= 0), goal, 1.0):
+                return f"its budget{whose} is missed: {missed}"
+        return ""
 
     def concerns(self) -> Iterator[Concern]:
         learner = self.learner
         for name in learner.names:
-            found = list(self._overlap(name, learner.propensities.get(name)))
+            found = list(self._overlap(name))
             if isinstance(learner, Penalty) and name in learner.constraints:
                 found += _of_constraint(learner, learner.constraints[name])
             for concern in found:
                 yield concern._replace(message=f"For {described(name)}: {concern.message}") if name else concern
         if self.tally is not None:
             yield from (Concern(*found) for found in self.tally.concerns(learner.options))
+        if learner.options.weight == 0:
+            return
+        if isinstance(learner, Penalty) and learner.width and isinstance(learner.target, Decision):
+            yield from _starved(learner.target)
+        if not self.validated and (sign := self._memorised()):
+            yield Concern("memorised", _MEMORISED.format(sign), c.BRIEF_PATIENCE)
 
-    def _overlap(self, name: str, propensity: Propensity | None) -> Iterator[Concern]:
+    def _memorised(self) -> str:
+        learner, left = self.learner, self.learner.strength.left()
+        if left < c.VANISHED:
+            return "the loss's gradient has all but vanished"
+        if self.tally is not None and (sure := self.tally.sure()):
+            return f"{sure:.0%} of its logits lie far from the threshold, and they keep growing"
+        if isinstance(learner, Penalty) and not left > c.FALLEN:
+            for space in (constraint.controller.space for constraint in learner.constraints.values()):
+                along, given = space.explained(), space.variance()
+                share = c.UNVARIED * (2.5 if learner.options.target == "score" else 1)  # no cut-off is at the base rate
+                if space.seen > c.REVIEW_ROWS and ((given < share * along) & (along > c.VARIED)).any():
+                    return "its decisions no longer vary within a stratum"
+        return ""
+
+    def _require_groups(self, name: str) -> None:
+        propensity = self.learner.propensities.get(name)
+        if propensity is None or propensity.schema.groups.size < 2:
+            raise ValueError(
+                f"{described(name)} has held {'a single' if propensity else 'no known'} group in "
+                f"{self.learner.rows:,.0f} rows, so there is nobody to compare. If the rows are sorted, shuffle them, "
+                "or call reg.fit on them all."
+            )
+
+    def _overlap(self, name: str) -> Iterator[Concern]:
         steps, rows = self.learner.steps, self.learner.rows
         if steps < c.REVIEW_STEPS or rows < c.REVIEW_ROWS:
             return
-        if propensity is None or (propensity.totals > 0).sum() < 2:
-            raise ValueError(
-                f"{described(name)} has held {'a single' if propensity else 'no known'} group in {rows:,.0f} rows, so "
-                "there is nobody to compare. If the rows are sorted, shuffle them, or call reg.fit on them all."
-            )
+        self._require_groups(name)
+        propensity = self.learner.propensities[name]
         if propensity.schema.probable or rows < c.REVIEW_ROWS_PER_STRATUM * propensity.schema.strata.size:
             return
         marginal = propensity.marginal()
-        unexplained = propensity.distance.sum() / (2 * marginal * (1 - marginal)).sum()
+        unexplained = propensity.distance.sum() / ((2 * marginal * (1 - marginal)).sum() or math.nan)
         if propensity.coverage < c.LEAST_COVERAGE or unexplained < c.LEAST_UNEXPLAINED:
             yield Concern(
                 "overlap",
@@ -109,15 +178,8 @@ class Monitor(Stateful):
             )
 
 
-def noise(constraint: Constraint, rows: float | None = None) -> np.ndarray:
-    """For each group, the gap that chance alone would show in so many rows, or in the recent ones."""
-    blur = np.sqrt(constraint.stand_in.blur) if constraint.stand_in else 1.0
-    return constraint.controller.space.noise(constraint.propensity.marginal(), rows) * blur
-
-
-def unmet(found: Summary, goal: Goal, unit: float, slack: float) -> str:
+def unmet(gap: float, ratio: float, goal: Goal, slack: float) -> str:
     """Words for a limit that is used up more than `slack` times, if there is one."""
-    gap, ratio = float(found.gaps().max()) * unit, float(found.ratios().min())
     if goal.max_gap is not None and gap > slack * goal.max_gap:
         return f"the gap is {gap:.3g}, over max_gap={goal.max_gap:g}"
     if goal.min_ratio is not None and 1 - ratio > slack * (1 - goal.min_ratio):
@@ -127,28 +189,45 @@ def unmet(found: Summary, goal: Goal, unit: float, slack: float) -> str:
 
 def _of_constraint(penalty: Penalty, constraint: Constraint) -> Iterator[Concern]:
     options, target = penalty.options, penalty.target
-    if options.weight and options.goal():
+    if options.weight != 0 and options.goal():
         yield from _budget(constraint, options.goal(), target.unit, target.steered)
-    elif options.target == "mean" and options.weight >= 1 and not target.steered:
-        gap = float(constraint.controller.space.summary().gaps().max())
-        if gap > c.OPEN + noise(constraint).max():
-            message = f"The gap in means stays at {gap * target.unit:.3g}, so the penalty is too weak. {OFF_SCALE}"
-            yield Concern("scale", message, c.LONG_PATIENCE)
     yield from _small_groups(constraint, target.unit)
-    if constraint.stand_in and (clarity := constraint.stand_in.clarity) < core.FAINTEST:
+    if (
+        constraint.stand_in
+        and (clarity := constraint.stand_in.clarity) < core.FAINTEST
+        and constraint.stand_in.seen > c.REVIEW_ROWS
+    ):
         yield Concern(
             "faint",
             f"The probabilities in s say almost nothing beyond F: they explain {clarity:.1%} of what tells "
-            "some of the groups apart. The gap between those is understated, and may stay open. Merge the groups "
+            "some of the groups apart, so the gap between those can be neither seen nor closed. Merge the groups "
             "that they cannot tell apart, or find better probabilities.",
             c.BRIEF_PATIENCE,
+            fatal=True,
         )
+
+
+def _starved(target: Decision) -> Iterator[Concern]:
+    """One group has so few rows near the cut-off that no price could keep the volume."""
+    if target.volume is None or not (rows := target.volume.counts[0]).all():
+        return
+    for words, (made, natural) in (("accepting", yes := target.volume.counts[1:3] / rows), ("refusing", 1 - yes)):
+        for label in np.flatnonzero((natural < c.RARE) & (made * c.STARVED + 3 / rows < natural))[:1]:
+            labels = target.options.target == "labels"
+            yield Concern(
+                "rare",
+                f"{f'Label {label}, which is rare,' if labels else 'A rare decision'} is being made fair by {words} "
+                f"almost nobody: {made[label]:.2%} of rows, where about {natural[label]:.1%} would be without the "
+                f"penalty. {'Move its threshold' if labels else 'Fix the volume with positive_rate='}, or allow some "
+                "gap with min_ratio= or max_gap=.",
+                c.PATIENCE,
+            )
 
 
 def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> Iterator[Concern]:
     controller = constraint.controller
     found, capped = controller.space.summary(shifted=True), controller.multiplier.value.max() >= core.CAP
-    gap, chance = float(found.gaps().max()) * unit, float(noise(constraint).max()) * unit
+    gap, chance = float(found.gaps().max()) * unit, float(constraint.noise().max()) * unit
     if goal.max_gap is not None and chance > goal.max_gap and goal.max_gap < gap < 2 * chance:
         rows, more = ("the held-out rows", "their number") if steered else ("these batches", "the batch size")
         yield Concern(
@@ -158,10 +237,10 @@ def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> I
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    elif missed := unmet(found, goal, unit, 1 if capped else 2):
+    elif missed := unmet(gap, float(found.ratios().min()), goal, 1 if capped else 2):
         yield Concern(
             "budget",
-            f"The budget is not being met: {missed}. Raise weight, train longer, merge groups that are too rare "
+            f"The budget is not being met: {missed}. Train longer, merge groups that are too rare "
             "to measure, or relax the budget. In a loop of your own, check that the penalty is added to the loss.",
             c.LONG_PATIENCE,
         )
@@ -174,8 +253,8 @@ def _small_groups(constraint: Constraint, unit: float) -> Iterator[Concern]:
     if not small.any() or steps < c.PATIENCE:
         return
     gap, own = float(space.summary().gaps().max()), space.own_gaps()
-    lately = noise(constraint, space.seen / steps * c.PATIENCE / 2)  # while the model is much the same
-    concentrated, thin = own - noise(constraint) > max(2 * gap, c.HIDDEN_GAP), lately > max(gap, c.HIDDEN_GAP)
+    lately = constraint.noise(space.seen / steps * c.PATIENCE / 2).max(1)  # while the model is much the same
+    concentrated, thin = own - constraint.noise().max(1) > max(2 * gap, c.HIDDEN_GAP), lately > max(gap, c.HIDDEN_GAP)
     for group in np.flatnonzero(small & (concentrated | thin))[:1]:
         label = ", ".join(map(str, constraint.propensity.schema.groups.labels()[group]))
         cause = (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -25,8 +25,8 @@ FIXED_VOLUME = "threshold and positive_rate contradict each other: a fixed volum
 
 @dataclass(frozen=True)
 class Options:
-    target: str = "representation"
-    weight: float = 1.0
+    target: str | None = None  # None until `resolved`
+    weight: float | None = 1.0  # None for the loss's scale
     max_gap: float | None = None
     threshold: Any = 0.5  # a float, or a tuple of them
     from_logits: bool = True
@@ -44,16 +44,29 @@ class Options:
         """From the user's arguments, where a threshold of None is one that was not set."""
         if threshold is not None and others.get("positive_rate") is not None:
             raise ValueError(FIXED_VOLUME)
-        return cls(threshold=cls.threshold if threshold is None else threshold, **others)
+        if threshold is not None:
+            others |= {"threshold": threshold, "target": others.get("target") or "decision"}
+        return cls(**others)
+
+    def resolved(self, width: int = 0) -> "Options":
+        """With the default target, as far as the options and z's width settle it."""
+        if self.target is not None:
+            return self
+        if any(getattr(self, name) is not None for name in USES["representation"]):
+            return replace(self, target="representation")
+        if self.positive_rate is not None or self.min_ratio is not None or (width > 1 and self.max_gap is not None):
+            return replace(self, target="decision")
+        return replace(self, target="score" if width == 1 else "representation") if width else self
 
     def __post_init__(self) -> None:
         several = isinstance(self.threshold, list | tuple) or np.ndim(self.threshold) == 1
         thresholds = tuple(
             share("threshold", t, "a probability") for t in (self.threshold if several else [self.threshold])
         )
-        checked = {"weight": non_negative("weight", self.weight), "threshold": thresholds if several else thresholds[0]}
-        if self.max_gap is not None:
-            checked["max_gap"] = non_negative("max_gap", self.max_gap)
+        checked = {"threshold": thresholds if several else thresholds[0]}
+        for name in ("weight", "max_gap"):
+            if getattr(self, name) is not None:
+                checked[name] = non_negative(name, getattr(self, name))
         for name, kind in (("positive_rate", "a share of the rows"), ("min_ratio", "the lowest rate over the highest")):
             if getattr(self, name) is not None:
                 checked[name] = share(name, getattr(self, name), kind)
@@ -78,9 +91,10 @@ class Options:
 
     def _check_target(self) -> None:
         """It must be able to use every option that is set."""
-        if self.target not in USES:
+        if self.target is not None and self.target not in USES:
             raise ValueError(f"target must be one of {list(USES)}, but is {self.target!r}.")
-        for name in sorted({name for uses in USES.values() for name in uses} - set(USES[self.target])):
+        unused = {name for uses in USES.values() for name in uses} - set(USES[self.target]) if self.target else ()
+        for name in sorted(unused):
             if getattr(self, name) != getattr(Options, name):
                 users = " or ".join(f'"{target}"' for target, uses in USES.items() if name in uses)
                 raise ValueError(f'{name} has no meaning for target="{self.target}". It applies to target={users}.')

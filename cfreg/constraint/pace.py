@@ -8,22 +8,35 @@ T = TypeVar("T")
 
 
 class Pace(NamedTuple):
-    speed: float  # the controller's steps that one of these counts for
+    integral: float  # the controller's gains, for the gap that all strata share
+    proportional: float
+    own_integral: float  # for a stratum's own gap, over the shared one's
+    own_proportional: float
+    own_steps: float  # over which that is averaged
+    early: float  # how many times as high the integral gain starts
+    horizon: int  # batches whose rows count towards a gap's shrinkage
+    budget: float  # the multiplier's integral gain
     memory: float  # the share of the rows so far that running figures keep
     stride: int  # steps between two tables of prices
     read_every: int  # steps between two looks at the budget
-    room: float  # standard errors of held-out rows that are left unspent of a budget
     steered_gain: float  # of the integral, once held-out rows steer
 
     @classmethod
     def batches(cls) -> "Pace":
         """Each step brings a few new rows."""
-        return cls(1.0, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, 1.0, c.STEERED_GAIN)
+        own = c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS
+        rest = c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN
+        return cls(c.INTEGRAL, c.PROPORTIONAL, *own, c.EARLY, c.HORIZON, *rest)
 
     @classmethod
     def rounds(cls) -> "Pace":
-        """Each step brings all rows, as in boosting. There is no noise to average away, and the end does not wander."""
-        return cls(c.ROUND_SPEED, 0.0, 1, 1, 0.5, 1.0)
+        """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
+        integral, proportional = c.ROUND_INTEGRAL, c.ROUND_PROPORTIONAL
+        return cls(integral, proportional, 1.0, proportional, 1, 1.0, 1, integral / 3, 0.0, 1, 1, 1.0)
+
+    def haste(self, step: int) -> float:
+        """High gains act within a short run, and low ones wander less in a long one."""
+        return 1 + (self.early - 1) / (1 + (step / c.EARLY_STEPS) ** 2)
 
 
 class Processes:

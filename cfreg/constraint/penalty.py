@@ -4,20 +4,23 @@ import math
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data import Batch, Batches, Cohort, Declared, Schema, encode_all
 from ..data.each import described
 from ..storage.stateful import Stateful
+from . import constants as c
 from . import propensity
 from .constraint import Constraint
 from .controller import Goal, Multiplier
 from .options import Options
 from .pace import ALONE, Pace, Processes
 from .space import Summary
+from .strength import Strength
 from .targets import TARGETS, Target
+from .targets.base import Priced
 
 Stats = dict[str, float]
 Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
@@ -30,12 +33,29 @@ class Quote:
     batches: Batches
     parts: dict[str, Any]  # for each attribute. Each has the `sample` that it was made from
     terms: tuple[Any, ...] = ()  # of the target's surrogate
+    price: Any = None  # (outputs, n) all the attributes' together
+
+
+class HeldOut(NamedTuple):
+    """The figures of a whole held-out set."""
+
+    stats: Stats
+    most_gap: float = math.nan  # with room for their sampling error
+    least_ratio: float = math.nan
+
+    def within(self, goal: Goal) -> bool:
+        return (goal.max_gap is None or self.most_gap <= goal.max_gap) and (
+            goal.min_ratio is None or self.least_ratio >= goal.min_ratio
+        )
+
+    def named(self) -> Stats:
+        return {f"validation_{name}": value for name, value in self.stats.items()}
 
 
 class Learner(Stateful):
     """Keeps each attribute's labels and propensity. A subclass says what plays against the model."""
 
-    saved = ("names", "steps", "rows")
+    saved = ("names", "steps", "rows", "strength")
     statistic: str  # the name of its main figure
 
     def __init__(self, options: Options, pace: Pace | None = None, processes: Processes = ALONE) -> None:
@@ -44,7 +64,7 @@ class Learner(Stateful):
         self.propensities: dict[str, propensity.Propensity] = {}
         self.constraints: dict[str, Any] = {}
         self.width = self.steps = 0  # the width of z is known from the first batch on
-        self.rows = 0.0
+        self.rows, self.strength = 0.0, Strength()
 
     @property
     def schemas(self) -> dict[str, Schema]:
@@ -59,6 +79,17 @@ class Learner(Stateful):
     def fitted(self) -> bool:
         return any(found.frozen for found in self.propensities.values())
 
+    def weight(self) -> float:
+        """The one in force."""
+        if self.options.weight is not None:
+            return self.options.weight
+        scale = self.strength.scale()
+        return self.strength.boost * (scale / force if scale and (force := self._force()) else 1.0)
+
+    def reads(self) -> bool:
+        """This step reads sums that may be on a device."""
+        return True
+
     def check_size(self, width: int, schemas: Mapping[str, Schema]) -> None:
         """Refuse more levels and groups than can be held."""
 
@@ -70,6 +101,7 @@ class Learner(Stateful):
             if name not in self.propensities:
                 self.propensities[name] = propensity.build(schema, self.options)
             if name not in self.constraints or schema is not self.propensities[name].schema:
+                self.propensities[name].frozen &= schema is self.propensities[name].schema  # new labels are learnt
                 self.propensities[name].resize(schema)
                 if name not in self.constraints:
                     self.constraints[name] = self._constraint(self.propensities[name])
@@ -125,12 +157,13 @@ class Learner(Stateful):
         for name, own in learning.items():
             self.propensities[name].learn(batches[name], own, processes)
         self.steps, self.rows = self.steps + 1, self.rows + quote.batches.total_rows
+        self._adapt()
 
     def stats(self) -> Stats:
         found: dict[str, Stats] = {name: {"coverage": p.coverage} for name, p in self.propensities.items()}
         for name in self.constraints:
             found[name] |= self._progress(name)
-        return self.worst(found, {"weight": self.options.weight, "coverage": math.nan})
+        return self.worst(found, {"weight": self.weight(), "coverage": math.nan})
 
     def worst(self, found: Mapping[str, Stats], unknown: Stats | None = None) -> Stats:
         """The worst attribute's figures, and under `Each` every attribute's own."""
@@ -175,9 +208,24 @@ class Learner(Stateful):
         """Price these rows, for a penalty times `factor`. Changes no state."""
         raise NotImplementedError
 
-    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> Stats:
-        """The figures of a whole held-out set. With `steer`, they are the ones to improve from now on."""
+    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
+        """With `steer`, its figures are the ones to improve from now on."""
         raise NotImplementedError
+
+    def centred(self, z: Any) -> Any:
+        """A copy of a tensor of (n, width), as `pull` needs it."""
+        return z.clone()
+
+    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        """For each row of (width, n): the size of a loss's gradient, its signed part, and the usual loss's size."""
+        raise NotImplementedError
+
+    def _force(self) -> float:
+        """The scale of the loss that a weight of 1 suits."""
+        raise NotImplementedError
+
+    def _adapt(self) -> None:
+        """After a step, find the strength that the penalty needs."""
 
     def _constraint(self, found: propensity.Propensity) -> Any:
         raise NotImplementedError
@@ -221,11 +269,11 @@ class Penalty(Learner):
 
     def check_size(self, width: int, schemas: Mapping[str, Schema]) -> None:
         for schema in schemas.values() if width else ():
-            Constraint.check_size(TARGETS[self.options.target].kind_of(width).outputs, schema)
+            Constraint.check_size(TARGETS[str(self.options.target)].kind_of(width).outputs, schema)
 
     def prepare(self, names: list[str], schemas: Mapping[str, Schema], width: int) -> None:
         if not self.width:
-            self.target = TARGETS[self.options.target](width, self.options, self.pace)
+            self.target = TARGETS[str(self.options.target)](width, self.options, self.pace)
         super().prepare(names, schemas, width)
 
     def _constraint(self, found: propensity.Propensity) -> Constraint:
@@ -237,6 +285,7 @@ class Penalty(Learner):
         for controller in (constraint.controller for constraint in self.constraints.values()):
             if options.threshold != self.options.threshold:
                 controller.space.seen = 0.0
+            controller.rest(controller.resting[0] & (options.weight is None and not options.goal()))
             if bool(options.goal()) != bool(self.options.goal()):
                 controller.multiplier = Multiplier(controller.space.gaps_count, options.goal())
         self.options = options
@@ -246,7 +295,9 @@ class Penalty(Learner):
         parts = {name: self.constraints[name].price(batch, factor) for name, batch in batches.parts.items()}
         charge = self.total(batches, [prices.charge for prices in parts.values()])
         price = self.total(batches, [prices.price for prices in parts.values()])
-        return Quote(batches, parts, self.target.terms(price, charge))
+        if (common := self.target.common) is not None:
+            charge = charge + common * (factor / (self._relative() or 1) * batches.share())
+        return Quote(batches, parts, self.target.terms(price, charge), price)
 
     def total(self, batches: Batches, values: list[np.ndarray]) -> np.ndarray:
         """Each attribute's (outputs, its rows), added up over all the rows."""
@@ -271,11 +322,17 @@ class Penalty(Learner):
         for name, batch in quote.batches.parts.items():
             theirs = (outcome, weight) if batch.keep is None else _kept(outcome, weight, batch.keep)
             sums.append(self.constraints[name].sums(quote.parts[name], *theirs))
-        return tuple(sums), self.target.sums(z, outcome, weight, self.steps)
+        # Two groups' prices each count the gap, so together they push twice as hard as one.
+        priced = Priced(self.steps, quote.price, self._relative() * self.strength.followed() / 2)
+        return tuple(sums), self.target.sums(z, weight, priced)
+
+    def _relative(self) -> float:
+        """The weight in force, over the scale of the loss."""
+        return self.weight() / (self.strength.scale() or self.strength.boost)
 
     def _update(self, quote: Quote, sums: tuple[Any, Any]) -> None:
         target, goal = self.target, self.options.goal()
-        if not (target.unit and self.options.weight):  # at weight 0 the multiplier would only wind up
+        if not target.unit or self.options.weight == 0:  # at weight 0 the multiplier would only wind up
             goal = Goal()
         elif target.unit != 1 and goal.max_gap:
             goal = goal._replace(max_gap=goal.max_gap / target.unit)
@@ -284,20 +341,39 @@ class Penalty(Learner):
         if sums[1] is not None:
             target.update(sums[1], quote.batches.total_rows)
 
-    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> Stats:
+    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        return self.target.pull(xp, z, gradient)
+
+    def _force(self) -> float:
+        return self.target.force
+
+    def _adapt(self) -> None:
+        if self.steps % c.PRESS_EVERY or self.options.weight is not None or not self.strength.trains:
+            return
+        goal, seen = self.options.goal(), bool(self.strength.peak)
+        for constraint in () if goal else self.constraints.values():
+            constraint.rest()
+        most = 1.0 if goal else c.CAP / self.target.headroom
+        if most > 1 or not seen or self.strength.boost != 1:
+            needs = max(constraint.needs(goal) for constraint in self.constraints.values())
+            self.strength.press((c.PRESS if seen else c.SEARCH) ** (needs * c.PRESS_EVERY), 1.0, most)
+
+    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
         if not self.target.started:
             self.target.start(z, batches.weight, batches.total_rows, ALONE)
         if steer:
             self.target.follow(z, batches.weight)
-        outcome, found = self.target.hard(z), {}
+        outcome, found, bounds = self.target.hard(z), {}, dict.fromkeys(self.names, (math.nan, math.nan))
         for name, batch in batches.parts.items():
             theirs = outcome if batch.keep is None else outcome[:, batch.keep]
-            found[name] = self._figures(self.constraints[name].hold_out(batch, theirs, steer))
-        return self.worst(found)
+            summary, chance = self.constraints[name].hold_out(batch, theirs, steer)
+            found[name], bounds[name] = self._figures(summary), chance.bounds(summary)
+        gaps, ratios = np.array(list(bounds.values())).T
+        return HeldOut(self.worst(found), float(gaps.max()) * self.target.unit, float(ratios.min()))
 
     def _progress(self, name: str) -> Stats:
         controller = self.constraints[name].controller
-        weight = self.options.weight * float(controller.multiplier.value.max())
+        weight = self.weight() * float(controller.multiplier.value.max())
         return self._figures(controller.space.summary()) | {"weight": weight}
 
     def _figures(self, found: Summary) -> Stats:
@@ -314,10 +390,6 @@ class Penalty(Learner):
         super().restore(state)
         if self.width:
             self.target.restore(state["target"])
-
-
-def held_out(stats: Stats) -> Stats:
-    return {f"validation_{name}": value for name, value in stats.items()}
 
 
 def finite(z: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:

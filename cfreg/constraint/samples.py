@@ -30,6 +30,10 @@ class Sample:
         """Each row's part of the batch."""
         return (1.0 if self.weight is None else self.weight) / self.total_weight
 
+    def effective_rows(self) -> float:
+        """Kish's, for rows that are all at hand."""
+        return self.count if self.weight is None else float(self.weight.sum() ** 2 / np.square(self.weight).sum())
+
 
 @dataclass(slots=True)
 class StratumSample(Sample):

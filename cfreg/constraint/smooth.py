@@ -150,7 +150,8 @@ class Smooth(Space):
         self._overshoot = overshoot * (c.UNWIND * count / (count + doubt))
         self.seen += count
         amount = own * (1 - marginal)
-        return BatchGap(gap * amount, amount)
+        whole = self._split(sums.correlations[:, :1])[0] * amount  # the first feature is the constant
+        return BatchGap(gap * amount, amount, 1, (whole[..., 0], amount[..., 0]))
 
     def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
         return integral - self._overshoot
@@ -158,7 +159,7 @@ class Smooth(Space):
     def summary(self, shifted: bool = False) -> Summary:
         return Summary(*(part[int(shifted)] for part in self.reading[:3]))
 
-    def hold_out(self, sample: PointSample, outcome: np.ndarray, steer: bool) -> Summary:
+    def hold_out(self, sample: PointSample, outcome: np.ndarray, steer: bool) -> tuple[Summary, np.ndarray]:
         basis, everyone, density = self.basis, np.ones(len(sample.stratum)), _density(sample)
         if not basis.seen:
             basis.whiten(basis.second_moments(sample), sample.count)
@@ -185,7 +186,18 @@ class Smooth(Space):
             self.shift[..., :1] += shared * (in_shared - in_rest)  # the first feature is the constant
         # Scaled to the size that the true function has. The likeliest one is smaller, and would flatter.
         shared, _, in_rest = shrinkage(offset := self._evaluate(fitted(centred), sample), draws, weight)
-        return self._summarise(mean + shared + (offset - shared) * np.sqrt(in_rest), present, sample.share())
+        rates = mean + shared + (offset - shared) * np.sqrt(in_rest)
+        return self._summarise(rates, present, sample.share()), np.zeros(self.outputs)
+
+    def average(self, functions: np.ndarray) -> np.ndarray:
+        return (functions[..., : self.basis.size] * self.basis.covariance[0]).sum(-1)
+
+    def variance(self) -> np.ndarray:
+        return divided(self.reading.variance, self.reading.compared[0])
+
+    def explained(self) -> np.ndarray:
+        shared = self.mean[:, : self.basis.size]
+        return np.einsum("oi,ij,oj->o", shared, self.basis.covariance, shared) - np.square(self.average(self.mean))
 
     def _reached(self, a: Dual) -> np.ndarray:
         return divided(self.reading.reached, self.reading.compared[0])
@@ -199,8 +211,8 @@ class Smooth(Space):
         if rows is None:
             counts = np.minimum(counts, 2 * c.MEMORY_ROWS)  # a fading memory is worth twice its rows
             counts = np.minimum(counts, np.array([marginal, 1 - marginal]) * (self.held or self.seen))
-        variance = divided(self.reading.variance, self.reading.compared[0]).max() * self.basis.freedom()
-        return np.sqrt(2 / math.pi * variance * (1 / np.maximum(counts, 1)).sum(0))
+        variance = self.variance() * self.basis.freedom()
+        return np.sqrt(2 / math.pi * variance * (1 / np.maximum(counts, 1)).sum(0)[:, None])
 
     def own_gaps(self) -> np.ndarray:
         return divided(self.reading.own_gaps, self.reading.own_compared)

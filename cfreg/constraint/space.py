@@ -9,6 +9,8 @@ from ..storage.stateful import Stateful
 from . import constants as c
 from .pace import Pace
 
+ONE_SIDED = 1.65  # standard errors, which chance exceeds in one run of 20
+
 
 class Summary(NamedTuple):
     """Sums over places in F, each by its weight. Only places that hold two groups count."""
@@ -28,6 +30,19 @@ class Summary(NamedTuple):
         above, below = self.adjusted, self.adjusted.swapaxes(0, 1)
         ratios = np.where(below > 0, above / np.where(below > 0, below, 1), 1)
         return ratios.min((0, 1), initial=1) * (1 if self.compared[0] else np.nan)
+
+
+class Chance(NamedTuple):
+    """What sampling does to each gap on a set of held-out rows."""
+
+    error: np.ndarray  # (gaps,) its standard error
+    bias: np.ndarray  # the gap that a fair model would show. A true gap g shows as about √(g² + bias²)
+
+    def bounds(self, found: Summary) -> tuple[float, float]:
+        """The most that the gap may be, and the least that the ratio may be."""
+        gaps, room = found.gaps(), ONE_SIDED * self.error
+        most = np.maximum(gaps, np.sqrt(np.maximum(gaps**2 - self.bias**2, 0)) + room)
+        return float(most.max()), float((found.ratios() - room / np.maximum(found.highest(), 1e-9)).min())
 
 
 class OutcomeKind(NamedTuple):
@@ -51,9 +66,10 @@ class BatchGap(NamedTuple):
     """One batch's gap between each group and the rest is `excess / amount`, as coefficients of the space."""
 
     excess: np.ndarray  # (groups, outputs, coefficients) Σ (S − π) (Ŷ − m), where m = E[Ŷ | F]
-    amount: np.ndarray  # Σ π (1 − π)
-    steps: int = 1  # the batches that it is the mean of
-    tiny: np.ndarray | None = None  # (coefficients,) near 1 for a stratum with too few rows to learn by itself
+    amount: np.ndarray  # Σ π (1 − π), in a usual batch
+    steps: int  # the batches that it is the mean of
+    whole: tuple[np.ndarray, np.ndarray]  # the two sums over all F and all those batches, (groups, outputs)
+    strata: bool = False  # the coefficients are strata, which can lean on each other
 
 
 class Space(Stateful):
@@ -90,8 +106,8 @@ class Space(Stateful):
         """Of recent batches. `shifted`: as it would be on the held-out rows, if any have steered."""
         raise NotImplementedError
 
-    def hold_out(self, sample: Any, outcome: np.ndarray, steer: bool) -> Summary:
-        """The summary of all the rows of a held-out set. With `steer`, learn how they differ from recent batches."""
+    def hold_out(self, sample: Any, outcome: np.ndarray, steer: bool) -> tuple[Summary, np.ndarray]:
+        """The summary of a whole held-out set, and its bias. With `steer`, learn how it differs from recent batches."""
         raise NotImplementedError
 
     def _summarise(self, rates: np.ndarray, present: np.ndarray, mass: np.ndarray | float) -> Summary:
@@ -112,6 +128,23 @@ class Space(Stateful):
         reached = self._reached(a) >= c.BINDING
         return reached if self.distance == "each" else np.array([reached.any()])
 
+    def by_gap(self, values: np.ndarray) -> np.ndarray:
+        """From (..., outputs) to the largest for each gap."""
+        values = values.reshape(-1, self.outputs).max(0, initial=0)
+        return values if self.distance == "each" else values.max(keepdims=True)
+
+    def average(self, functions: np.ndarray) -> np.ndarray:
+        """Their mean over the rows, as (groups, outputs)."""
+        raise NotImplementedError
+
+    def variance(self) -> np.ndarray:
+        """Of each output given F."""
+        raise NotImplementedError
+
+    def explained(self) -> np.ndarray:
+        """Each output's variance along F."""
+        raise NotImplementedError
+
     def _reached(self, a: Dual) -> np.ndarray:
         """For each output, the share of rows at whose F some group's a is at its bound."""
         raise NotImplementedError
@@ -121,7 +154,7 @@ class Space(Stateful):
         raise NotImplementedError
 
     def noise(self, marginal: np.ndarray, rows: float | None = None) -> np.ndarray:
-        """For each group, the gap from the rest that chance alone would show in this many rows, or the recent ones."""
+        """(groups, outputs): the gap from the rest that chance alone would show in so many rows, or the recent ones."""
         raise NotImplementedError
 
     def own_gaps(self) -> np.ndarray:

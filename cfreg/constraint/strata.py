@@ -84,11 +84,10 @@ class Strata(Space):
             centred += total * self.shift.likely
         per_step = count / steps / (everyone.sum() or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
-        amount = probability * (1 - probability) * (everyone * per_step)
-        if total.shape[2] <= c.MANY_STRATA:
-            return BatchGap(excess, amount, steps)
-        mass = _sum(self.table.total)
-        return BatchGap(excess, amount, steps, 1 / (1 + divided(mass, c.TINY_STRATUM * mass.sum())))
+        mass, spread = _sum(self.table.total), probability * (1 - probability)
+        amount = spread * (mass * (count / steps / (mass.sum() or 1)))
+        whole = _sum(excess, 2) * steps, _sum(spread * everyone, 2) * (per_step * steps)
+        return BatchGap(excess, amount, steps, whole, strata=True)
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""
@@ -110,7 +109,7 @@ class Strata(Space):
     def _recent_rows(self) -> np.ndarray:
         return self.table.total * (self.window / (self.table.total.sum() or 1))
 
-    def hold_out(self, sample: StratumSample, outcome: np.ndarray, steer: bool) -> Summary:
+    def hold_out(self, sample: StratumSample, outcome: np.ndarray, steer: bool) -> tuple[Summary, np.ndarray]:
         plain = CellSums.of(sample.cells, outcome, sample.weight)
         mean = divided(_sum(plain.sums), _sum(plain.total))
         held = self._tabulate(sample, outcome, sample.weight, mean)
@@ -132,7 +131,22 @@ class Strata(Space):
                 both, measured, shared * in_shared + (found - shared) * in_rest * (compared > 0)[:, None]
             )
         fewest = 0 if sample.chances is None else c.FEWEST_PROBABLE
-        return self._summarise(held.rates(), counts > fewest, _sum(counts))
+        bias = self._noise(held, counts * (sample.effective_rows() / sample.count), mean)
+        return self._summarise(held.rates(), counts > fewest, _sum(counts)), bias
+
+    def _shares(self) -> np.ndarray:
+        mass = _sum(self.table.total)
+        return divided(mass, mass.sum())
+
+    def average(self, functions: np.ndarray) -> np.ndarray:
+        return functions @ self._shares()
+
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.mean * (1 - self.mean) @ self._shares() if self.rates else 1 - self.explained(), 0)
+
+    def explained(self) -> np.ndarray:
+        shares = self._shares()
+        return np.square(self.mean) @ shares - np.square(self.mean @ shares)
 
     def _reached(self, a: Dual) -> np.ndarray:
         mass = self.table.shares()
@@ -142,14 +156,17 @@ class Strata(Space):
         return max(1.0, self.window / sample.count)
 
     def noise(self, marginal: np.ndarray, rows: float | None = None) -> np.ndarray:
-        total, shares = self.table.total, self.table.shares()
+        total = self.table.total
         counts = divided(total, total.sum()) * (rows or 2 * self.window)  # a fading window is worth twice its rows
         if rows is None and self.shift.rows.size:
             counts = np.minimum(counts, self.shift.rows)
-        rest = _sum(counts) - counts
-        variance = (self.mean * (1 - self.mean)).max(0) if self.rates else 1.0
-        error = np.sqrt(np.maximum(variance, 0) * (1 / np.maximum(counts, 1) + 1 / np.maximum(rest, 1)))
-        return math.sqrt(2 / math.pi) * divided((error * (total > 0)) @ shares, shares.sum())
+        return self._noise(self.table, counts, self.mean)
+
+    def _noise(self, table: CellSums, counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        shares, rest = table.shares(), _sum(counts) - counts
+        spread = np.sqrt(np.maximum(mean * (1 - mean), 0)) if self.rates else np.ones_like(mean)
+        error = np.sqrt(1 / np.maximum(counts, 1) + 1 / np.maximum(rest, 1)) * (table.total > 0)
+        return math.sqrt(2 / math.pi) * divided((error[:, None] * spread) @ shares, shares.sum())
 
     def own_gaps(self) -> np.ndarray:
         total, sums = self.table

@@ -106,6 +106,10 @@ class Batches:
     size: int
     weight: np.ndarray | None  # (size,), and may be 0
     total_rows: float  # of all ranks, without those of weight 0
+    total_weight: float  # of all ranks
+
+    def share(self) -> np.ndarray | float:
+        return (1.0 if self.weight is None else self.weight) / self.total_weight
 
     def take(self, rows: np.ndarray) -> "Batches":
         parts = {}
@@ -119,7 +123,7 @@ class Batches:
             ):
                 parts[name] = replace(batch.take(at[there]), keep=np.flatnonzero(there))
         weight = None if self.weight is None else self.weight[rows]
-        return Batches(parts, len(rows), weight, len(rows) if weight is None else int(np.count_nonzero(weight)))
+        return Batches.counted(parts, len(rows), weight)
 
     def familiar(self, schemas: "dict[str, Schema]") -> "Batches":
         """With only the rows, in each part, whose labels its schema holds. It is this very object if they all are."""
@@ -140,7 +144,12 @@ class Batches:
         weight = None
         if any(call.weight is not None for call in calls):
             weight = np.concatenate([np.ones(call.size) if call.weight is None else call.weight for call in calls])
-        return Batches(parts, int(starts[-1]), weight, sum(call.total_rows for call in calls))
+        return Batches(
+            parts,
+            int(starts[-1]),
+            weight,
+            *map(sum, zip(*((c.total_rows, c.total_weight) for c in calls), strict=True)),
+        )
 
     @classmethod
     def of(cls, parts: dict[str, Batch], everyone: Rows) -> "Batches":
@@ -148,4 +157,11 @@ class Batches:
         if everyone.keep is not None:
             weight = np.zeros(size)
             weight[everyone.keep] = 1 if everyone.weight is None else everyone.weight
-        return cls(dict(sorted(parts.items())), size, weight, everyone.size)
+        return cls.counted(dict(sorted(parts.items())), size, weight)
+
+    @classmethod
+    def counted(cls, parts: dict[str, Batch], size: int, weight: np.ndarray | None) -> "Batches":
+        """With the totals of the rows at hand."""
+        if weight is None:
+            return cls(parts, size, None, size, size)
+        return cls(parts, size, weight, int(np.count_nonzero(weight)), float(weight.sum()))

@@ -130,7 +130,8 @@ class Schema:
     def infer(cls, rows: Rows, declared: Declared) -> "Schema":
         f = tuple(map(Field.of, rows.columns["f"], declared.kinds(rows.columns["f"])))
         s = tuple(
-            Field.of(column, "declared" if column.chances is None else "probable") for column in rows.columns["s"]
+            Field.of(c, "probable" if c.chances is not None else "declared" if c.typed_category else "inferred")
+            for c in rows.columns["s"]
         )
         categorical = sum(field.kind != "continuous" for field in f)
         if len(f) - categorical > MAX_CONTINUOUS:
@@ -249,7 +250,9 @@ class Schema:
                 field.title, self.strata.values(column), strata.values(column), field.kind == "inferred"
             )
         for column, field in enumerate(self.s):
-            suspicions.about_groups(field.title, self.groups.values(column), groups.values(column))
+            suspicions.about_groups(
+                field.title, self.groups.values(column), groups.values(column), field.kind == "inferred"
+            )
         return replace(self, strata=strata, groups=groups)
 
     def state(self) -> dict[str, Any]:
@@ -315,7 +318,7 @@ def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
             "Pass the unscaled labels, or bin a continuous attribute. If these are each row's chances of being in a "
             "group, pass s=cfreg.Probabilities(columns)."
         )
-    if field.kind == "inferred":
+    if field.kind == "inferred" and column.argument != "s":
         raise ValueError(
             f"{column.title} changed: it was categorical at first use, but now has fractional values. "
             "If it is a quantity, name it in continuous=."

@@ -1,17 +1,22 @@
-"""Listens to the user's backward pass, which shows what their loss does with z."""
+"""Listens to the user's backward pass, which shows what their loss does with z. Nothing here changes a gradient."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
+from torch.autograd import Variable
 from torch.autograd.graph import get_gradient_edge
 
-# Operations that leave each row's values as they are.
+# Autograd's names for operations that leave each row's values as they are. A test fails if one is renamed.
 _TRANSPARENT = ("Clone", "View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy", "Alias")
+_LEAF = "torch::autograd::AccumulateGrad"
+FARTHEST = 24  # operations behind z, within which the loss's gradient is looked for
+
+Edge = tuple[Any, int]  # an operation, and one of its outputs
 
 
-def _origin(tensor: Tensor) -> tuple[Any, int]:
-    """The last real operation behind a tensor, and which of its outputs this is."""
+def _origin(tensor: Tensor) -> Edge:
+    """The last real operation behind a tensor."""
     node: Any
     node, output = get_gradient_edge(tensor)[:2]
     while node.name().startswith(_TRANSPARENT) and node.next_functions[0][0] is not None:
@@ -23,12 +28,73 @@ def made_by(tensor: Tensor, *operations: str) -> bool:
     return tensor.grad_fn is not None and _origin(tensor)[0].name().startswith(operations)
 
 
-def listen(tensor: Tensor, hear: Callable[[Tensor | None], None]) -> None:
-    """Pass on the whole gradient at the tensor's origin, once. The loss may have taken another view of it than ours."""
-    node, output = _origin(tensor)
+def when_trained(tensor: Tensor, then: Callable[[], None]) -> None:
+    """Call it once, if a gradient reaches the tensor's origin. The loss may have taken another view of it than ours."""
 
-    def hook(gradients: tuple[Tensor | None, ...]) -> None:
+    def hook(gradients: Any) -> None:
         handle.remove()
-        hear(gradients[output])
+        then()
 
-    handle = node.register_prehook(hook)
+    handle = _origin(tensor)[0].register_prehook(hook)
+
+
+class Meeting(NamedTuple):
+    """The gradients at the first tensor that both the penalty and the loss depend on."""
+
+    task: Tensor
+    ours: Tensor
+    direct: bool  # it is z, or a view of it
+
+
+class Overhearing:
+    """Follows the penalty's gradient back from z until another has been added to it.
+
+    `hear` is called after each backward pass through the penalty, with the gradient that reached the penalty, the
+    one that it sent to z, and the meeting if there was one. A compiled graph hides those inside it.
+    """
+
+    def __init__(self, penalty: Tensor, source: Tensor, hear: Callable[[Tensor, Tensor, Meeting | None], None]) -> None:
+        node: Any = penalty.grad_fn
+        self.hear, self.first = hear, node.next_functions[0]
+        self.source: Edge = tuple(get_gradient_edge(source)[:2]) if source.requires_grad else (None, 0)  # type: ignore[assignment]
+        self.sent: dict[Any, dict[int, list[Tensor]]] = {}
+        self.meeting: Meeting | None = None
+        self.handles: list[Any] = []
+        node.register_hook(self._begin)
+
+    def _begin(self, outgoing: tuple[Tensor, ...], incoming: tuple[Tensor, ...]) -> None:
+        def end() -> None:
+            for handle in self.handles:
+                handle.remove()
+            meeting, self.meeting, self.handles, self.sent = self.meeting, None, [], {}
+            self.hear(incoming[0], outgoing[0], meeting)
+
+        # At the end of the pass, so that a collective in `hear` comes after DDP's on every rank. There is no public way.
+        Variable._execution_engine.queue_callback(end)
+        self._send(self.first, outgoing[0], True)
+
+    def _send(self, edge: Edge, gradient: Tensor | None, direct: bool) -> None:
+        node, output = edge
+        if node is None or gradient is None or (node.name() == _LEAF and not direct) or len(self.handles) > FARTHEST:
+            return
+        if node not in self.sent:
+            self.handles.append(node.register_hook(lambda out, totals: self._passed(node, out, totals, direct)))
+        self.sent.setdefault(node, {}).setdefault(output, []).append(gradient)
+
+    def _passed(self, node: Any, outgoing: tuple[Any, ...], totals: tuple[Any, ...], direct: bool) -> None:
+        if self.meeting is not None:
+            return
+        for output, (first, *more) in self.sent[node].items():
+            if totals[output] is not first:  # autograd hands a lone gradient on as it is
+                ours = sum(more, first)
+                self.meeting = Meeting(totals[output] - ours, ours, direct and not more)
+                return
+            twin = (
+                self.source[1] if node is self.source[0] else output
+            )  # z and its hooked copy, from one compiled graph
+            if twin != output and totals[twin] is not None and totals[twin].shape == first.shape:
+                self.meeting = Meeting(totals[twin], first, direct)
+                return
+        if not node.name().startswith("Compiled"):
+            for edge, gradient in zip(node.next_functions, outgoing, strict=False):
+                self._send(edge, gradient, direct and node.name().startswith(_TRANSPARENT))

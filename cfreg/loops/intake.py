@@ -24,7 +24,6 @@ class Labelling(NamedTuple):
 class Taken(NamedTuple):
     labelling: Labelling  # the one that now holds
     batches: Batches  # with the totals of all ranks
-    dropped: bool  # on some rank, rows were left out for labels that a schema lacks
 
 
 def report_failure(error: Exception, ranks: Processes) -> None:
@@ -44,7 +43,7 @@ def look_up(f: Any, s: Any, size: int, labelling: Labelling) -> Batches | None:
         if (batch := labelling.schemas[name].look_up(f, columns[name], size)) is None:
             return None
         parts[name] = batch
-    return Batches(parts, size, None, size)
+    return Batches(parts, size, None, size, size)
 
 
 def take(
@@ -67,7 +66,8 @@ def take(
         if labelling.names and sorted(names) != sorted(labelling.names):
             now, before = (f"Each({found})" if found != [""] else "one attribute" for found in (names, labelling.names))
             raise ValueError(f"s changed: it is {now}, but was {before} at first use.")
-        header[1, 0] = cohort.everyone.size
+        size, weight = cohort.everyone.size, cohort.everyone.weight
+        header[1] = size, size if weight is None else weight.sum()
         for at, (name, rows) in enumerate(sorted(cohort.attributes.items()), 2):
             if name not in schemas and rows.size and grow:
                 schemas[name] = Schema.infer(rows, declared)
@@ -84,7 +84,7 @@ def take(
         raise
 
     ranks.add_up(header)
-    (failed, novel), (total_rows, _), *totals = header[: 2 + len(names)].tolist()
+    (failed, novel), (total_rows, total_weight), *totals = header[: 2 + len(names)].tolist()
     if failed:
         causes = (f"rank {rank}: {cause}" for rank, cause in enumerate(ranks.gather("")) if cause)
         raise RuntimeError(f"Another rank's input was refused. {' '.join(causes)}")
@@ -105,8 +105,8 @@ def take(
         else:
             parts.pop(name, None)
     batches = Batches.of(parts, cohort.everyone)
-    batches.total_rows = total_rows
-    return Taken(Labelling(labelling.names or names, dict(sorted(schemas.items()))), batches, bool(novel) and not grow)
+    batches.total_rows, batches.total_weight = total_rows, total_weight
+    return Taken(Labelling(labelling.names or names, dict(sorted(schemas.items()))), batches)
 
 
 class _News(NamedTuple):

@@ -1,6 +1,5 @@
 """Takes the calls of the user's loop: checks each, and only then hands it to the learner."""
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,16 +11,27 @@ from ..alerts import warn
 from ..constraint import Learner, Monitor, Options, Penalty, Processes, Quote
 from ..constraint.options import FIXED_VOLUME
 from ..constraint.pace import ALONE
-from ..constraint.targets import TARGETS
 from ..data import Batch, Batches, Declared
 from ..representation import Representation
 from . import constants as c
-from . import intake
+from . import intake, outputs
+from .devices import away, fetch, send
 from .hooks import Capture, pick
+from .meter import Meter
 from .modes import own_arithmetic
 from .ranks import Ranks, refuse_join
 from .validation import Validation
 from .watch import Watch
+
+
+class Call(NamedTuple):
+    """One call's arguments, checked but not yet encoded."""
+
+    z: Tensor  # (rows, width)
+    source: Tensor  # what z was copied from
+    values: Tensor  # z, and on the host if the call had to wait for the device anyway
+    data: tuple[Any, Any, Any]  # f, s and sample_weight
+    options: Options  # with what z has settled
 
 
 class Queued(NamedTuple):
@@ -49,10 +59,11 @@ def new_learner(options: Options, ranks: Processes) -> Learner:
 
 class Loop:
     def __init__(self, options: Options, declared: Declared, ranks: Ranks) -> None:
-        self.declared, self.ranks = declared, ranks
+        self.given, self.declared, self.ranks = options, declared, ranks
         self.capture: Capture | None = None
-        self.learner = new_learner(options, ranks)
+        self.learner = new_learner(options.resolved(), ranks)
         self.monitor, self.watch, self.validation = Monitor(self.learner), Watch(), Validation()
+        self.meter = Meter(ranks)
         self.queue: list[Queued] = []
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.idle_calls, self.checked_join = 0, False
@@ -68,16 +79,24 @@ class Loop:
     def assign(self, name: str, value: Any) -> None:
         if name == "threshold" and self.options.positive_rate is not None:
             raise ValueError(FIXED_VOLUME)
-        options = replace(self.options, **{name: value})
+        target = self.options.target or ("decision" if name == "threshold" else None)
+        options = replace(self.options, target=target, **{name: value}).resolved()
         self.settle()
-        self.learner.retune(options)
+        self._adopt(options)
+
+    def _adopt(self, options: Options) -> None:
+        if options.target == "representation" and not isinstance(before := self.learner, Representation):
+            self.learner = self.monitor.learner = new_learner(options, self.ranks)
+            self.learner.names, self.learner.propensities = before.names, before.propensities
+        elif options is not self.options:
+            self.learner.retune(options)
 
     def settle(self) -> None:
         """Bring the figures up to the held-out rows that have come so far."""
         if not self.validation.settled:
             with own_arithmetic(), torch.no_grad():
                 self.validation.settle(self.learner)
-            self.monitor.validated |= self.learner.steps > 0
+            self.monitor.validated = self.learner.steps or self.monitor.validated
 
     def close_pass(self) -> None:
         if self.validation.labelling is not None:
@@ -86,18 +105,19 @@ class Loop:
 
     def stats(self) -> dict[str, float]:
         self.settle()
-        return self.learner.stats() | self.validation.figures
+        return self.learner.stats() | self.validation.found.named()
 
-    def validate(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, steer: bool) -> None:
-        learner, validation, hooked = self.learner, self.validation, z is None
+    def validate(self, z: Tensor | None, data: tuple[Any, Any, Any], steer: bool) -> None:
+        validation = self.validation
         with torch.inference_mode(False), torch.no_grad():
-            z = self._checked_z(z, s, False, self.ranks, validation.width)
-            self.ranks.device, labelling = z.device, validation.labelling or self.labelling
-            taken = self._take(f, s, sample_weight, len(z), labelling, self.ranks, True, validation.rows)
-            learner.check_size(z.shape[1], taken.labelling.schemas)
-            with own_arithmetic(z):
-                validation.add(z, taken, bool(steer), learner, self.ranks)
-        if hooked and self.capture is not None:
+            call = self._checked(z, data, False, self.ranks, validation.width)
+            self.ranks.device, labelling = call.z.device, validation.labelling or self.labelling
+            taken = self._take(call.data, len(call.z), call.options, labelling, self.ranks, True, validation.rows)
+            new_learner(call.options, ALONE).check_size(call.z.shape[1], taken.labelling.schemas)
+            self._adopt(call.options)
+            with own_arithmetic(call.z):
+                validation.add(call.values, taken, bool(steer), self.learner, self.ranks)
+        if z is None and self.capture is not None:
             self.capture.forget_newest()
 
     def learning(self, training: bool) -> bool:
@@ -114,28 +134,30 @@ class Loop:
                 )
         return False
 
-    def penalty(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, learning: bool, later: bool) -> Tensor:
+    def penalty(self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, later: bool) -> Tensor:
         """If `learning`, the adversary steps on the batch: at once, or `later`, from the queue."""
         if learning and len(self.queue) >= c.MAX_QUEUE:
             raise RuntimeError(
                 f"penalty() has queued {c.MAX_QUEUE} batches, and the adversary has seen none of them. "
                 "Call adversary_step() after each optimizer step, or use reg(f=f, s=s), which does both."
             )
-        weight, ranks = self.options.weight, self.ranks.size if learning else 1
-        z, batches = self._admit(z, f, s, sample_weight, learning, learning and weight > 0, ranks == 1)
-        if not (self.learner.width and batches.total_rows):
+        ranks, trains = self.ranks.size if learning else 1, learning and self.options.weight != 0
+        (z, source, values, *_), batches = self._admit(z, data, learning, trains, ranks == 1)
+        if not ((learner := self.learner).width and batches.total_rows):
             return z[:0].sum()
-        if learning and later:
-            z = z.clone()  # the user may change theirs in place, and a CUDA graph writes the next pass over this one
+        if learning and later:  # the user may change theirs in place, and a CUDA graph writes the next pass over it
+            z, values = (copy := z.clone()), copy if values is z else values
         with own_arithmetic(z):
-            # DDP averages the ranks' gradients, and each rank holds its part of a sum over all.
-            quote = self.learner.quote(z, batches, weight * ranks)
+            factor = learner.weight() * ranks  # DDP averages the gradients, and each rank holds its part of a sum
+            quote = learner.quote(z, batches, factor)
             # At weight 0 it is not 0 × the penalty, which would be NaN for an infinite z.
-            penalty = self._charge(z, quote, weight * ranks) if weight and batches.parts else z[:0].sum()
+            penalty = self._charge(z, quote, factor) if factor and batches.parts else z[:0].sum()
+            if trains and batches.parts and penalty.grad_fn is not None:
+                self.meter.listen(penalty, z, source, batches, learner)
             if learning and (later or self.queue):
-                self.queue.append(Queued(z.detach(), batches, quote))
+                self.queue.append(Queued(values.detach(), batches, quote))
             elif learning:
-                self._step(z, quote)
+                self._step(values, quote)
         return penalty
 
     def _charge(self, z: Tensor, quote: Quote, factor: float) -> Tensor:
@@ -151,16 +173,14 @@ class Loop:
             penalty.numpy(force=True)[...] = value
             return penalty
         # One copy to the device, and none back: the host does not wait.
-        terms = (
-            torch.from_numpy(np.array(np.broadcast_arrays(*quote.terms))).to(z.dtype).to(z.device, non_blocking=True)
-        )
+        terms = send(np.array(np.broadcast_arrays(*quote.terms)), z)
         value, slope = learner.target.surrogate(torch, z.detach().T, *terms)
         return _Known.apply(z, value, slope.T)
 
-    def replace_queue(self, z: Tensor | None, f: Any, s: Any, sample_weight: Any) -> None:
+    def replace_queue(self, z: Tensor | None, data: tuple[Any, Any, Any]) -> None:
         with torch.inference_mode(False), torch.no_grad():
-            z, batches = self._admit(z, f, s, sample_weight, learning=True, trains=False, alone=self.ranks.size == 1)
-            self.queue[:] = [Queued(z.detach(), batches, None)] if batches.total_rows else []
+            call, batches = self._admit(z, data, learning=True, trains=False, alone=self.ranks.size == 1)
+            self.queue[:] = [Queued(call.values.detach(), batches, None)] if batches.total_rows else []
 
     def step(self) -> None:
         if not self.queue:
@@ -168,28 +188,47 @@ class Loop:
         self.close_pass()
         z, batches, quote = self.queue[0]
         if len(self.queue) > 1:
-            z, batches, quote = (
-                torch.cat([q.z for q in self.queue]),
-                Batches.join([q.batches for q in self.queue]),
-                None,
-            )
+            z, quote = torch.cat([queued.z.to(z.device) for queued in self.queue]), None
+            batches = Batches.join([queued.batches for queued in self.queue])
         self.queue.clear()
         with own_arithmetic(z):
             self._step(z, quote or self.learner.quote(z, batches, 0.0))
 
     def _step(self, z: Tensor, quote: Quote) -> None:
-        # The one time that the host waits for the device.
-        values = z.numpy(force=True).T if isinstance(self.learner, Penalty) else z
-        tally = self.monitor.sums(values, quote, self.watch.squashed)
-        self.learner.step(values, quote, tally)
+        learner, meter = self.learner, self.meter
+        if not z.is_cpu and (isinstance(learner, Penalty) or learner.reads()):
+            z = self._fetched(z, self.options)[0]
+        if meter.waiting and learner.reads():
+            meter.take(learner, self.options.target == "decision" and learner.width > 1)
+            if meter.unbalanced >= c.SIGNS:
+                raise ValueError(f"The loss treats the columns of z as independent labels. {outputs.LABELS}")
+        values = z.numpy(force=True).T if isinstance(learner, Penalty) else z
+        tally = self.monitor.sums(values, quote)
+        learner.step(values, quote, tally)
         self.monitor.update(tally)
         self.monitor.review()
 
-    def fit(self, f: Any, s: Any, sample_weight: Any) -> None:
+    def _fetched(self, z: Tensor, options: Options, data: tuple[Any, ...] = ()) -> tuple[Tensor, tuple[Any, ...]]:
+        """The one time in a step that the host waits for the device, so the running sums come along."""
+        games = self.learner.constraints if isinstance(self.learner, Representation) else {}
+        host = fetch(
+            {
+                "z": None if options.target == "representation" or z.is_cpu else z,
+                "data": dict(enumerate(data)),
+                "waiting": self.meter.waiting,
+                "tallies": {name: game.tally for name, game in games.items()},
+            }
+        )
+        self.meter.waiting = host["waiting"]
+        for name, tally in host["tallies"].items():
+            games[name].tally = tally
+        return z if host["z"] is None else host["z"], tuple(host["data"].values())
+
+    def fit(self, data: tuple[Any, Any, Any]) -> None:
         self.close_pass()
         if self.capture is not None:
             self.ranks.device = next((p.device for p in self.capture.layer.parameters()), self.ranks.device)
-        (names, schemas), batches, _ = self._take(f, s, sample_weight, None, self.labelling, self.ranks, True)
+        (names, schemas), batches = self._take(data, None, self.options, self.labelling, self.ranks, True)
         if not batches.total_rows:
             raise ValueError("fit received no rows, or every sample_weight is 0.")
         if self.learner.width and self.options.adversary and schemas != self.learner.schemas:
@@ -201,53 +240,54 @@ class Loop:
         self.queue.clear()
 
     def _admit(
-        self, z: Tensor | None, f: Any, s: Any, sample_weight: Any, learning: bool, trains: bool, alone: bool
-    ) -> tuple[Tensor, Batches]:
-        """Gives z as (rows, width), and those rows encoded."""
-        learner, ranks, hooked, labelling = self.learner, self.ranks if learning else ALONE, z is None, self.labelling
+        self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, trains: bool, alone: bool
+    ) -> tuple[Call, Batches]:
+        ranks, labelling = self.ranks if learning else ALONE, self.labelling
         if not (alone or self.checked_join):
             refuse_join()
             self.checked_join = True
-        z = self._checked_z(z, s, trains, ranks)
+        call = self._checked(z, data, trains, ranks)
+        (f, s, sample_weight), (rows, width) = call.data, call.z.shape
         if learning:
             self.close_pass()
-        quick = alone and sample_weight is None and learner.width
-        if not quick or (batches := intake.look_up(f, s, z.shape[0], labelling)) is None:
-            self.ranks.device, queued = z.device, sum(queued.batches.total_rows for queued in self.queue)
-            grow = learning and not learner.fitted
-            now, batches, dropped = self._take(f, s, sample_weight, len(z), labelling, ranks, grow, queued)
+        quick = alone and sample_weight is None and self.learner.width and call.options is self.options
+        if not quick or (batches := intake.look_up(f, s, rows, labelling)) is None:
+            self.ranks.device, queued = call.z.device, sum(queued.batches.total_rows for queued in self.queue)
+            now, batches = self._take(call.data, rows, call.options, labelling, ranks, learning, queued)
             if learning and batches.total_rows:
                 if now.schemas != labelling.schemas:
+                    self._check_growth()
                     self.queue[:] = [queued._replace(quote=None) for queued in self.queue]
-                with own_arithmetic(z):
-                    learner.prepare(*now, z.shape[1])
-            if learning and dropped:
-                self.monitor.warn_once(
-                    "unknown", "f or s holds labels that fit() did not see. Those rows are left out."
-                )
-        if hooked and self.capture is not None:
+                self._adopt(call.options)
+                with own_arithmetic(call.z):
+                    self.learner.prepare(*now, width)
+        if z is None and self.capture is not None:
             self.capture.clear()
-        return z, batches
+        return call, batches
+
+    def _check_growth(self) -> None:
+        if self.options.adversary is not None or not isinstance(self.options.propensity, str):
+            raise ValueError(
+                "f or s holds labels that fit() did not see, and your own adversary or propensity model has no room "
+                "for them. Call fit on rows that hold every label."
+            )
 
     def _take(
         self,
-        f: Any,
-        s: Any,
-        weight: Any,
+        data: tuple[Any, Any, Any],
         size: int | None,
+        options: Options,
         labelling: intake.Labelling,
         ranks: Processes,
         grow: bool,
         waiting: float = 0,
     ) -> intake.Taken:
         """`waiting` counts the rows that have been seen, but not yet stepped on."""
-        rows, probable = self.learner.rows + waiting, isinstance(self.learner, Penalty)
-        return intake.take(
-            f, s, weight, size, labelling, self.declared, ranks, grow=grow, rows_seen=rows, probable=probable
-        )
+        rows, probable = self.learner.rows + waiting, options.target != "representation"
+        return intake.take(*data, size, labelling, self.declared, ranks, grow=grow, rows_seen=rows, probable=probable)
 
-    def _checked_z(self, z: Any, s: Any, trains: bool, ranks: Processes, width: int = 0) -> Tensor:
-        options, learner = self.options, self.learner
+    def _checked(self, z: Any, data: tuple[Any, Any, Any], trains: bool, ranks: Processes, width: int = 0) -> Call:
+        options, learner, capture = self.options, self.learner, self.capture if z is None else None
         try:
             if not (self.has_fit or isinstance(options.propensity, str)):
                 raise RuntimeError(
@@ -260,43 +300,23 @@ class Loop:
                 )
             if z is not None:
                 z = source = pick(z, None)
-            elif self.capture is not None:
-                z, source = self.capture.peek(trains)
-                if trains and self.capture.dropped is not None:
-                    self.watch.dropped_pass(self.capture.dropped.source)
+            elif capture is not None:
+                z, source = newest = capture.peek(trains)
+                if trains and capture.dropped is not None:
+                    self.watch.compare(capture.dropped, newest)
             else:
                 raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
-            z = _as_matrix(z, learner.width or width, options, trains)
+            if shape := outputs.lists(z, data[1], options):
+                z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
+            z, options = outputs.as_matrix(z, learner.width or width, options, trains)
+            if learner.steps < c.LISTEN_FIRST:
+                options = outputs.unsquashed(options, source, capture.layer if capture and not capture.select else None)
+            values = z
+            if not (z.is_cpu or z.is_meta) and (any(map(away, data)) or not options.from_logits):
+                values, data = self._fetched(z, options, data)
+            if not (options.from_logits or values.is_meta):
+                outputs.check_probabilities(values.detach(), options)
         except Exception as error:
             intake.report_failure(error, ranks)
             raise
-        if not learner.width:
-            self.watch.first_call(z, s)
-        return self.watch.training_call(z, source, options) if trains else z
-
-
-def _as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool) -> Tensor:
-    """The user's z as (n, width), in float32 or wider."""
-    if not isinstance(z, Tensor):
-        raise TypeError(f"z must be a tensor, not a {type(z).__name__}. Pick one from a hooked output with select=.")
-    if z.layout is not torch.strided:
-        raise TypeError(f"z must be a dense tensor, but has the layout {z.layout}. Pass z.to_dense().")
-    shape, dtype = tuple(z.shape), z.dtype
-    width = math.prod(shape[1:])
-    if not (shape and width and dtype.is_floating_point):
-        raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {shape}.")
-    TARGETS.get(options.target, Representation).check_shape(shape, width, options)
-    if not options.from_logits and ((z < 0) | (z > 1)).any():
-        raise ValueError("from_logits=False promises probabilities, but z has values outside 0 to 1.")
-    if shape[0] and known_width not in (0, width):
-        raise ValueError(f"z changed: it has {width} value(s) per row, but had {known_width} at first use.")
-    if shape[0] and needs_grad and not z.requires_grad:
-        raise RuntimeError(
-            "z does not require grad, so the penalty could not train anything. Do not detach it, compute it under "
-            "no_grad, or freeze every layer before it; with activation checkpointing, pass use_reentrant=False. "
-            "To train only the adversary, call adversary_step(z, f, s)."
-        )
-    if dtype is not torch.float32 and dtype is not torch.float64:
-        z = z.float()
-    matrix = (shape[0], known_width or width)
-    return z if shape == matrix else z.reshape(matrix)
+        return Call(z, source, values, data, options)

@@ -1,5 +1,6 @@
 """A regularizer as a state dict, and as a pickle. Both go through the versioned state."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
@@ -7,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..alerts import warn
 from ..constraint import Monitor, Options
 from ..constraint.propensity import OwnEstimator
 from ..data import Declared
 from ..storage import release1, release2, tensors
 from .hooks import Capture
 from .loop import Loop, new_learner
+from .meter import Meter
 from .ranks import Ranks
 from .validation import Validation
 
@@ -21,14 +22,28 @@ FORMAT_VERSION = 3
 
 
 def save(loop: Loop) -> dict[str, Tensor]:
-    if loop.queue:  # a batch holds S, which must not travel with a checkpoint
-        warn(
-            f"This checkpoint leaves out the {len(loop.queue)} batch(es) that penalty() has queued, so a run resumed "
-            "from it will differ slightly. Save after adversary_step()."
-        )
     loop.settle()
+    if loop.queue:
+        loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
+    state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
+
+
+def _stepped(loop: Loop) -> Loop:
+    """A queued batch holds S, which must not travel with a checkpoint. So a copy takes its step, and that is saved."""
+    if loop.ranks.size > 1:
+        raise RuntimeError(
+            f"penalty() has queued {len(loop.queue)} batch(es), which a checkpoint would lose: their step needs every "
+            "rank. Save after adversary_step()."
+        )
+    ahead = copy.copy(loop)
+    ahead.queue = [queued._replace(quote=None) for queued in loop.queue]
+    parts = loop.learner, loop.monitor, loop.meter, loop.validation
+    with torch.inference_mode(False), torch.no_grad():
+        ahead.learner, ahead.monitor, ahead.meter, ahead.validation = copy.deepcopy(parts, {id(loop.ranks): loop.ranks})
+        ahead.step()
+    return ahead
 
 
 def load(loop: Loop, stored: Mapping[str, Any]) -> None:
@@ -38,14 +53,18 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         version, saved = tensors.unpack(stored, FORMAT_VERSION, "a regularizer")
         saved = release1.regularizer(saved, loop.options.max_gap) if version < 2 else saved
         saved = release2.regularizer(saved) if version < 3 else saved
-        for name, value in loop.options.signature().items():
-            if saved["options"][name] != value:
-                raise ValueError(f"the state has {name} {saved['options'][name]!r}, but this one has {value!r}")
-        learner = new_learner(replace(loop.options, **saved["settings"]), loop.ranks)
+        given, theirs = loop.given, saved["options"]
+        found = {"target": given.target or theirs["target"], "from_logits": given.from_logits and not saved["squashed"]}
+        for name, value in (given.signature() | found).items():
+            if theirs[name] != value and (name, theirs[name]) != ("target", None):
+                raise ValueError(f"the state has {name} {theirs[name]!r}, but this one has {value!r}")
+        learner = new_learner(replace(given, **saved["settings"], **found).resolved(), loop.ranks)
         learner.restore(saved["learner"])
         for schema in learner.schemas.values():
             loop.declared.check(schema.f)
     loop.learner, loop.monitor, loop.validation = learner, Monitor(learner), Validation()
+    loop.meter = Meter(loop.ranks)
+    loop.meter.restore(saved.get("meter", loop.meter.state()))
     loop.monitor.restore(saved["monitor"])
     loop.validation.restore(saved)
     _adopt(loop, estimators if learner.fitted else None)
@@ -79,7 +98,7 @@ def pickled(loop: Loop) -> dict[str, Any]:
     """Plain containers and the user's own objects."""
     games = [game for _, game in sorted(loop.learner.constraints.items())] if loop.options.adversary else []
     return {
-        "options": {field.name: getattr(loop.options, field.name) for field in fields(Options)},
+        "options": {field.name: getattr(loop.given, field.name) for field in fields(Options)},
         "declared": (loop.declared.categorical, loop.declared.continuous),
         "group": loop.ranks.group and _Group(loop.ranks.group),
         "capture": loop.capture and loop.capture.parts(),
@@ -97,6 +116,7 @@ def unpickled(parts: dict[str, Any]) -> Loop:
     loop = Loop(building, Declared(*parts["declared"]), Ranks(parts["group"] and parts["group"].group))
     loop.capture = parts["capture"] and Capture(*parts["capture"])
     load(loop, parts["state"])
+    loop.given = options
     loop.assign("adversary", options.adversary)
     _adopt(loop, parts["estimators"])
     return loop

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..constraint import Learner, Penalty, Processes
-from ..constraint.penalty import Z_LIMIT, Stats, held_out
+from ..constraint.penalty import Z_LIMIT, HeldOut
 from ..data import Batches
 from ..representation import Representation
 from ..storage.stateful import Stateful
@@ -29,10 +29,10 @@ class Validation(Stateful):
     The figures are saved, and the rows never are.
     """
 
-    saved = ("figures",)
+    saved = ("found",)
 
     def __init__(self) -> None:
-        self.figures: Stats = {}
+        self.found = HeldOut({})
         self.labelling: Labelling | None = None  # while a pass is open: training's, and the labels that only it holds
         self.parts: list[_Part] = []
         self.width = 0  # of z, for a pass that comes before training
@@ -55,12 +55,12 @@ class Validation(Stateful):
 
     def settle(self, learner: Learner) -> None:
         """Work out the figures, and let the rows steer. Doing so again, after more rows, overwrites both."""
-        self.figures, self.settled = held_out(self._judge(learner) if self.parts else learner.worst({})), True
+        self.found, self.settled = self._judge(learner) if self.parts else HeldOut(learner.worst({})), True
 
     def close(self) -> None:
         self.labelling, self.parts, self.width = None, [], 0
 
-    def _judge(self, learner: Learner) -> Stats:
+    def _judge(self, learner: Learner) -> HeldOut:
         whole = _joined(self.parts)
         if not isinstance(learner, Penalty):
             return learner.hold_out(*whole)
@@ -75,7 +75,7 @@ class Validation(Stateful):
             learner.hold_out(digest, batches.familiar(learner.playing), True)
         return learner.hold_out(whole.digest, whole.batches, False) if covered else self._alone(whole, learner)
 
-    def _alone(self, whole: _Part, learner: Penalty) -> Stats:
+    def _alone(self, whole: _Part, learner: Penalty) -> HeldOut:
         """Where training's estimates do not cover the pass, it gets estimates of its own."""
         assert self.labelling is not None
         (names, schemas), options = self.labelling, replace(learner.options, propensity="auto")

@@ -143,7 +143,7 @@ class Trainer:
         for strength in STRENGTHS:
             moved = margin + strength * whole
             targets = (self._penalty(replace(self.options, favourable=label)) for label in self.counted)
-            found = [target.hold_out(moved, batch, steer=False) for target in targets]
+            found = [target.hold_out(moved, batch, steer=False).stats for target in targets]
             gap = 0 if max_gap is None else found[0]["gap"] / max_gap
             used.append(max(gap, 0 if min_ratio is None else max(1 - f["ratio"] for f in found) / (1 - min_ratio)))
             flipped = np.abs(np.tanh(margin / 2)) * ((moved > 0) != (margin > 0))

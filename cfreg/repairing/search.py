@@ -135,7 +135,7 @@ def _fitted(fitting: Certifier) -> tuple[Penalty, Batches]:
     }
     penalty = Penalty(fitting.options, Pace.batches())
     penalty.fit(list(auditors), {name: auditor.schema for name, auditor in auditors.items()}, parts)
-    return penalty, Batches(dict(sorted(parts.items())), rows.size, rows.weight, rows.size)
+    return penalty, Batches.counted(dict(sorted(parts.items())), rows.size, rows.weight)
 
 
 def _options(target: str, max_gap: Any, min_ratio: Any, threshold: Any, favourable: Any, seed: int) -> Options:

@@ -18,3 +18,10 @@ Z_EVERY = 5  # steps
 SATURATED_ERROR, SATURATED_SLOPE = 0.1192, 0.025
 RAREST = 1e-3  # a group's least E|S − π|, or the first rows of one seen late would each outweigh whole batches
 TALLY_EVERY, TALLY_RATE = 3, 0.15  # the reported accuracy is that of the last 20 steps or so
+
+# The weight, where none was given.
+PULL = 0.014  # |gradient · z| that a weight of 1 suits. A cross-entropy's is about 0.28, which gives the paper's 20
+READ_EVERY = 10  # steps between looks at the adversary's accuracy
+TOLERATED = 0.03, 0.08  # of accuracy beyond chance. The boost falls under the first, and rises over the second
+PRESS, SEARCH = 1.002, 1.01  # a step, where the loss's scale can be seen and where it cannot
+BOOSTS = 0.5, 4.0

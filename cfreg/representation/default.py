@@ -23,7 +23,10 @@ class DefaultAdversary(Stateful):
 
     saved = ("network", "calls", "rows", "mean", "variance", "scale", "side")
 
-    def __init__(self, width: int, schema: Schema, options: Options, processes: Processes) -> None:
+    def __init__(
+        self, width: int, schema: Schema, options: Options, processes: Processes, blur: float = c.BLUR
+    ) -> None:
+        self.blur = blur
         self.schema, self.steps, self.processes = schema, steps(options), processes
         self.network = Network(
             features=width + len(schema.continuous),
@@ -69,7 +72,7 @@ class DefaultAdversary(Stateful):
         count = task.z.new_ones(len(task.z)) if task.finite is None else task.finite.float()
         if task.sample.weight is not None:
             relative = task.sample.weight * (task.sample.count / task.sample.total_weight)
-            count *= torch.from_numpy(relative.astype(np.float32)).to(count)
+            count *= torch.from_numpy(relative.astype(np.float32)).to(count, non_blocking=True)
         self.processes.add_up_tensors(rows := count.sum(0, keepdim=True), sums := count @ task.z)
         self.rows = self.rows.clamp_max(c.Z_ROWS) + rows
         step = self.rows.clamp_min(1e-6).reciprocal()
@@ -84,7 +87,7 @@ class DefaultAdversary(Stateful):
         The loss would rise by ½ × the noise's variance × the cross-entropy's curvature, ¼, × the logit's squared slope.
         A wide layer gets far less. It has room for the task beside the noise, and is often tuned for few steps.
         """
-        variance = c.BLUR / self.crowding**4 * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
+        variance = self.blur / self.crowding**4 * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
         return self.network.steepness(hidden, task.weight.mean(0) * (variance / 4), len(self.mean))
 
     def train(self, task: Task) -> Tensor:
@@ -101,7 +104,7 @@ class DefaultAdversary(Stateful):
         self.side = self.side.copysign(edge)
         network, logits, alone = self.network, unseen, self.processes.size == 1
         constant = (task.signed * (2 * c.SMOOTHING - 1)).sub_(task.weight, alpha=0.5)  # −weight × the smoothed label
-        blur = self._blur(hidden, task) if self.calls < c.BLUR_END else None
+        blur = self._blur(hidden, task) if self.blur and self.calls < c.BLUR_END else None
         for step in range(self.steps):
             if step:
                 logits, hidden = network.forward(inputs)

@@ -5,6 +5,7 @@ conditional independence, and survives a group that is absent from a stratum.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from .. import functional
 from ..constraint import Learner, Options, Processes, Quote
-from ..constraint.penalty import Z_LIMIT, Stats
+from ..constraint.penalty import Z_LIMIT, HeldOut, Stats
 from ..constraint.propensity import Propensity
 from ..data import Batch, Batches, Schema
 from ..storage.stateful import Stateful
@@ -28,16 +29,35 @@ MAX_WIDTH = 16_384
 class Game(Stateful):
     """Against one attribute. z is (n, width), and holds only the rows whose group is known."""
 
-    saved = ("adversary", "tally")
+    saved = ("adversary", "witness", "tally")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, processes: Processes) -> None:
         kind = DefaultAdversary if options.adversary is None else OwnAdversary
         self.propensity, self.processes = propensity, processes
         self.adversary = kind(width, propensity.schema, options, processes)
-        self.tally = torch.zeros(2, dtype=torch.float32, device="cpu")  # running weight: guessed right, and in all
+        # At first the adversary sees z blurred, and would understate a leak. This one does not, and only reports.
+        self.witness = DefaultAdversary(
+            width, propensity.schema, Options(seed=options.seed, adversary_steps=1), processes, 0.0
+        )
+        self.tally = torch.zeros(3, dtype=torch.float32, device="cpu")  # running weight: right by each, and in all
 
     def resize(self, schema: Schema) -> None:
         self.adversary.resize(schema)
+        self.witness.resize(schema)
+
+    @property
+    def blurred(self) -> bool:
+        return isinstance(self.adversary, DefaultAdversary) and self.adversary.calls < c.BLUR_END
+
+    def accuracies(self) -> list[float]:
+        """The adversary's, and the witness's."""
+        *right, total = self.tally.tolist()
+        return [part / total if total else math.nan for part in right]
+
+    def guessed(self, task: Task) -> Tensor:
+        """Each row's weight that each guesses right, and in all."""
+        logits = self.adversary.respond(task)[0]
+        return _guessed(logits, self.witness.respond(replace(task, forward=None))[0] if self.blurred else logits, task)
 
     def task(self, z: Tensor, batch: Batch) -> Task:
         """Equation 23's weights get a mean of 1 over the data, so that λ is the paper's."""
@@ -45,7 +65,7 @@ class Game(Stateful):
         scale = (distance > 0) / (np.maximum(distance, c.RAREST) * len(distance)) * sample.share()
         contrast = functional.contrast(sample.member, sample.mix.probability) * (sample.mix.inverse > 0) * scale
         arrays = torch.from_numpy(np.array([sample.member, contrast, contrast * (sample.member - 0.5)], np.float32))
-        z, (s, weight, signed) = z.float(), arrays.to(z.device).unbind()
+        z, (s, weight, signed) = z.float(), arrays.to(z.device, non_blocking=True).unbind()
         if z.is_cpu and float(torch.dot(flat := z.reshape(-1), flat)) < Z_LIMIT**2:
             return Task(sample, z, None, s, weight, signed)
         finite = torch.linalg.vector_norm(z, dim=1) < Z_LIMIT  # a mask, as dropping rows would wait for a device
@@ -63,10 +83,13 @@ class Game(Stateful):
         return value, pull_back(slope.addcmul_(exposed, task.signed, value=2 * c.SATURATED_SLOPE * factor))
 
     def update(self, task: Task) -> None:
+        witnessed = self.witness.train(replace(task, forward=None)) if self.blurred else None
         unseen = self.adversary.train(task)
         if self.adversary.calls % c.TALLY_EVERY == 1:
-            self.processes.add_up_tensors(tally := _guessed(unseen, task).sum(1))
-            self.tally = self.tally.to(tally.device).lerp(tally, c.TALLY_RATE)
+            self.processes.add_up_tensors(
+                tally := _guessed(unseen, unseen if witnessed is None else witnessed, task).sum(1)
+            )
+            self.tally = self.tally.to(tally.device, non_blocking=True).lerp(tally, c.TALLY_RATE)
 
 
 class Representation(Learner):
@@ -108,31 +131,55 @@ class Representation(Learner):
         for name, task in quote.parts.items():
             self.constraints[name].update(task)
 
+    def reads(self) -> bool:
+        return self.steps < c.READ_EVERY or self.steps % c.READ_EVERY == 0
+
+    def centred(self, z: Tensor) -> Tensor:
+        adversary = next(iter(self.constraints.values())).adversary
+        return z - adversary.mean if isinstance(adversary, DefaultAdversary) else z.clone()
+
+    def pull(self, xp: Any, z: Tensor, gradient: Tensor) -> tuple[Any, Any, Any]:
+        """What a row's loss owes to its z. The gradient alone would grow as the encoder hid S in faint directions."""
+        size = (gradient * z).sum(0).abs()
+        return size, 0 * size, 1.0
+
+    def _force(self) -> float:
+        return c.PULL
+
+    def step(self, z: Tensor, quote: Quote, also: Any = None) -> None:
+        """The boost goes by the adversary that the encoder faces."""
+        if self.options.weight is None and self.reads() and self.steps >= c.READ_EVERY:
+            lead = max(game.accuracies()[0] for game in self.constraints.values()) - 0.5
+            needs = min(max(lead - c.TOLERATED[1], 0) + min(lead - c.TOLERATED[0], 0), c.TOLERATED[0]) / c.TOLERATED[0]
+            rate = c.PRESS if self.strength.peak else c.SEARCH
+            self.strength.press(rate ** (c.READ_EVERY * max(np.nan_to_num(needs), -1)), *c.BOOSTS)
+        super().step(z, quote, also)
+
     def digest(self, z: Tensor, batches: Batches) -> np.ndarray:
         """What `hold_out` needs: for each attribute, each row's weight that was guessed right, and in all."""
-        found = np.zeros((len(self.names), 2, batches.size))
+        found = np.zeros((len(self.names), 3, batches.size))
         for name, task in self.quote(z, batches, 0.0).parts.items():
-            guessed, batch = _guessed(self.constraints[name].adversary.respond(task)[0], task), batches.parts[name]
+            guessed, batch = self.constraints[name].guessed(task), batches.parts[name]
             rows = slice(None) if batch.keep is None else batch.keep
             found[self.names.index(name)][:, rows] = guessed.numpy(force=True) * batch.total_weight
-        return found.reshape(2 * len(self.names), batches.size)
+        return found.reshape(3 * len(self.names), batches.size)
 
-    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> Stats:
-        sums = z.sum(1).reshape(-1, 2).tolist()
-        return self.worst({name: self._accuracy(*own) for name, own in zip(self.names, sums, strict=False)})
+    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
+        sums = z.sum(1).reshape(-1, 3).tolist()
+        return HeldOut(self.worst({name: self._accuracy(*own) for name, own in zip(self.names, sums, strict=False)}))
 
     def _progress(self, name: str) -> Stats:
         return self._accuracy(*self.constraints[name].tally.tolist())
 
-    def _accuracy(self, right: float, total: float) -> Stats:
-        return {self.statistic: right / total if total else math.nan}
+    def _accuracy(self, right: float, witnessed: float, total: float) -> Stats:
+        return {self.statistic: max(right, witnessed) / total if total else math.nan}
 
 
 def _rows(batch: Batch, z: Tensor) -> Tensor:
     assert batch.keep is not None
-    return torch.from_numpy(batch.keep).to(z.device)
+    return torch.from_numpy(batch.keep).to(z.device, non_blocking=True)
 
 
-def _guessed(logits: Tensor, task: Task) -> Tensor:
+def _guessed(first: Tensor, second: Tensor, task: Task) -> Tensor:
     total = task.weight.sum(0)
-    return torch.stack([total / 2 + (logits.sign() * task.signed).sum(0), total])
+    return torch.stack([*(total / 2 + (logits.sign() * task.signed).sum(0) for logits in (first, second)), total])

@@ -51,7 +51,7 @@ class OwnAdversary(Stateful):
             self.module.to(z.device)
             self.optimizer.load_state_dict(self.optimizer.state_dict())  # moves its state to the parameters
         design = self.schema.design_matrix(task.sample.scores, task.sample.stratum)
-        return torch.cat([z, torch.from_numpy(design).to(z)], 1)
+        return torch.cat([z, torch.from_numpy(design).to(z, non_blocking=True)], 1)
 
     def _by_group(self, logits: Tensor, rows: int) -> Tensor:
         if logits.shape != (rows, self.outputs) and not (self.outputs == 1 and logits.shape == (rows,)):

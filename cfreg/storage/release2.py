@@ -10,26 +10,42 @@ Saved = dict[str, Any]
 
 
 def regularizer(old: Saved) -> Saved:
-    """A state of format 2, which had one attribute, and kept its diagnostics in the target."""
+    """A state of format 2, which had one attribute and a weight that was a number."""
     learner = old["learner"] or {"steps": 0, "rows": 0.0, "warned": [], "suspected": {}, "validated": False}
     target, attributes = learner.get("target") or {"width": 0}, []
     if "schema" in learner:
         propensity, fitted = learner["propensity"], learner["fitted"]
         scale = propensity["scale"] | {"frozen": propensity["scale"]["linear"] or fitted}
-        constraint = target if "adversary" in target else None
-        if game := target.get("game"):
-            value, excess = game["budget"]["multiplier"], game["budget"]["excess"]
-            multiplier = {"value": value, "excess": excess if excess.size else 0 * value}
-            constraint = {"controller": game | {"multiplier": multiplier}, "stand_in": target["unmixing"]}
+        constraint = None
+        if "adversary" in target:
+            constraint = target | {"tally": target["tally"][[0, 0, 1]]}
+        elif game := target.get("game"):
+            constraint = {"controller": _controller(game), "stand_in": target["unmixing"]}
         propensity = propensity | {"scale": scale, "frozen": fitted}
         attributes = [{"name": "", "schema": learner["schema"], "propensity": propensity, "constraint": constraint}]
-    tally = target["tally"] if "reach" in target else None
-    target = target | ({"temperature": target["reach"], "counts": tally[0]} if tally else {})
+    tally = None
+    if "reach" in target:
+        target = target | {"temperature": target["reach"]}
+        if target["tally"]:
+            counts, _, spread, margins = target["tally"]
+            tally = counts, spread[:3], margins
+            made = np.array([counts.sum(1), counts[:, 1], counts[:, 1], *np.zeros((2, len(counts)))])
+            target["volume"] = {"counts": made} if counts.shape[1] == 2 and target["quantile"] is None else None
+    figures = {name.removeprefix("validation_"): value for name, value in old["figures"].items()}
     return old | {
         "learner": learner
         | {"names": [""] * len(attributes), "width": target["width"], "attributes": attributes, "target": target},
-        "monitor": learner | {"tally": tally},
+        "monitor": learner | {"tally": tally, "validated": int(learner["validated"])},
+        "found": (figures, np.nan, np.nan),
+        "squashed": False,
     }
+
+
+def _controller(game: Saved) -> Saved:
+    """It kept the recent gap without its gain of 2."""
+    value, excess = game["budget"]["multiplier"], game["budget"]["excess"]
+    multiplier = {"value": value, "excess": excess if excess.size else 0 * value}
+    return game | {"multiplier": multiplier, "recent": 2 * game["recent"], "chance": (game["error"], 0 * game["error"])}
 
 
 def pickled(old: Saved) -> Saved:

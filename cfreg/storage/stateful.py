@@ -8,7 +8,8 @@ import numpy as np
 class Stateful:
     """An object that is rebuilt by calling its constructor and then restoring the attributes in `saved`.
 
-    Those names are part of the stored format: changing one needs a new version, and a migration.
+    Those names are part of the stored format: changing one needs a new version, and a migration. What an older
+    format did not have stays as the constructor left it.
     """
 
     saved: tuple[str, ...] = ()
@@ -18,7 +19,7 @@ class Stateful:
         return {name: value.state() if isinstance(value, Stateful) else value for name, value in values.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in self.saved:
+        for name in filter(state.__contains__, self.saved):
             if isinstance(part := getattr(self, name), Stateful):
                 part.restore(state[name])
             elif hasattr(part, "_make"):  # a named tuple, which was saved as a list

@@ -127,8 +127,8 @@ class Network(Stateful):
             host[levels.T + (count + 1), np.arange(len(levels))] = 1
         dense = torch.from_numpy(host)
         if z is not None:
-            dense = torch.cat([z, dense.to(device).t()], 1).t()
-        return Inputs(dense, None if few else torch.from_numpy(levels + len(dense)).to(device))
+            dense = torch.cat([z, dense.to(device, non_blocking=True).t()], 1).t()
+        return Inputs(dense, None if few else torch.from_numpy(levels + len(dense)).to(device, non_blocking=True))
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Logits (outputs, n) and the hidden layer (hidden, n)."""

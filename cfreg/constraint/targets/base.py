@@ -1,6 +1,6 @@
 """What a penalty asks of a target, and what the targets with cut-offs share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,14 @@ from ..options import Options
 from ..pace import Pace, Processes
 from ..space import OutcomeKind
 from . import constants as c
+
+
+class Priced(NamedTuple):
+    """What a batch was charged."""
+
+    step: int
+    price: np.ndarray  # (outputs, n)
+    push: float  # what a price of 1 does to a row, in units of the usual loss, as far as the model can follow it
 
 
 class Target(Stateful):
@@ -21,6 +29,8 @@ class Target(Stateful):
     gain: Any = 1.0  # of the controller's integral, (outputs, 1). A rare outcome's gap is small, so it needs more
     headroom = 1.0  # how far the dual variable may go without a budget
     unit = 1.0  # what a difference of 1 in `hard` is in the user's units
+    common: np.ndarray | None = None  # (outputs, 1): a price that every row pays
+    force = 1.0  # the scale of the loss that a weight of 1 suits
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         self.width, self.options, self.pace = width, options, pace
@@ -47,6 +57,12 @@ class Target(Stateful):
         """Σ charge × the smooth outcome, and its derivative by z. `xp` is NumPy, or torch for a z on a device."""
         raise NotImplementedError
 
+    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        """For each row: the size of a loss's gradient, its signed part, and the usual loss's size."""
+        if not self.options.from_logits:
+            gradient = gradient * z * (1 - z)
+        return xp.abs(gradient).sum(0), gradient.sum(0), 1.0
+
     @property
     def started(self) -> bool:
         """It has the running figures that it needs."""
@@ -55,7 +71,7 @@ class Target(Stateful):
     def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
         raise NotImplementedError
 
-    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Any:
+    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> Any:
         """Over the rows, for `update`; or None."""
 
     def update(self, sums: Any, rows: float) -> None:

@@ -11,20 +11,22 @@ from ..options import Options
 from ..pace import Pace, Processes
 from ..space import OutcomeKind
 from . import constants as c
-from .base import Target, as_logits, logit, priced_sigmoid, rarity_gain
+from .base import Priced, Target, as_logits, logit, priced_sigmoid, rarity_gain
 from .quantiles import Quantiles
+from .volume import Volume
 
 
 class Decision(Target):
     """Three or more classes are decided by argmax. Otherwise a margin, the logit of yes, is held against a cut-off."""
 
-    saved: tuple[str, ...] = (*Target.saved, "quantile", "temperature")
+    saved: tuple[str, ...] = (*Target.saved, "quantile", "volume", "temperature")
     shapes, columns = "(n,), (n, 1) or (n, classes)", "classes"
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
         self.classes, self.paired = self.kind.distance == "classes", self.kind.outputs < width
         self.quantile = None if options.positive_rate is None else Quantiles(np.array([1 - options.positive_rate]))
+        self.volume = None if self.quantile or self.classes else Volume(self.kind.outputs)
         self.temperature = 1.0  # of the sigmoid, at the highest price
         self.refresh()
 
@@ -56,11 +58,11 @@ class Decision(Target):
         else:
             chance = expit(cut := self.quantile.values()[:, None])
         self.chance, self.cut = (a.item() if a.size == 1 else a.astype(np.float32) for a in (chance, cut))
-        self.gain = self._rarity() * (self.pace.steered_gain if self.steered else 1)
+        rate = self.volume.rate() if self.volume else np.array(self.options.positive_rate or 0.5)
+        gain = rarity_gain(rate) * (self.pace.steered_gain if self.steered else 1)
+        self.gain = gain.item() if gain.size == 1 else gain.astype(np.float32)
+        self.common = self.volume.price if self.volume and self.volume.price.any() else None
         self.headroom = CAP if self.steered else 1.0  # a network that knows its rows by heart is hard to move
-
-    def _rarity(self) -> Any:
-        return 1.0 if self.options.positive_rate is None else float(rarity_gain(self.options.positive_rate))
 
     def threshold(self) -> Any:
         return self.options.threshold if self.quantile is None else self.chance
@@ -90,6 +92,17 @@ class Decision(Target):
         else:
             value, slope = priced_sigmoid(xp, z, *terms)
         return value, slope if chain is None else slope * chain
+
+    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        """In logits. A calibrated model's cross-entropy has a mean |gradient| of 2 p (1 − p)."""
+        if self.classes or self.paired:
+            p = xp.softmax(z, 0) if self.options.from_logits else z
+            gradient = gradient if self.options.from_logits else gradient * p
+            gradient = gradient - p * gradient.sum(0)
+        else:
+            p = xp.sigmoid(z) if self.options.from_logits else z
+            gradient = gradient if self.options.from_logits else gradient * p * (1 - p)
+        return xp.abs(gradient).sum(0), gradient.sum(0), 2 * (p * (1 - p)).sum(0)
 
     def margin(self, z: np.ndarray) -> np.ndarray:
         """For classes, the lead of the first over the second."""
@@ -125,10 +138,16 @@ class Decision(Target):
             self.quantile.hold_out(margin[0], weight)
         super().follow(z, weight)
 
-    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Any:
-        return self.quantile.count(self.margin(z)[0], weight) if self.quantile else None
+    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> Any:
+        if self.quantile:
+            return self.quantile.count(self.margin(z)[0], weight)
+        if self.volume and (not self.pace.memory or self.volume.due(priced.step)):
+            return self.volume.count(self.margin(z), self.cut, priced, weight)
+        return None
 
     def update(self, sums: Any, rows: float) -> None:
-        assert self.quantile
-        self.quantile.learn(sums, rows, self.pace.memory)
+        if self.quantile:
+            self.quantile.learn(sums, rows, self.pace.memory)
+        elif self.volume:
+            self.volume.learn(sums, c.VOLUME_GAIN * self.pace.integral)
         self.refresh()

@@ -9,7 +9,7 @@ from ..options import Options
 from ..pace import Pace, Processes
 from ..space import OutcomeKind, limited
 from . import constants as c
-from .base import Target
+from .base import Priced, Target
 
 MAX_OUTPUTS = 1_000
 
@@ -46,6 +46,7 @@ class Mean(Target):
 
     def refresh(self) -> None:
         self.unit = math.sqrt(self.variance)
+        self.force = c.MEAN_PULL * self.unit
 
     def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
         return charge, self.mean
@@ -64,11 +65,11 @@ class Mean(Target):
     def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
         """Twice, as the variance of a z far from 0 is lost to rounding until the mean is known."""
         for _ in range(2):
-            processes.add_up(moments := self.sums(z, z, weight, 0))
+            processes.add_up(moments := self.sums(z, weight))
             self.seen = 0.0
             self.update(moments, rows)
 
-    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> Moments:
+    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced | None = None) -> Moments:
         centred = z - self.mean
         weighted, total = (centred, z.shape[1]) if weight is None else (centred * weight, weight.sum())
         return Moments(np.array([float(total)]), np.add.reduce(weighted, 1), np.array([(weighted * centred).sum()]))

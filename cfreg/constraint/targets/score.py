@@ -10,7 +10,7 @@ from ..options import Options
 from ..pace import Pace, Processes
 from ..space import OutcomeKind
 from . import constants as c
-from .base import Target, as_logits, logit, priced_sigmoid, rarity_gain
+from .base import Priced, Target, as_logits, logit, priced_sigmoid, rarity_gain
 from .quantiles import Quantiles
 
 
@@ -47,6 +47,7 @@ class Score(Target):
         """
         cuts = self.quantiles.values()
         spread = (cuts[-1] - cuts[0]) / self._deviations
+        self.force = c.SCORE_PULL * float(spread)
         apart = np.abs(np.concatenate([cuts[1:2] - cuts[:1], (cuts[2:] - cuts[:-2]) / 2, cuts[-1:] - cuts[-2:-1]]))
         widths = np.maximum(apart, c.NARROWEST * spread) if spread > 0 else np.ones(len(cuts))
         self.cuts, self._steepness, self._heights = np.array([cuts, 1 / widths, widths * self._force * spread])[
@@ -79,7 +80,7 @@ class Score(Target):
         self.quantiles.hold_out(self._score(z), weight)
         super().follow(z, weight)
 
-    def sums(self, z: np.ndarray, outcome: np.ndarray, weight: np.ndarray | None, step: int) -> np.ndarray:
+    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> np.ndarray:
         return self.quantiles.count(self._score(z), weight)
 
     def update(self, sums: np.ndarray, rows: float) -> None:

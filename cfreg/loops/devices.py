@@ -1,0 +1,48 @@
+"""Between the host and z's device. A step waits for the device once at most, so all that it needs comes together."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data import Each
+
+
+def send(array: np.ndarray, like: Tensor) -> Tensor:
+    """Cast on the host, as some devices have no float64."""
+    return torch.from_numpy(array).to(like.dtype).to(like.device, non_blocking=True)
+
+
+def mapped(data: Any, function: Callable[[Any], Any]) -> Any:
+    """With the function applied to each array in it."""
+    if type(data) is Each:
+        return Each(mapped(data.columns, function))
+    if isinstance(data, Mapping):
+        return {name: mapped(part, function) for name, part in data.items()}
+    if type(data) in (list, tuple) and data and isinstance(data[0], Tensor):
+        return [mapped(part, function) for part in data]
+    return function(data)
+
+
+def away(data: Any) -> bool:
+    """Some of it is on a device."""
+    if isinstance(data, Tensor):
+        return not (data.is_cpu or data.is_meta) and data.layout is torch.strided
+    if type(data) in (list, tuple):
+        return bool(data) and isinstance(data[0], Tensor) and away(data[0])
+    parts = data.columns if type(data) is Each else data
+    return isinstance(parts, Mapping) and any(map(away, parts.values()))
+
+
+def fetch(data: dict[str, Any]) -> dict[str, Any]:
+    """With every tensor on the host, after one copy."""
+    if not away(data):
+        return data
+    found: list[Tensor] = []
+    mapped(data, lambda item: found.append(item.detach()) or item if away(item) else item)  # type: ignore[func-returns-value]
+    parts = [item.contiguous().view(-1).view(torch.uint8).to(found[0].device) for item in found]
+    copies = zip(torch.cat(parts).cpu().split([len(part) for part in parts]), found, strict=True)
+    arrived = (part.clone().view(item.dtype).view(item.shape) for part, item in copies)
+    return mapped(data, lambda item: next(arrived) if away(item) else item)

@@ -1,0 +1,102 @@
+"""Measures the loss's gradient by z now and then, on z's device. A later step takes the sums up."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..constraint import Learner, Penalty, Processes
+from ..constraint.strength import Pull
+from ..data import Batches
+from . import constants as c
+from .devices import send
+from .gradients import Meeting, Overhearing
+
+_SUMS = len(Pull._fields) + 2  # and two that tell independent labels from classes
+
+
+class Meter:
+    """The sums of one step wait until the next, so it does not matter whether a step comes before its backward pass."""
+
+    def __init__(self, ranks: Processes) -> None:
+        self.ranks, self.unbalanced = ranks, 0  # measurements in a row at which the columns were no classes
+        self.waiting: dict[int, Tensor] = {}  # by step
+
+    def listen(self, penalty: Tensor, z: Tensor, source: Tensor, batches: Batches, learner: Learner) -> None:
+        if (steps := learner.steps) < c.LISTEN_FIRST or steps % c.LISTEN_EVERY == 0:
+            Overhearing(penalty, source, partial(self._hear, learner.centred(z.detach()), batches, learner, steps))
+
+    @torch.no_grad()
+    def _hear(
+        self, z: Tensor, batches: Batches, learner: Learner, step: int, outer: Tensor, sent: Tensor, met: Meeting | None
+    ) -> None:
+        """`outer` holds a GradScaler's factor and accumulation's, which the loss's gradient has too."""
+        sums = z.new_zeros(_SUMS, dtype=torch.float32)
+        if met is not None and len(z):
+            rows, sent = batches.total_rows / self.ranks.size, sent.reshape(z.shape)
+            task, known = _at_z(met, sent)
+            task, sent = task * (rows / outer), sent * (rows / outer)
+            if batches.weight is not None:
+                known = known * send(batches.weight > 0, z)
+            size, signed, reference = learner.pull(torch, z.T, task.T)
+            net = learner.pull(torch, z.T, (task + sent).T)[:2] if isinstance(learner, Penalty) else (size, signed)
+            if learner.options.target in ("decision", "labels"):  # their reference holds what a bias takes up too
+                signed = 0 * signed
+            found = [
+                size,
+                signed,
+                *net,
+                reference * known,
+                known,
+                -task * sent,
+                sent.square() * known[:, None],
+                *_imbalance(z, task),
+            ]
+            sums = torch.stack([part.sum() for part in found]).float()
+            sums = sums.where(sums.isfinite().all(), 0)
+        self.ranks.add_up_tensors(sums)
+        self.waiting[step] = (
+            sums + self.waiting[step].to(sums.device, non_blocking=True) if step in self.waiting else sums
+        )
+
+    def take(self, learner: Learner, classes: bool) -> None:
+        for step in [step for step in self.waiting if step < learner.steps]:
+            *pull, across, whole = self.waiting.pop(step).tolist()
+            learner.strength.learn(Pull(*pull))
+            if classes and whole:
+                self.unbalanced = self.unbalanced + 1 if across > c.UNBALANCED * whole else 0
+
+    def state(self) -> dict[str, Any]:
+        sums = np.zeros((2, 1 + _SUMS))
+        for row, (step, waiting) in zip(sums, self.waiting.items(), strict=False):
+            row[:] = step + 1, *waiting.tolist()
+        return {"waiting": sums, "unbalanced": self.unbalanced}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.unbalanced = state["unbalanced"]
+        self.waiting = {int(row[0]) - 1: torch.from_numpy(row[1:]).float() for row in state["waiting"] if row[0]}
+
+
+def _at_z(met: Meeting, sent: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss's gradient as (n, width), and the rows for which it is known.
+
+    Where z was worked out from what the loss uses, both gradients went through the same operations. So the loss's is
+    the penalty's at z, times their ratio where they met.
+    """
+    task, ours = met.task.to(sent.dtype), met.ours.to(sent.dtype)
+    same = task.numel() == sent.numel()
+    if met.direct and same:
+        return task.reshape(sent.shape), sent.new_ones(len(sent))
+    parts = len(sent) if same or task.shape[:1] == sent.shape[:1] else 1
+    task, ours = (task * (ours != 0)).reshape(parts, -1), ours.reshape(parts, -1)
+    ratio = (task.abs().sum(1) / ours.abs().sum(1)).copysign((task * ours.sign()).sum(1))
+    known = ratio.isfinite() & (sent != 0).any(1)
+    return sent * ratio.where(known, 0)[:, None], known.to(sent.dtype)
+
+
+def _imbalance(z: Tensor, task: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row of a softmax loss's gradient sums to 0, unless the softmax lies behind z."""
+    normalised = (z.logsumexp(1).abs() < c.OFF_ONE) | ((z.sum(1) - 1).abs() < c.OFF_ONE) & (z >= 0).all(1)
+    return task.sum(1).square() * ~normalised.all(), task.square()
