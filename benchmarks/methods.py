@@ -38,7 +38,7 @@ def decision(task: Task, max_gap: float | None, seed: int, propensity: str = "au
 
 
 def representation(task: Task, weight: float, seed: int) -> Predictor:
-    return regularized(task, seed, weight=weight)
+    return regularized(task, seed, target="representation", weight=weight)
 
 
 def laftr(task: Task, weight: float, seed: int) -> Predictor:

@@ -1,15 +1,19 @@
 """A Hugging Face Trainer that adds the penalty. `import cfreg` does not load this module, or transformers."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save
+from torch.utils.data import IterableDataset
 from transformers import Trainer
 
 from .alerts import warn
+from .constraint.diagnostics import unmet
 from .data import Each
 from .regularizer import ConditionalFairnessRegularizer
 from .storage import files
@@ -34,17 +38,19 @@ class _Collator:
     def __init__(self, collate: Callable[..., Any], names: list[str], model_inputs: list[str]) -> None:
         self.collate, self.names, self.hidden = collate, names, set(names) - set(model_inputs)
         self.tokenizer = getattr(collate, "tokenizer", None)  # the Trainer saves it with the model
+        self.dispatched = False
 
     def __call__(self, rows: list[Mapping[str, Any]]) -> dict[str, Any]:
-        ours = {name: _stacked([row[name] for row in rows]) for name in self.names if name in rows[0]}
+        ours = {name: self._stacked([row[name] for row in rows]) for name in self.names if name in rows[0]}
         batch = self.collate([{name: value for name, value in row.items() if name not in self.hidden} for row in rows])
         return {**batch, _KEY: ours}
 
-
-def _stacked(values: list[Any]) -> Any:
-    """Numbers as a tensor, which Accelerate can split among processes. Text and gaps stay a list."""
-    values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
-    return torch.tensor(values) if all(isinstance(value, int | float) for value in values) else values
+    def _stacked(self, values: list[Any]) -> Any:
+        """An array is neither moved nor cast. But where one process reads for all, Accelerate splits only tensors."""
+        values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
+        if not all(isinstance(value, int | float) for value in values):
+            return values
+        return torch.from_numpy(np.array(values)) if self.dispatched else np.array(values)
 
 
 class FairTrainer(Trainer):
@@ -58,7 +64,8 @@ class FairTrainer(Trainer):
         sample_weight: A column of weights for the penalty.
         steer_by: The held-out set whose gap is to be closed, at each evaluation during training: True for
             `eval_dataset`, or its key if that is a dict. See `validate`.
-        best_within_budget: Only an evaluation that meets `max_gap` and `min_ratio` can make the best checkpoint.
+        best_within_budget: Under a budget, the best checkpoint is the best of those that meet it, with room for
+            their sampling error if any has that. False lets any be the best.
 
     Evaluation reports the model's own loss. If the set has the columns, it adds its gap, as `eval_fairness_gap`.
     """
@@ -71,7 +78,7 @@ class FairTrainer(Trainer):
         s: str | Sequence[str] | Each,
         sample_weight: str | None = None,
         steer_by: bool | str = False,
-        best_within_budget: bool = False,
+        best_within_budget: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if gone := [name for name in _PRIVATE if not hasattr(Trainer, name)]:
@@ -82,9 +89,13 @@ class FairTrainer(Trainer):
         self.regularizer = regularizer
         self._check_model()
         self._steering = self._steering_prefix(steer_by)
-        self._best_within_budget = best_within_budget
+        possible = bool(self.args.metric_for_best_model and regularizer._loop.options.goal)
+        self._best_within_budget = possible if best_within_budget is None else best_within_budget
+        self._standing: dict[str, int] = {}  # of each evaluation set: over the budget, within, or within with room
+        self._best_standing = 1
+        self._best_state: dict[str, torch.Tensor] | None = None
         self._held_out: str | None = None  # during an evaluation, whether its rows "steer" or "report"
-        if best_within_budget and not (self.args.metric_for_best_model and regularizer._loop.options.goal()):
+        if best_within_budget and not possible:
             raise ValueError(
                 "best_within_budget needs a regularizer with max_gap or min_ratio, and TrainingArguments with "
                 "load_best_model_at_end or metric_for_best_model."
@@ -149,6 +160,24 @@ class FairTrainer(Trainer):
             weight,
         ]
 
+    def _reading(self, dataset: Any) -> None:
+        chosen, self.data_collator = self.accelerator.dispatch_batches, copy.copy(self.data_collator)
+        if isinstance(self.data_collator, _Collator):
+            self.data_collator.dispatched = isinstance(dataset, IterableDataset) if chosen is None else chosen
+
+    def get_train_dataloader(self) -> Any:
+        self._reading(self.train_dataset)
+        return super().get_train_dataloader()
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        own: Any = self.eval_dataset
+        self._reading(own[eval_dataset] if isinstance(eval_dataset, str) else eval_dataset or own)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        self._reading(test_dataset)
+        return super().get_test_dataloader(test_dataset)
+
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
@@ -202,24 +231,33 @@ class FairTrainer(Trainer):
             output.metrics.update(
                 {name.replace("validation", f"{metric_key_prefix}_fairness", 1): value for name, value in found.items()}
             )
+            if "validation_gap" in found and loop.options.goal:
+                missed = unmet(found["validation_gap"], found.get("validation_ratio", 1.0), loop.options.goal, 1.0)
+                self._standing[f"{metric_key_prefix}_"] = (not missed) + self.regularizer.within_budget
         self._held_out = None
         return output
 
     def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
-        if self._best_within_budget and not self._within_budget(metrics):
-            return False
-        return super()._determine_best_metric(metrics, trial)
+        if self._best_within_budget:
+            if (standing := self._standing[self._deciding(metrics)]) < self._best_standing:
+                return False
+            if standing > self._best_standing:
+                self._best_standing, self.state.best_metric = standing, None
+        if best := super()._determine_best_metric(metrics, trial):
+            self._best_state = self.regularizer.state_dict()  # under save_only_model, no checkpoint holds it
+        return best
 
-    def _within_budget(self, metrics: dict[str, float]) -> bool:
-        """On the set that the best checkpoint is chosen by."""
+    def _deciding(self, metrics: dict[str, float]) -> str:
+        """The prefix of the set that the best checkpoint is chosen by."""
         chosen = "eval_" + str(self.args.metric_for_best_model).removeprefix("eval_")
         sets = [name.removesuffix("fairness_gap") for name in metrics if name.endswith("_fairness_gap")]
         prefix = max((name for name in sets if chosen.startswith(name)), key=len, default=None)
         if prefix is None:
-            raise ValueError(f"best_within_budget needs the columns of f and s in the set that gives {chosen}.")
-        max_gap, min_ratio = self.regularizer.max_gap, self.regularizer.min_ratio
-        gap, ratio = metrics[f"{prefix}fairness_gap"], metrics.get(f"{prefix}fairness_ratio", 1.0)
-        return (max_gap is None or gap <= max_gap) and (min_ratio is None or ratio >= min_ratio)
+            raise ValueError(
+                f"The best checkpoint must meet the budget, so the set that gives {chosen} needs the columns of f and "
+                "s. Add them, or pass best_within_budget=False."
+            )
+        return prefix
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         output = super().train(*args, **kwargs)
@@ -234,6 +272,8 @@ class FairTrainer(Trainer):
         super()._load_best_model()
         if (path := Path(str(self.state.best_model_checkpoint), STATE_FILE)).exists():
             self.regularizer.load_state_dict(load_file(path))
+        elif self._best_state is not None:
+            self.regularizer.load_state_dict(self._best_state)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:

@@ -119,10 +119,10 @@ class ConditionalFairnessRegularizer(nn.Module):
     @property
     def within_budget(self) -> bool:
         """The latest rows given to `validate` meet the budget, with room for their sampling error. False before any."""
-        if not self._loop.options.goal():
+        if not self._loop.options.goal:
             raise ValueError("within_budget needs a budget. Give the regularizer max_gap or min_ratio.")
         self._loop.settle()
-        return self._loop.validation.found.within(self._loop.options.goal())
+        return self._loop.validation.found.within(self._loop.options.goal)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
@@ -199,8 +199,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         if self._loop.capture is not None:
             self._loop.capture.remove()
             self._loop.capture = None
-        self._loop.settle()
-        self._loop.monitor.conclude(self._loop.validation.found)
+        self._loop.conclude()
 
     def extra_repr(self) -> str:
         given = {

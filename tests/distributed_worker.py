@@ -151,6 +151,19 @@ def fsdp(variant):
     matches_one_process(variant, sharded)
 
 
+def resumes_exactly(variant):
+    """From rank 0's state, while a measurement of the loss is on its way."""
+    reg, batch = run(variant, nn.parallel.DistributedDataParallel)[1], variant.batch(7 + dist.get_rank())
+    dist.broadcast_object_list(state := [reg.state_dict()])
+    (resumed := variant.regularizer()).load_state_dict(state[0])
+    for each in (reg, resumed):
+        each(variant.z(batch), f=batch.f, s=batch.s)
+    assert_same(reg, resumed)
+    reg.penalty(variant.z(batch), batch.f, batch.s)
+    with pytest.raises(RuntimeError, match="Save after adversary_step"):
+        reg.state_dict()
+
+
 def fitted_on_shards(variant):
     own = {"adversary": nn.Linear} if variant.target == "representation" else {}
     matches_one_process(variant, nn.parallel.DistributedDataParallel, fit=True, **own)
@@ -188,6 +201,7 @@ def traffic_is_flat(variant):
 CHECKS = (
     ddp,
     fsdp,
+    resumes_exactly,
     many_steps,
     each_attribute,
     validation_on_uneven_shards,

@@ -24,7 +24,8 @@ def test_a_compiled_model_keeps_one_graph(variant):
 
 
 def test_a_compiled_step_with_the_regularizer_inside(variant):
-    assert_near(variant.trained(loss=torch.compile(total_loss, backend="aot_eager"))[0], variant.trained()[0])
+    compiled = torch.compile(total_loss, backend="aot_eager")
+    assert_near(variant.trained(loss=compiled, weight=1)[0], variant.trained(weight=1)[0])
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from cfreg.constraint import Pace, constants
 from cfreg.constraint.controller import Controller, Goal, Multiplier
 from cfreg.constraint.samples import Mix, PointSample, StratumSample
 from cfreg.constraint.smooth import Smooth
-from cfreg.constraint.space import OutcomeKind
+from cfreg.constraint.space import Chance, OutcomeKind
 from cfreg.constraint.strata import Strata
 from cfreg.gaps import CellIndex
 
@@ -51,7 +51,7 @@ def test_a_player_who_follows_the_prices_ends_at_the_budget(make, max_gap):
         shift += 0.1 * (N * prices.charge[0] - shift)
         decisions = shift < MARGIN
         controller.ascend(rows, controller.measure(prices, decisions[None], None), Goal(max_gap))
-    assert gap(MARGIN > 0) > 0.3 and gap(decisions) == pytest.approx(max_gap or 0, abs=0.01)
+    assert gap(MARGIN > 0) > 0.3 and gap(decisions) == pytest.approx(0.8 * (max_gap or 0), abs=0.01)
     assert controller.space.summary().gaps() == pytest.approx([gap(decisions)], abs=0.005)
 
 
@@ -77,16 +77,27 @@ def first_step(stratum, group, outcome, strata):
 def test_a_is_the_integral_plus_the_recent_gap_which_few_rows_shrink(n, trusted):
     group = np.arange(n) % 2
     controller = first_step(0 * group, group, group == 1, 1)  # a gap of 1
-    assert controller.integral[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted)
-    recent = min(1, n / constants.FULL_BATCH) * trusted
-    assert controller.a.whole[1, 0, 0] == pytest.approx(constants.INTEGRAL * trusted + constants.PROPORTIONAL * recent)
+    gain, own = constants.INTEGRAL * Pace.batches().haste(1), trusted * (1 - trusted)
+    assert controller.integral[1, 0, 0] == pytest.approx(gain * (trusted + constants.OWN_INTEGRAL * own))
+    assert controller.recent[1, 0, 0] == pytest.approx(
+        constants.PROPORTIONAL * Pace.batches().haste(1) * min(1, n / constants.FULL_BATCH) * trusted
+    )
 
 
-@pytest.mark.parametrize(("strata", "follows"), [(10, False), (1_000, True)])
-def test_a_stratum_without_a_gap_follows_the_others_only_if_it_is_tiny(strata, follows):
-    stratum, group = np.divmod(np.arange(2 * strata), 2)
-    integral = first_step(stratum, group, (group == 1) & (stratum > 0), strata).integral[1, 0]
-    assert integral[1] > 0 and (integral[0] > integral[1] / 2 if follows else integral[0] == 0)
+@pytest.mark.parametrize(("rows", "follows"), [(2, True), (2_000, False)])
+def test_a_stratum_without_a_gap_follows_the_others_as_far_as_its_rows_are_few(rows, follows):
+    stratum, group = np.arange(20 * rows) // rows, np.arange(20 * rows) % 2
+    integral = first_step(stratum, group, (group == 1) & (stratum > 0), 20).integral[1, 0]
+    assert (integral[0] > 0.9 * integral[1]) == follows
+
+
+def test_strata_whose_gaps_stay_open_push_no_other():
+    (controller, rows), shift = on_strata(None), 0
+    for _ in range(900):
+        shift += 0.1 * (N * controller.price(rows).charge[0] - shift)
+        decisions = np.where(STRATUM == 3, shift < MARGIN, GROUP == 1)
+        controller.ascend(rows, controller.measure(controller.price(rows), decisions[None], None), Goal())
+    assert abs(np.diff([decisions[(STRATUM == 3) & (s == GROUP)].mean() for s in (0, 1)])) < 0.01
 
 
 def test_the_multiplier_answers_a_change_at_once_and_climbs_only_while_it_binds():
@@ -102,8 +113,8 @@ def test_the_multiplier_answers_a_change_at_once_and_climbs_only_while_it_binds(
     assert course(True) == pytest.approx(jump * 2 ** np.array([0.1, 0.2, 0.3]))
 
 
-@pytest.mark.parametrize(("error", "room"), [(0.0, 0.0), (0.01, 0.01), (0.5, 0.1 * constants.ROOM)])
-def test_held_out_rows_are_kept_their_standard_error_inside_a_budget(error, room):
+@pytest.mark.parametrize(("error", "aim"), [(0.0, 0.08), (0.02, 0.1 - np.hypot(0.02, 0.033)), (0.5, 0.04)])
+def test_the_aim_lies_inside_a_budget_by_a_fifth_and_the_held_out_rows_error(error, aim):
     group = np.arange(200) % 2
     found = first_step(0 * group, group, np.arange(200) % 20 == 1, 1).space.summary()  # a gap of 0.1
-    assert Goal(0.1).over(found, np.array([error])) == pytest.approx([1 + room / 0.1])
+    assert Goal(0.1).over(found, Chance(np.array([error]), np.zeros(1))) == pytest.approx([0.1 / aim])

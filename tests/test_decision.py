@@ -91,7 +91,7 @@ def warnings_from(z, options=None, **changes):
 @pytest.mark.parametrize(
     ("shape", "options", "changes", "cause"),
     [
-        (torch.sigmoid, {}, {}, "from_logits=False"),
+        (lambda z: 1 / (1 + (-z).exp()), {}, {}, "from_logits=False"),
         (lambda z: z - 100, {}, {}, "collapsed"),
         (lambda z: z, {"max_gap": 0.02}, {}, ", over max_gap=0.02"),
         (lambda z: z, {}, {"f": BATCH.s}, "F nearly determines S"),
@@ -102,11 +102,21 @@ def test_a_run_that_went_wrong_warns_once(shape, options, changes, cause):
     assert sum(cause in message for message in warnings_from(shape(VARIANT.z(BATCH)), options, **changes)) == 1
 
 
-def test_an_untrained_sigmoid_is_noticed_early():
-    reg = Regularizer(target="decision")
-    with pytest.warns(UserWarning, match="from_logits=False"):
-        for _ in range(25):
-            reg((0.01 * VARIANT.z(BATCH)).sigmoid(), f=BATCH.f, s=BATCH.s)
+@pytest.mark.parametrize(
+    ("target", "squash"),
+    [
+        ("decision", torch.sigmoid),
+        (None, torch.sigmoid),
+        ("decision", lambda z: torch.stack([-z, z, 0 * z], 1).softmax(1)),
+    ],
+)
+def test_what_a_sigmoid_or_softmax_has_made_is_read_as_probabilities(target, squash):
+    found, told, resumed = (Regularizer(target=target, from_logits=logits) for logits in (True, False, True))
+    z = squash(0.01 * VARIANT.z(BATCH))
+    penalties = [[reg(z, f=BATCH.f, s=BATCH.s) for _ in range(5)] for reg in (found, told)]
+    resumed.load_state_dict(found.state_dict())
+    assert penalties[0] == penalties[1] and penalties[0][-1] != 0
+    assert resumed(z, f=BATCH.f, s=BATCH.s) == told(z, f=BATCH.f, s=BATCH.s)
 
 
 def test_a_sound_run_does_not_warn():

@@ -1,3 +1,4 @@
+import numpy as np
 import peft
 import pytest
 import torch
@@ -6,7 +7,7 @@ from datasets import Dataset
 from safetensors.torch import load_file
 
 import cfreg
-from cfreg.huggingface import STATE_FILE, FairTrainer
+from cfreg.huggingface import STATE_FILE, FairTrainer, _Collator
 from tests.support import VARIANTS, Regularizer, Variant, assert_near, assert_same
 
 VARIANT = Variant("decision", "categorical")
@@ -139,12 +140,29 @@ def test_the_best_checkpoint_is_the_best_within_the_budget(tmp_path):
     best |= {"metric_for_best_model": "dev_fairness_gap", "greater_is_better": True}  # so the best is the unfairest
     history = trained(VARIANT, tmp_path / "a", best, weight=0, max_gap=0.5).state.log_history
     gaps = sorted({entry["eval_dev_fairness_gap"] for entry in history if "eval_dev_fairness_gap" in entry})
-    trainer = trained(VARIANT, tmp_path / "b", best, weight=0, max_gap=gaps[-2], best_within_budget=True)
+    trainer = trained(VARIANT, tmp_path / "b", best, weight=0, max_gap=gaps[-2])
     assert trainer.evaluate()["eval_dev_fairness_gap"] == gaps[-2]
     with pytest.warns(cfreg.FairnessWarning, match="No evaluation met the budget"):
         trained(VARIANT, tmp_path / "c", best, weight=0, max_gap=gaps[0] / 2, best_within_budget=True)
     with pytest.raises(ValueError, match="needs a regularizer with max_gap"):
         make(VARIANT, tmp_path, best, best_within_budget=True)
+
+
+def test_the_best_checkpoints_threshold_comes_back_under_save_only_model(tmp_path):
+    best = EVALUATED | {"eval_steps": 1, "save_steps": 1, "load_best_model_at_end": True, "greater_is_better": True}
+    best |= {"metric_for_best_model": "dev_loss"}
+    whole, light = (
+        trained(VARIANT, tmp_path / str(only), best | {"save_only_model": only}, positive_rate=0.3)
+        for only in (False, True)
+    )
+    assert whole.state.best_global_step < whole.state.global_step
+    assert light.regularizer.threshold == whole.regularizer.threshold
+
+
+def test_f_and_s_are_neither_moved_nor_rounded():
+    rows = [{"income": 16_777_217.25, "sex": 1}]
+    ours = _Collator(lambda rows: {}, ["income", "sex"], [])(rows)["cfreg_columns"]
+    assert type(ours["income"]) is np.ndarray and ours["income"][0] == 16_777_217.25
 
 
 def test_a_missing_column_or_state_is_named(tmp_path):

@@ -175,7 +175,7 @@ def test_many_integer_levels_warn_unless_declared():
 @pytest.mark.parametrize("argument", ["f", "s"])
 @pytest.mark.filterwarnings("ignore:s holds")
 def test_an_id_column_is_refused_quickly(argument):
-    cause = {"f": "looks like an ID", "s": "limit is 256"}[argument]
+    cause = {"f": "looks like an ID", "s": "limit is 256|different numbers"}[argument]
     reg, ids = Regularizer(), np.arange(200_000)
     with pytest.raises(ValueError, match=cause):
         for start in range(0, 4_000, 80):

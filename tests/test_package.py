@@ -23,7 +23,7 @@ TREES = (
 
 # A change to one of these needs an upgrade step in CHANGELOG.md. The order of keyword-only arguments is free.
 SIGNATURES = {
-    "ConditionalFairnessRegularizer": "model=None, layer=None, *, target='representation', weight=1.0, max_gap=None, "
+    "ConditionalFairnessRegularizer": "model=None, layer=None, *, target=None, weight=None, max_gap=None, "
     "threshold=None, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
     "adversary=None, optimizer=None, adversary_steps=None, seed=0, process_group=None, positive_rate=None, "
     "min_ratio=None, favourable=1",
@@ -71,7 +71,7 @@ SIGNATURES = {
     "optimizer=Adadelta, criterion=None, seed=0",
     "datasets.load_adult": "*, include_sensitive=False",
     "huggingface.FairTrainer": "*args, regularizer, f, s, sample_weight=None, steer_by=False, "
-    "best_within_budget=False, **kwargs",
+    "best_within_budget=None, **kwargs",
 }
 
 LAYERS = [

@@ -53,8 +53,16 @@ def test_fit_freezes_the_estimate(variant):
         reg(variant.z(batch), f=batch.f, s=batch.s)
     assert before
     assert_same({key: reg.state_dict()[key] for key in before}, before)
-    with pytest.warns(UserWarning, match="labels that fit"):
-        assert reg(variant.z(batch), f=batch.f, s=np.where(np.arange(64) % 9, batch.s, "x")).isfinite()
+
+
+def test_labels_that_fit_did_not_see_are_taken_in(variant):
+    whole, batch = variant.batch(99, 500), variant.batch(0, 200)
+    reg, s = variant.regularizer().fit(f=whole.f, s=whole.s), np.where(np.arange(200) % 4, batch.s, "x")
+    for _ in range(8):
+        reg(variant.z(batch), f=batch.f, s=s)
+    assert response(reg, variant.z(batch), batch.f, s)[1][s == "x"].any()
+    with pytest.raises(ValueError, match="labels that fit"):
+        variant.regularizer(propensity=LogisticRegression()).fit(f=whole.f, s=whole.s)(variant.z(batch), f=batch.f, s=s)
 
 
 def test_an_own_estimator_needs_fit_also_after_loading(variant):

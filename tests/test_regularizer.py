@@ -38,8 +38,9 @@ def test_the_two_hooks_equal_the_one_line_before_or_after_backward(variant, step
 
 def test_a_hooked_z_equals_a_passed_one(variant):
     def passed(model, reg, batch):
-        z = model.encoder(batch.x) if variant.target == "representation" else variant.pick(model(batch.x))
-        return prediction_loss(model, batch) + reg(z, f=batch.f, s=batch.s)
+        output = model.head(hidden := model.encoder(batch.x))
+        z = hidden if variant.target == "representation" else variant.pick(output)
+        return prediction_loss(lambda _: output, batch) + reg(z, f=batch.f, s=batch.s)
 
     train(variant, model := network(), variant.regularizer(), range(6), loss=passed)
     assert_near(model, variant.trained()[0])
@@ -128,14 +129,14 @@ def test_stats_have_the_same_keys_from_the_start(variant):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"max_gap": 0.05}, 'max_gap has no meaning for target="representation"'),
+        ({"target": "representation", "max_gap": 0.05}, 'max_gap has no meaning for target="representation"'),
         ({"target": "decision", "max_gap": 5}, "below 1"),
         ({"target": "mean", "max_gap": -1}, "max_gap must be finite and not negative"),
         ({"weight": -1}, "weight must be finite and not negative"),
         ({"weight": float("nan")}, "weight must be finite"),
         ({"target": "decision", "threshold": 1}, "between 0 and 1"),
         ({"target": "mean", "threshold": 0.8}, "threshold has no meaning"),
-        ({"from_logits": False}, "from_logits has no meaning"),
+        ({"target": "representation", "from_logits": False}, "from_logits has no meaning"),
         ({"target": "decision", "adversary": nn.Linear}, "adversary has no meaning"),
         ({"adversary": nn.Linear(2, 1)}, "adversary must be a function"),
         ({"target": "decisions"}, "target must be one of"),

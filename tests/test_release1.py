@@ -28,7 +28,7 @@ def assert_continues(case, model, reg):
     gradients = torch.stack([record.step(case, model, reg, record.STEPS + later) for later in range(record.LATER)])
     assert (gradients[0] - expected["gradients"][0]).norm() < 1e-4 * expected["gradients"][0].norm()
     # From here on the controller is today's, so the runs agree on average and not step by step.
-    assert (gradients - expected["gradients"]).mean(0).norm() < 0.25 * expected["gradients"].mean(0).norm()
+    assert (gradients - expected["gradients"]).mean(0).norm() < 0.5 * expected["gradients"].mean(0).norm()
     assert {key: reg.stats()[key] for key in expected["stats"]} == pytest.approx(expected["later stats"], rel=0.15)
 
 

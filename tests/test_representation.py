@@ -172,7 +172,7 @@ def test_adams_public_twin_takes_over_without_the_private_kernel(monkeypatch):
     monkeypatch.delattr(torch, "_fused_adam_")
     found = VARIANT.warmed().state_dict()
     weights = [key for key in expected if key.endswith("network.flat")]
-    assert len(weights) == 2
+    assert len(weights) == 3
     torch.testing.assert_close([found[key] for key in weights], [expected[key] for key in weights], rtol=0, atol=1e-4)
 
 

@@ -10,7 +10,6 @@ from safetensors.torch import load, load_file, save
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
-from cfreg import FairnessWarning
 from cfreg.loops.saving import FORMAT_VERSION
 from tests.support import USUAL, VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
 
@@ -102,14 +101,16 @@ class TestCopies:
                 reg(f=batch.f, s=batch.s)
 
 
-def test_a_queued_batch_is_never_stored_and_the_user_is_told(variant):
-    reg, batch = variant.warmed(), variant.batch(9, 5_000)
-    before, size = reg.state_dict(), len(pickle.dumps(reg))
-    reg.penalty(variant.z(batch), batch.f, batch.s)
-    with pytest.warns(FairnessWarning, match="leaves out the 1 batch"):
-        assert_same(reg, before)
-    with pytest.warns(FairnessWarning, match="adversary_step"):
-        assert len(pickle.dumps(reg)) < size + 1_000
+def test_a_checkpoint_keeps_what_a_queued_batch_teaches_and_not_its_rows(variant):
+    (reg, unsaved), batch = (variant.warmed() for _ in range(2)), variant.batch(9, 5_000)
+    size = len(pickle.dumps(reg))
+    for each in (reg, unsaved):
+        each.penalty(variant.z(batch), batch.f, batch.s)
+    state, pickled = reg.state_dict(), pickle.dumps(reg)
+    for each in (reg, unsaved):
+        each.adversary_step()
+        assert_same(each, state)
+    assert len(pickled) < size + 5_000
 
 
 def largest(state):

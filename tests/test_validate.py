@@ -124,7 +124,7 @@ def test_a_budget_is_held_on_the_held_out_rows(kind):
         optimizer.step()
         if step % 25 == 24:
             reg.validate(z := 2 * held.x[:, 3] + (0.9 + bias) * held.x[:, 2], f=held.f, s=held.s)
-    assert 0.07 < cfreg.metrics.delta_dp(z > 0, s=held.s) < 0.11 and reg.stats()["validation_gap"] < 0.115
+    assert 0.05 < cfreg.metrics.delta_dp(z > 0, s=held.s) < 0.1 and reg.stats()["validation_gap"] < 0.1
 
 
 @pytest.mark.slow

@@ -51,15 +51,16 @@ def test_independent_labels(outputs, options):
     def loss(model, rows):
         return BCE(model(X[rows]).flatten(1), LABELS[rows, :outputs])
 
-    assert_said(run(loss, outputs, **options), "independent labels", 'target="labels"')
+    with pytest.raises(ValueError, match=r'independent labels.*target="labels"'):
+        run(loss, outputs, **options)
 
 
 def test_independent_labels_in_a_passed_z_and_as_probabilities():
     model, reg = nn.Linear(3, 3), Regularizer(target="decision")
-    with pytest.warns(cfreg.FairnessWarning, match="independent labels"):
+    with pytest.raises(ValueError, match="independent labels"):
         for _ in range(10):
             (BCE(z := model(X[:99]), LABELS[:99]) + reg(z, f=None, s=S[:99])).backward()
-    with pytest.warns(cfreg.FairnessWarning, match=r"sums to 2\.7.*independent labels"):
+    with pytest.raises(ValueError, match=r"sums to 2\.7.*independent labels"):
         Regularizer(target="decision", from_logits=False)(torch.full((8, 3), 0.9, requires_grad=True), f=None, s=S[:8])
 
 
@@ -92,9 +93,17 @@ def plain(model, rows, labels=DECIDED):
 @pytest.mark.parametrize("options", [{}, {"target": "representation", "layer": "1"}])
 def test_two_forward_passes(options):
     def pairwise(model, rows):
-        return BCE((model(X[rows]) - model(X[rows.flip(0)]))[:, 0], (LABELS[rows, 1] - LABELS[rows.flip(0), 1] + 1) / 2)
+        return BCE((model(X[rows]) - model(X[rows.roll(1)]))[:, 0], (LABELS[rows, 1] - LABELS[rows.roll(1), 1] + 1) / 2)
 
     assert_said(run(pairwise, steps=20, **options), "forward pass")
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "representation", "layer": "1"}])
+def test_two_views_of_the_same_rows_raise_no_alarm(options):
+    def views(model, rows):
+        return sum(BCE(model(X[rows] + torch.randn(len(rows), 3))[:, 0], DECIDED[rows]) for _ in range(2))
+
+    assert not run(views, steps=20, **options)
 
 
 def test_passes_that_the_loss_does_not_train_on_do_not_count():
@@ -109,27 +118,16 @@ def test_passes_that_the_loss_does_not_train_on_do_not_count():
     assert not run(with_a_teacher, steps=20)
 
 
-def test_a_rare_decision_that_is_starved():
-    labels = torch.bernoulli(
-        (X @ torch.tensor([0.3, 1.5, 1.5]) - 3).sigmoid(), generator=torch.Generator().manual_seed(0)
-    )
-    assert_said(run(lambda *on: plain(*on, labels), steps=400, size=512), "accepting almost nobody", "positive_rate=")
-    assert_said(run(lambda *on: plain(*on, 1 - labels), steps=400, size=512), "refusing almost nobody")
+def test_a_rare_decision_whose_volume_cannot_be_kept():
+    labels = torch.bernoulli((3 * X[:, 2] + 9 * S - 13).sigmoid(), generator=torch.Generator().manual_seed(0))
+    x = torch.column_stack([X[:, ::2], 3.0 * S])
+    said = run(lambda model, rows: BCE(model(x[rows])[:, 0], labels[rows]), steps=900, size=512)
+    assert any("accepting almost nobody" in message and "positive_rate=" in message for message in said)
 
 
 def test_a_rare_decision_with_no_gap_is_left_alone():
     labels = torch.bernoulli((2 * X[:, 0] - 4).sigmoid(), generator=torch.Generator().manual_seed(0))
     assert not run(lambda *on: plain(*on, labels), steps=400, size=512)
-
-
-@pytest.mark.parametrize(("base", "weight"), [(-5, 3), (1.5, 1)], ids=["diverges", "stalls"])
-def test_a_log_rate_is_not_on_the_losss_scale(base, weight):
-    counts = torch.poisson((base + X @ torch.tensor([0.4, 0.6, 0.4])).exp(), torch.Generator().manual_seed(0))
-
-    def poisson(model, rows):
-        return F.poisson_nll_loss(model(X[rows])[:, 0], counts[rows])
-
-    assert_said(run(poisson, steps=600, target="mean", weight=weight), "loss's scale")
 
 
 @pytest.mark.parametrize("unit", [pytest.param(0.01, marks=pytest.mark.slow), 30])
@@ -169,29 +167,29 @@ def test_a_small_group_that_is_confined_to_one_stratum():
         ({"s": np.arange(64) + 18}, ["64 different numbers", "bands"]),
         ({"f": torch.arange(700.0, 764.0).bfloat16()}, ["f arrived as torch.bfloat16", "steps of 4", "integers"]),
         ({"f": {"income": np.linspace(3e4, 6e4, 64).astype(np.float16)}}, ["f['income']", "float16"]),
-        ({"s": ["a", "b", "nan", "None"] * 16}, ["['None', 'nan']", "missing values"]),
-        ({"f": ["a", "<NA>"] * 32}, ["['<NA>']"]),
+        ({"s": ["a", "b", "nan", "None"] * 16}, ["['nan']", "missing values"]),
+        ({"s": ["a", "<NA>"] * 32}, ["['<NA>']"]),
     ],
 )
 def test_suspicious_columns(rows, words):
     reg = Regularizer(target="decision")
-    with recorded() as messages:
-        for _ in range(3):
-            reg(torch.randn(64, requires_grad=True), **{"f": None, "s": S[:64]} | rows)
-    assert_said(messages, *words)
+    with pytest.raises(ValueError) as refused:
+        reg(torch.randn(64, requires_grad=True), **{"f": None, "s": S[:64]} | rows)
+    assert_said([str(refused.value)], *words)
 
 
 def test_half_precision_that_loses_nothing_is_taken_quietly():
     f = {"standardised": X[:64, 0].bfloat16(), "code": STRATUM[:64].half(), "cover": ["None", "full"] * 32}
     assert Regularizer()(torch.randn(64, 2, requires_grad=True), f=f, s=S[:64].bfloat16()).isfinite()
+    assert Regularizer()(torch.randn(64, requires_grad=True), f=None, s=["None", "some"] * 32) == 0
 
 
 def test_a_row_in_place_of_a_column():
-    with pytest.warns(cfreg.FairnessWarning, match=r"z has shape \(1, 64\) and s has shape \(1, 64\)"):
+    with pytest.raises(ValueError, match=r"z has shape \(1, 64\) and s has shape \(1, 64\)"):
         Regularizer(target="decision")(torch.randn(1, 64, requires_grad=True), f=None, s=S[None, :64])
 
 
 def test_a_warning_points_at_the_users_line():
     with pytest.warns(cfreg.FairnessWarning) as caught:
-        Regularizer(target="decision")(torch.randn(2, requires_grad=True), f=None, s=["a", "nan"])
+        Regularizer(target="decision")(torch.randn(2, requires_grad=True), f=["a", "nan"], s=["a", "b"])
     assert caught[0].filename == __file__

@@ -12,14 +12,14 @@ from .. import data, methods, synthetic
 from ..markdown import table
 from ..sweep import Job
 
-DECISION, MEAN = {"target": "decision"}, {"target": "mean"}
+DECISION, MEAN, HIDDEN = {"target": "decision"}, {"target": "mean"}, {"target": "representation"}
 CASES: dict[str, tuple[str, list[dict[str, Any]]]] = {
     "adult": (
         "Adult by sex given occupation",
-        [DECISION, *(DECISION | {"max_gap": gap} for gap in (0.05, 0.1)), {"weight": 20}],
+        [{}, DECISION, *(DECISION | {"max_gap": gap} for gap in (0.05, 0.1)), HIDDEN, HIDDEN | {"weight": 20}],
     ),
-    "dutch": ("Dutch census by sex given education", [DECISION, {"weight": 20}]),
-    "compas": ("COMPAS by race given charge degree", [DECISION, {"weight": 20}]),
+    "dutch": ("Dutch census by sex given education", [{}, DECISION, HIDDEN]),
+    "compas": ("COMPAS by race given charge degree", [{}, DECISION, HIDDEN]),
     "adult-intersections": ("Adult by (white or not) × sex", [DECISION]),
     "adult-sparse": ("Adult given occupation × hours × education", [DECISION]),
     "synthetic": (
@@ -30,18 +30,19 @@ CASES: dict[str, tuple[str, list[dict[str, Any]]]] = {
                 for budget in ({}, {"max_gap": 0.1})
                 for model in ({}, {"propensity": "logistic"})
             ),
-            {"weight": 20},
+            {},
+            HIDDEN,
         ],
     ),
     "synthetic-3": ("The same with three classes", [DECISION]),
-    "cps-log": ("CPS log earnings by gender given education and age (RMSE)", [MEAN]),
-    "cps-dollars": ("The same in dollars an hour", [MEAN]),
+    "cps-log": ("CPS log earnings by gender given education and age (RMSE)", [{}, MEAN]),
+    "cps-dollars": ("The same in dollars an hour", [{}, MEAN]),
 }
 
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
+    for seed in range({"quick": 1, "standard": 5, "full": 5}[size]):
         for name, (_, variants) in list(CASES.items())[: 1 if quick else None]:
             for options in (None, *variants[: 1 if quick else None]):
                 yield {"data_set": name, "options": options, "seed": seed}
@@ -70,8 +71,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                 settings = ", ".join(f"{key}={value!r}" for key, value in (options or {}).items())
                 rows.append(
                     {
-                        "data": "" if options else title,
-                        "regularizer": f"`{settings}`" if options else "none",
+                        "data": title if options is None else "",
+                        "regularizer": "none" if options is None else f"`{settings}`" if options else "no options",
                         "accuracy": means.score,
                         "test ΔCF": f"{means.cf:.3f} ± {runs.cf.std(ddof=0):.3f}",
                         "noise floor": means.get("floor"),
@@ -82,7 +83,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 
 One set of defaults and no `fit`, with S among the inputs on real data. Each figure is the mean of
 {results.seed.nunique()} seeds, ± their standard deviation.
-`weight=20` is the representation target on the hidden layer.
+The representation is the hidden layer. With no options, the target is the output's score.
 
 {table(rows)}
 """

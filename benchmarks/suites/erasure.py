@@ -42,7 +42,11 @@ def _erased(encoder: torch.nn.Module, rows: data.Part, by_stratum: bool) -> tupl
 
 def run(data_set: str, method: str, seed: int, quick: bool) -> dict[str, Any]:
     task = data.load(data_set).shortened(quick)
-    model = loop.regularized(task, seed, weight=20)[0] if "cfreg" in method else loop.fit(task, None, seed)
+    model = (
+        loop.regularized(task, seed, target="representation", weight=20)[0]
+        if "cfreg" in method
+        else loop.fit(task, None, seed)
+    )
     encoder, head = _erased(model[0], task.train, "stratum" in method) if "LEACE" in method else model
     test = task.test[: 2_000 if quick else None]
     with torch.no_grad():

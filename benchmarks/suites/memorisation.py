@@ -15,7 +15,7 @@ from ..markdown import table
 from ..sweep import Job
 
 CASES = {  # title, batch size and seeds
-    "acs": ("ACS income, `max_gap=0.05`", 512, 10),
+    "acs": ("ACS income, `max_gap=0.05`", 512, 20),
     "wide": ("200 columns, `f=y`", 128, 3),
     "text": ("Sentences, `f=y`", 32, 1),
 }
@@ -59,6 +59,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
             "`gap`": runs.gap.mean(),
             "`validation_gap`": runs.validation_gap.mean() if steer else None,
             "its worst miss": (runs.validation_gap - runs.new).abs().max() if steer else None,
+            "within 0.05": f"{(runs.new <= 0.05).sum()} of {len(runs)}" if case == "acs" else None,
             "runs warned": f"{runs.warned.sum():.0f}",
         }
         for (case, steer), runs in results.groupby(["case", "steer"])

@@ -23,12 +23,17 @@ from . import trees
 DATA_SETS = ("adult", "dutch", "compas", "synthetic")
 BUDGET = {"adult": 0.05, "dutch": 0.05, "compas": 0.05, "synthetic": 0.1, "held-out": 0.1}
 SPECIAL = {  # the tasks for constants that those four never read
-    "Strata": "sparse",
+    "PRIOR": "sparse",
+    "HORIZON": "sparse",
     "Held-out rows": "held-out",
     "Running quantiles": "volume",
     "S as probabilities": "probable",
-    "ROUND_SPEED": "trees",
-    "RATIO_ROOM": "ratio",
+    "ROUND_INTEGRAL": "trees",
+    "ROUND_PROPORTIONAL": "trees",
+    "The boost of a penalty that was given no weight": "adult-blind",
+    "A gap that is chance alone": "adult",
+    "What is worth doing only now and then, in steps": "adult",
+    "STAND_IN_EVERY": "probable",
     "RATIO_UNIT": "ratio",
 }
 BATCHES = {32: 8, 128: 20, 2_048: 60}  # and their epochs
@@ -49,8 +54,8 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
     if heading.startswith("Smooth") or name == "WHITEN_EVERY":
         return [("synthetic", False)]
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
-        return [(special, special == "held-out" and name == "ROOM")]
-    categorical = heading == "The running gap" or name in ("STRIDE", "EAGER_STEPS")
+        return [(special, name in ("MOST_ROOM", "READ_EVERY"))]
+    categorical = heading == "The running gap" or name.startswith("OWN") or name == "FREE"
     return [(data_set, budgeted) for data_set in DATA_SETS[: 3 if categorical else None]]
 
 
@@ -122,7 +127,7 @@ def _batches(batch_size: int, decay: bool, seed: int) -> dict[str, Any]:
         if decay or game.steps < 0.6 * steps:
             ascend(game, *arguments)
         elif game.recent.any():
-            game.recent = 0 * game.recent
+            game.recent = game.recent_own = 0 * game.recent
             game.resize(*game.integral.shape[::2])
 
     with mock.patch.object(Controller, "ascend", until_frozen):

@@ -31,7 +31,7 @@ class Rounds:
     ) -> None:
         """`labels` has every row, those of weight 0 too."""
         if logistic is None:
-            logistic = {"decision": True, "mean": False}.get(options.target, bool(np.isin(labels, (0, 1)).all()))
+            logistic = {"decision": True, "mean": False}.get(str(options.target), bool(np.isin(labels, (0, 1)).all()))
         if logistic and (labels.min() < 0 or labels.max() > 1):
             raise ValueError(
                 f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
@@ -69,7 +69,7 @@ class Rounds:
 
     def _slope(self, z: np.ndarray) -> np.ndarray:
         """The penalty's derivative by each margin, on the scale of a loss that is summed over the rows. Then a step."""
-        quote = self.penalty.quote(z, self.batches, self.options.weight * self.batches.total_weight)
+        quote = self.penalty.quote(z, self.batches, self.penalty.weight() * self.batches.total_weight)
         slope = self.penalty.slope(z, quote)[1][0]
         self.monitor.update(self.monitor.sums(z, quote))
         self.penalty.step(z, quote)
@@ -108,12 +108,12 @@ class Rounds:
             )
 
     def _missed(self) -> str:
-        goal, unit = self.options.goal(), self.penalty.target.unit
+        goal, unit = self.options.goal, self.penalty.target.unit
         for name, constraint in self.penalty.constraints.items():
             found = constraint.controller.space.summary(shifted=True)
             gap = float(found.gaps().max())
             missed = diagnostics.unmet(gap * unit, float(found.ratios().min()), goal, _SLACK)
-            if not goal and self.options.weight >= 1 and gap > _OPEN + constraint.noise().max():
+            if not goal and self.penalty.weight() >= 1 and gap > _OPEN + constraint.noise().max():
                 missed = f"the gap is still {gap * unit:.3g}"
             if missed:
                 return f"{missed} for {name}" if name else missed

@@ -42,8 +42,7 @@ class Basis(Stateful):
             sample.features[0] = 1
             np.arcsinh(sample.scores, out=columns)  # spends the waves where the rows are
             phases, frequencies, x, out = map(torch.from_numpy, (self.phases, self.frequencies, columns, waves))
-            torch.addmm(phases, frequencies, x, out=out)
-            np.cos(waves, out=waves)
+            torch.addmm(phases, frequencies, x, out=out).cos_()
         return sample.features
 
     def evaluate(self, functions: np.ndarray, sample: PointSample) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 # The PI controller. Gaps and prices are both of order 1 at most, so the gains are pure numbers.
 INTEGRAL = 0.02  # a moves over some 50 steps, a few times slower than a momentum of 0.9 lets the model follow
-PROPORTIONAL = 1.5  # damps the swing between a and the model
-EARLY = 5.0  # times as high the integral gain starts, so that it acts within a run of 300 steps
+PROPORTIONAL = 0.4  # damps the swing between a and the model
+EARLY = 5.0  # times as high both gains start, so that they act within a run of 300 steps
 EARLY_STEPS = 150  # after which it is half way down
-OWN_INTEGRAL = 0.3  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
-OWN_PROPORTIONAL = 4.0  # which needs more damping
-OWN_STEPS = 50  # and can wait for a mean over so many batches
+OWN_INTEGRAL = 0.35  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
+OWN_PROPORTIONAL = 7.0  # which needs more damping
+OWN_STEPS = 120  # and can wait for a mean over so many batches
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
 HORIZON = 16  # batches whose rows count towards that
 FREE = 0.8  # of its bound, beyond which a stratum's a counts as saturated
@@ -31,12 +31,13 @@ RATIO_UNIT = 0.5  # a ratio moves about in step with the bound, so missing it by
 # The boost of a penalty that was given no weight.
 PRESS = 1.005  # a step. It takes 300 to reach CAP, so the model has had time to answer
 SEARCH = 1.03  # where the loss's scale cannot be seen: a factor of 1,000 in some 200 steps
-PRESS_EVERY = 20  # steps
-SLACK = 0.3  # with a under this everywhere, the boost falls
+PRESS_EVERY = 30  # steps
+SLACK = 0.3  # there, the boost falls only with a under this everywhere
 
 # A gap that is chance alone.
 RESTING = 0.08  # a's mean over F, under which it may be: a price this low closes a gap of a few points
 WIDEST_REST = 0.04  # where chance could hide more than this, a gap keeps its price
+WAKING = 0.04  # of the outcome's variance, so a point at most, by which it must pass chance to get its price back
 REST_STEPS = 200  # before which a has not had time to show it
 NOISES = 3.0  # times what chance shows in the recent rows, or standard errors. The training rows' own luck comes on top
 
@@ -74,8 +75,11 @@ STAND_IN_PRIOR = 100  # rows at which a stratum's own covariance counts as much 
 STAND_IN_GROWTH = 1.1  # in the rows seen, before the matrices are worked out anew
 
 # What is worth doing only now and then, in steps.
+FIRST = 10  # steps, at each of which the loss's gradient and the decisions are looked at
+SETTLED = 500  # steps, after which they change slowly
+SELDOM = 5  # times as seldom from then on
 READ_EVERY = 10  # the running gap, for the budget
 WHITEN_EVERY = 101  # the features' covariance. A prime, so that it keeps no step with an epoch
 STAND_IN_EVERY = 11  # the covariance of probabilities of S, which does not move
-STRIDE = 3  # a table of prices. The model follows over ten steps, so it does not notice
-EAGER_STEPS = 16  # strides at the start, when it moves too fast for that
+STRIDE = 4  # a table of prices. The model follows over ten steps, so it does not notice
+EAGER_STEPS = 12  # strides at the start, when it moves too fast for that

@@ -32,7 +32,7 @@ class Constraint(Stateful):
             from .smooth import Smooth  # it needs torch
 
             space = Smooth(kind, pace, len(schema.continuous), bool(schema.categorical), options.seed)
-        self.controller = Controller(space, options.goal())
+        self.controller = Controller(space, options.goal)
         self.stand_in = StandIn() if schema.probable else None
         self._latest: tuple[Batch, Sample] | None = None  # boosting brings the same batch again and again
 
@@ -89,7 +89,7 @@ class Constraint(Stateful):
 
     def beyond_chance(self, noises: float = c.NOISES) -> np.ndarray:
         """For each gap, the part of the recent one that chance cannot explain: in each place, or over all F."""
-        space, (shared, error) = self.controller.space, self.controller.shared_gap()
+        space, (shared, error) = self.controller.space, self.controller.space.shared_gap()
         local = np.nan_to_num(space.summary(shifted=True).gaps()) - noises * space.by_gap(self.noise())
         error = np.hypot(error * self._blur(), self.controller.chance.error)
         return np.maximum(local, space.by_gap(np.abs(shared) - noises * error))
@@ -103,9 +103,9 @@ class Constraint(Stateful):
         low = ~ever & (space.by_gap(np.abs(space.average(controller.integral))) < c.RESTING)
         if controller.steps >= c.REST_STEPS and (now | low).any():
             low &= c.NOISES * space.by_gap(self.noise()) < c.WIDEST_REST
-            controller.rest((now | low) & (self.beyond_chance(c.NOISES + 1) <= 0))
+            controller.rest((now | low) & (self.beyond_chance() <= c.WAKING * space.by_gap(space.variance())))
 
-    def needs(self, goal: Goal) -> float:
+    def needs(self, goal: Goal, slack: float) -> float:
         """1 if the penalty is too weak, as a is at its bound and the gap still open. Below 0 if it is too strong."""
         controller = self.controller
         binding = controller.space.binding(controller.a) & ~controller.resting[0]
@@ -113,7 +113,7 @@ class Constraint(Stateful):
             return float((controller.multiplier.value[binding] >= c.CAP / 2).any())
         if binding.any():
             return float((self.beyond_chance()[binding] > c.FINEST).any())
-        return -0.5 * bool(np.abs(controller.integral).max(initial=0) < c.SLACK and not controller.resting[0].all())
+        return -0.5 * bool(np.abs(controller.integral).max(initial=0) < slack and not controller.resting[0].all())
 
     def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""

@@ -41,7 +41,7 @@ class Goal(NamedTuple):
     min_ratio: float | None = None
 
     def __bool__(self) -> bool:
-        return self != (None, None)
+        return self.max_gap is not None or self.min_ratio is not None
 
     def over(self, found: Summary, chance: Chance) -> np.ndarray:
         """For each gap, how many times the tighter limit's aim has been used up.
@@ -91,7 +91,7 @@ class Controller(Stateful):
     A model soon follows a price that all strata share, and only slowly one stratum's own. So each has its own gains.
     """
 
-    saved = ("space", "multiplier", "integral", "recent", "recent_own", "bound", "steps", "chance", "shared", "resting")
+    saved = ("space", "multiplier", "integral", "recent", "recent_own", "bound", "steps", "chance", "resting")
 
     def __init__(self, space: Space, goal: Goal) -> None:
         gaps = space.gaps_count
@@ -100,7 +100,6 @@ class Controller(Stateful):
         self.recent = self.recent_own = self.integral
         self.bound, self.steps = self.multiplier.value, 0
         self.chance = Chance(np.zeros(gaps), np.zeros(gaps))  # of the held-out rows that steer
-        self.shared = np.zeros((3, 0, space.outputs))  # running sums over all F: excess, amount, and its variance
         self.resting = np.zeros((2, gaps), bool)  # the gap may be chance alone, so it has no price: now, and ever
         self.scale = 0.5 * output_scale(space.outputs, space.distance)  # two groups count one gap twice
 
@@ -109,7 +108,6 @@ class Controller(Stateful):
         self.integral, self.recent, self.recent_own = (
             padded(part, *shape) for part in (self.integral, self.recent, self.recent_own)
         )
-        self.shared = padded(self.shared, 3, *shape[:2])
         self._set_a()
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -117,7 +115,7 @@ class Controller(Stateful):
         self._set_a()
 
     def _set_a(self) -> None:
-        whole, self._rests = self.integral + self.recent + self.recent_own, self.resting[0].any()
+        whole, self._rests = self.integral + self.recent + self.recent_own, True in self.resting[0].tolist()
         self.a = Dual(whole * ~self.resting[0, :, None] if self._rests else whole, self.integral, self.bound)
 
     def rest(self, which: np.ndarray) -> None:
@@ -137,21 +135,21 @@ class Controller(Stateful):
         """Move a along the measured gap, and its bound towards the goal. With no goal, the bound is `headroom`."""
         space, pace = self.space, self.space.pace
         self.steps += 1
-        haste, fullness = pace.haste(self.steps), min(1.0, sample.count / c.FULL_BATCH)
+        fullness = min(1.0, sample.count / c.FULL_BATCH)
         if (measured := space.learn(sample, sums, self.steps)) is not None:
             self.bound = self.multiplier.value * (1 if goal else headroom)
             gain = gain * ~self.resting[0, :, None] if self._rests else gain
-            self._move(measured, pace.integral * haste * gain, fullness)
-            self._remember(measured, sample.count * measured.steps)
+            self._move(measured, gain, fullness)
         if goal and self.steps % pace.read_every == 0:
             # The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
-            rate = min(pace.budget * math.sqrt(haste * fullness), c.BUDGET_GAIN / space.lag(sample))
+            rate = min(pace.budget * math.sqrt(pace.haste(self.steps) * fullness), c.BUDGET_GAIN / space.lag(sample))
             over = goal.over(space.summary(shifted=True), self.chance)
             self.multiplier.update(over, pace.read_every * rate, space.binding(self.a))
 
     def _move(self, measured: BatchGap, gain: Any, fullness: float) -> None:
         """Each gap is shrunk by the rows that have built up behind it: a stratum's towards the one that all share."""
-        (excess, amount, steps, _, strata), pace = measured, self.space.pace
+        (excess, amount, steps, strata), pace = measured, self.space.pace
+        haste = pace.haste(self.steps)
         prior = c.PRIOR / min(self.steps, pace.horizon)
         if strata:
             free = np.abs(self.integral) < c.FREE * self.bound  # the others' gaps stay open, and are not shared
@@ -162,22 +160,11 @@ class Controller(Stateful):
             step = gap + pace.own_integral * own
         else:
             step = gap = excess / (amount + prior)
-        self.integral = self.space.confine(self.integral + (steps * gain) * step, self.bound)
-        self.recent = self.recent + min(1.0, steps * fullness) * (pace.proportional * gap - self.recent)
+        self.integral = self.space.confine(
+            self.integral + np.asarray(steps * pace.integral * haste * gain, step.dtype) * step, self.bound
+        )
+        self.recent = self.recent + min(1.0, steps * fullness) * (pace.proportional * haste * gap - self.recent)
         self._set_a()
-
-    def _remember(self, measured: BatchGap, rows: float) -> None:
-        seen = self.space.seen - rows
-        earlier = min(max(self.space.pace.memory * seen, min(seen, c.FULL_BATCH)), c.WINDOW_ROWS)
-        kept, (excess, amount) = earlier / (earlier + rows), measured.whole
-        self.shared = self.shared * np.array([kept, kept, kept * kept])[:, None, None]
-        self.shared[0] += excess
-        self.shared[1:] += amount
-
-    def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each group's recent signed gap from the rest over all F, and its standard error, as (groups, outputs)."""
-        excess, amount, variance = self.shared
-        return excess / (amount + 1e-12), np.sqrt(self.space.variance() * variance) / (amount + 1e-12)
 
     def hold_out(self, sample: Sample, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""

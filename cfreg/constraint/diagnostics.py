@@ -13,7 +13,7 @@ from . import constants as core
 from . import thresholds as c
 from .constraint import Constraint
 from .controller import Goal
-from .penalty import HeldOut, Learner, Penalty, Quote, finite
+from .penalty import HeldOut, Learner, Penalty, Quote
 from .tally import Tally
 from .targets import Decision
 
@@ -49,11 +49,11 @@ class Monitor(Stateful):
     def sums(self, z: Any, quote: Quote) -> Tally | None:
         """Before a step, for the processes to add up."""
         penalty = self.learner
+        if not penalty.pace.due(penalty.steps, c.WATCH_EVERY):
+            return None
         if not isinstance(penalty, Penalty) or not isinstance(penalty.target, Decision):
             return None
-        if penalty.steps % c.WATCH_EVERY and (penalty.steps > c.WATCH_EVERY or not penalty.pace.memory):
-            return None
-        return Tally.of(penalty.target, *finite(z, quote.batches.weight))
+        return Tally.of(penalty.target, *quote.usable(z))
 
     def update(self, tally: Tally | None) -> None:
         if tally is not None:
@@ -66,7 +66,8 @@ class Monitor(Stateful):
 
     def review(self) -> None:
         """After a step, tell the user of what has lasted."""
-        if (steps := self.learner.steps) % c.REVIEW_EVERY:
+        steps = self.learner.steps
+        if steps % c.REVIEW_EVERY or not (self.suspected or self.learner.pace.due(steps, c.REVIEW_EVERY)):
             return
         concerns = list(self.concerns())
         self.suspected = {concern.name: self.suspected.get(concern.name, steps) for concern in concerns}
@@ -98,10 +99,10 @@ class Monitor(Stateful):
             )
 
     def _left_open(self, held: HeldOut) -> str:
-        learner, goal = self.learner, self.learner.options.goal()
+        learner, goal = self.learner, self.learner.options.goal
         if not isinstance(learner, Penalty):
             accuracy = learner.stats()[learner.statistic]
-            error = math.sqrt(0.25 / min(learner.rows, learner.rows / learner.steps * c.TALLIED_STEPS))
+            error = math.sqrt(0.25 / (learner.rows / learner.steps * min(learner.steps / 4, c.TALLIED_STEPS)))
             leaks = accuracy - 0.5 > c.LEAK + c.SURE * error
             return f"its gap is still open: the adversary guesses S with an accuracy of {accuracy:.2f}" * leaks
         if goal and self.validated == learner.steps:  # the held-out rows have seen the final model
@@ -138,15 +139,18 @@ class Monitor(Stateful):
 
     def _memorised(self) -> str:
         learner, left = self.learner, self.learner.strength.left()
-        if left < c.VANISHED:
+        if left < c.VANISHED and self.tally is None:  # decisions have signs that a student of soft labels lacks
             return "the loss's gradient has all but vanished"
         if self.tally is not None and (sure := self.tally.sure()):
             return f"{sure:.0%} of its logits lie far from the threshold, and they keep growing"
         if isinstance(learner, Penalty) and not left > c.FALLEN:
             for space in (constraint.controller.space for constraint in learner.constraints.values()):
                 along, given = space.explained(), space.variance()
-                share = c.UNVARIED * (2.5 if learner.options.target == "score" else 1)  # no cut-off is at the base rate
-                if space.seen > c.REVIEW_ROWS and ((given < share * along) & (along > c.VARIED)).any():
+                if learner.options.target == "score":  # one cut-off lies near the base rate, though not at it
+                    unvaried = (given < 2.5 * c.UNVARIED * along)[along > c.VARIED].any()
+                else:
+                    unvaried = given.sum() < c.UNVARIED * along.sum() and along.sum() > c.VARIED
+                if space.rates and space.seen > c.REVIEW_ROWS and unvaried:
                     return "its decisions no longer vary within a stratum"
         return ""
 
@@ -189,8 +193,8 @@ def unmet(gap: float, ratio: float, goal: Goal, slack: float) -> str:
 
 def _of_constraint(penalty: Penalty, constraint: Constraint) -> Iterator[Concern]:
     options, target = penalty.options, penalty.target
-    if options.weight != 0 and options.goal():
-        yield from _budget(constraint, options.goal(), target.unit, target.steered)
+    if options.weight != 0 and options.goal:
+        yield from _budget(constraint, options.goal, target.unit, target.steered)
     yield from _small_groups(constraint, target.unit)
     if (
         constraint.stand_in
@@ -212,11 +216,11 @@ def _starved(target: Decision) -> Iterator[Concern]:
     if target.volume is None or not (rows := target.volume.counts[0]).all():
         return
     for words, (made, natural) in (("accepting", yes := target.volume.counts[1:3] / rows), ("refusing", 1 - yes)):
-        for label in np.flatnonzero((natural < c.RARE) & (made * c.STARVED + 3 / rows < natural))[:1]:
+        for label in np.flatnonzero((made < c.RARE) & (made * c.STARVED + 3 / rows < natural))[:1]:
             labels = target.options.target == "labels"
             yield Concern(
                 "rare",
-                f"{f'Label {label}, which is rare,' if labels else 'A rare decision'} is being made fair by {words} "
+                f"{f'Label {label}' if labels else 'A decision'} is being made fair by {words} "
                 f"almost nobody: {made[label]:.2%} of rows, where about {natural[label]:.1%} would be without the "
                 f"penalty. {'Move its threshold' if labels else 'Fix the volume with positive_rate='}, or allow some "
                 "gap with min_ratio= or max_gap=.",

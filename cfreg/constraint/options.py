@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -110,6 +111,7 @@ class Options:
         elif isinstance(choice, type) or not (hasattr(choice, "fit") and hasattr(choice, "predict_proba")):
             raise TypeError(f"propensity must be a name, or an instance with fit and predict_proba, but is {choice!r}.")
 
+    @cached_property
     def goal(self) -> Goal:
         return Goal(self.max_gap, self.min_ratio)
 

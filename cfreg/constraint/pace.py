@@ -13,7 +13,7 @@ class Pace(NamedTuple):
     own_integral: float  # for a stratum's own gap, over the shared one's
     own_proportional: float
     own_steps: float  # over which that is averaged
-    early: float  # how many times as high the integral gain starts
+    early: float  # how many times as high the first two start
     horizon: int  # batches whose rows count towards a gap's shrinkage
     budget: float  # the multiplier's integral gain
     memory: float  # the share of the rows so far that running figures keep
@@ -24,15 +24,27 @@ class Pace(NamedTuple):
     @classmethod
     def batches(cls) -> "Pace":
         """Each step brings a few new rows."""
-        own = c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS
-        rest = c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN
-        return cls(c.INTEGRAL, c.PROPORTIONAL, *own, c.EARLY, c.HORIZON, *rest)
+        return cls(
+            c.INTEGRAL, c.PROPORTIONAL, c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS, c.EARLY, c.HORIZON,
+            c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN,
+        )  # fmt: skip
 
     @classmethod
     def rounds(cls) -> "Pace":
         """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
         integral, proportional = c.ROUND_INTEGRAL, c.ROUND_PROPORTIONAL
         return cls(integral, proportional, 1.0, proportional, 1, 1.0, 1, integral / 3, 0.0, 1, 1, 1.0)
+
+    def due(self, step: int, every: int) -> bool:
+        """For what is worth doing at each of the first steps, then at every so many, and in the end more seldom."""
+        return step % (every * c.SELDOM if step > c.SETTLED else every) == 0 or step < c.FIRST or not self.memory
+
+    def batches_in(self, step: int) -> int:
+        """How many batches this step's table of prices waits for."""
+        if step <= c.EAGER_STEPS * self.stride or self.stride == 1:
+            return 1
+        late = 2 * self.stride  # by when the gains are low
+        return self.stride if step <= c.SETTLED // late * late else late
 
     def haste(self, step: int) -> float:
         """High gains act within a short run, and low ones wander less in a long one."""

@@ -14,7 +14,7 @@ from ..storage.stateful import Stateful
 from . import constants as c
 from . import propensity
 from .constraint import Constraint
-from .controller import Goal, Multiplier
+from .controller import Goal, Multiplier, Prices
 from .options import Options
 from .pace import ALONE, Pace, Processes
 from .space import Summary
@@ -34,19 +34,31 @@ class Quote:
     parts: dict[str, Any]  # for each attribute. Each has the `sample` that it was made from
     terms: tuple[Any, ...] = ()  # of the target's surrogate
     price: Any = None  # (outputs, n) all the attributes' together
+    checked: bool | None = None
+
+    def finite(self, z: np.ndarray) -> bool:
+        """Of the z that is being priced."""
+        if self.checked is None:
+            self.checked = float(np.vdot(z, z)) < Z_LIMIT**2
+        return self.checked
+
+    def usable(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """z and the rows' weights. Rows that have overflowed get a weight of 0, so nothing is learnt from them."""
+        if self.finite(z):
+            return z, self.batches.weight
+        good = (np.abs(z) < Z_LIMIT).all(0)
+        return np.where(good, z, 0), good * (1.0 if self.batches.weight is None else self.batches.weight)
 
 
 class HeldOut(NamedTuple):
     """The figures of a whole held-out set."""
 
     stats: Stats
-    most_gap: float = math.nan  # with room for their sampling error
-    least_ratio: float = math.nan
+    bounds: tuple[float, ...] = ()  # the most gap and the least ratio, with room for their sampling error
 
     def within(self, goal: Goal) -> bool:
-        return (goal.max_gap is None or self.most_gap <= goal.max_gap) and (
-            goal.min_ratio is None or self.least_ratio >= goal.min_ratio
-        )
+        gap, ratio = self.bounds or (math.nan, math.nan)
+        return (goal.max_gap is None or gap <= goal.max_gap) and (goal.min_ratio is None or ratio >= goal.min_ratio)
 
     def named(self) -> Stats:
         return {f"validation_{name}": value for name, value in self.stats.items()}
@@ -83,7 +95,7 @@ class Learner(Stateful):
         """The one in force."""
         if self.options.weight is not None:
             return self.options.weight
-        scale = self.strength.scale()
+        scale = self.strength.scale
         return self.strength.boost * (scale / force if scale and (force := self._force()) else 1.0)
 
     def reads(self) -> bool:
@@ -142,15 +154,15 @@ class Learner(Stateful):
         `also` holds more sums to add up in it.
         """
         batches, processes = quote.batches.parts, self.processes
-        if new := [name for name in batches if not self.propensities[name].rows]:  # there was no propensity to use
-            for name in new:
-                self.propensities[name].start(batches[name], processes)
+        learning, new = {}, False
+        for name, batch in batches.items():
+            if not (found := self.propensities[name]).rows:  # there was no propensity to use
+                found.start(batch, processes)
+                new = True
+            elif not found.frozen:
+                learning[name] = found.measure(batch, quote.parts[name].sample)
+        if new:
             quote = self.quote(z, quote.batches, 0.0)
-        learning = {
-            name: found.measure(batch, quote.parts[name].sample)
-            for name, batch in batches.items()
-            if not ((found := self.propensities[name]).frozen or name in new)
-        }
         sums = self._sums(z, quote)
         processes.add_up(sums, tuple(learning.values()), also)
         self._update(quote, sums)
@@ -285,53 +297,56 @@ class Penalty(Learner):
         for controller in (constraint.controller for constraint in self.constraints.values()):
             if options.threshold != self.options.threshold:
                 controller.space.seen = 0.0
-            controller.rest(controller.resting[0] & (options.weight is None and not options.goal()))
-            if bool(options.goal()) != bool(self.options.goal()):
-                controller.multiplier = Multiplier(controller.space.gaps_count, options.goal())
+            controller.rest(controller.resting[0] & (options.weight is None and not options.goal))
+            if bool(options.goal) != bool(self.options.goal):
+                controller.multiplier = Multiplier(controller.space.gaps_count, options.goal)
         self.options = options
 
     def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
         factor *= self.target.unit
         parts = {name: self.constraints[name].price(batch, factor) for name, batch in batches.parts.items()}
-        charge = self.total(batches, [prices.charge for prices in parts.values()])
-        price = self.total(batches, [prices.price for prices in parts.values()])
+        price, charge = self._totals(batches, list(parts.values()))
         if (common := self.target.common) is not None:
             charge = charge + common * (factor / (self._relative() or 1) * batches.share())
         return Quote(batches, parts, self.target.terms(price, charge), price)
 
-    def total(self, batches: Batches, values: list[np.ndarray]) -> np.ndarray:
-        """Each attribute's (outputs, its rows), added up over all the rows."""
-        if len(values) == 1 and values[0].shape[1] == batches.size:
-            return values[0]
-        total = np.zeros((self.target.kind.outputs, batches.size))
-        for batch, part in zip(batches.parts.values(), values, strict=True):
-            total[:, slice(None) if batch.keep is None else batch.keep] += part
-        return total
+    def _totals(self, batches: Batches, parts: list[Prices]) -> Any:
+        """Each attribute's prices and charges, added up over all the rows."""
+        if len(parts) == 1 and parts[0].price.shape[1] == batches.size:
+            return parts[0].price, parts[0].charge
+        totals = np.zeros((2, self.target.kind.outputs, batches.size))
+        for batch, part in zip(batches.parts.values(), parts, strict=True):
+            totals[..., slice(None) if batch.keep is None else batch.keep] += part.price, part.charge
+        return totals
 
     def slope(self, z: np.ndarray, quote: Quote) -> tuple[Any, np.ndarray]:
         """The penalty, and its derivative by z."""
         terms = [term if isinstance(term, float) else term.astype(z.dtype, copy=False) for term in quote.terms]
+        if quote.finite(z):
+            return self.target.surrogate(np, z, *terms)
         with np.errstate(all="ignore"):  # a z that has overflowed gives NaN, and a GradScaler then skips the step
             return self.target.surrogate(np, z, *terms)
 
     def _sums(self, z: np.ndarray, quote: Quote) -> tuple[Any, Any]:
-        z, weight = finite(z, quote.batches.weight)
+        z, weight = quote.usable(z)
         if not self.target.started:
             self.target.start(z, weight, quote.batches.total_rows, self.processes)
         outcome, sums = self.target.hard(z), []
         for name, batch in quote.batches.parts.items():
             theirs = (outcome, weight) if batch.keep is None else _kept(outcome, weight, batch.keep)
             sums.append(self.constraints[name].sums(quote.parts[name], *theirs))
-        # Two groups' prices each count the gap, so together they push twice as hard as one.
-        priced = Priced(self.steps, quote.price, self._relative() * self.strength.followed() / 2)
-        return tuple(sums), self.target.sums(z, weight, priced)
+        return tuple(sums), self.target.sums(z, weight, Priced(self.steps, quote.price, self._push))
+
+    def _push(self) -> float:
+        """Two groups' prices each count the gap, so together they push twice as hard as one."""
+        return self._relative() * self.strength.followed() / 2
 
     def _relative(self) -> float:
         """The weight in force, over the scale of the loss."""
-        return self.weight() / (self.strength.scale() or self.strength.boost)
+        return self.weight() / (self.strength.scale or self.strength.boost)
 
     def _update(self, quote: Quote, sums: tuple[Any, Any]) -> None:
-        target, goal = self.target, self.options.goal()
+        target, goal = self.target, self.options.goal
         if not target.unit or self.options.weight == 0:  # at weight 0 the multiplier would only wind up
             goal = Goal()
         elif target.unit != 1 and goal.max_gap:
@@ -350,12 +365,14 @@ class Penalty(Learner):
     def _adapt(self) -> None:
         if self.steps % c.PRESS_EVERY or self.options.weight is not None or not self.strength.trains:
             return
-        goal, seen = self.options.goal(), bool(self.strength.peak)
+        if self.strength.peak and self.strength.boost == 1 and not self.pace.due(self.steps, c.PRESS_EVERY):
+            return
+        goal, seen = self.options.goal, bool(self.strength.peak)
         for constraint in () if goal else self.constraints.values():
             constraint.rest()
         most = 1.0 if goal else c.CAP / self.target.headroom
         if most > 1 or not seen or self.strength.boost != 1:
-            needs = max(constraint.needs(goal) for constraint in self.constraints.values())
+            needs = max(constraint.needs(goal, c.CAP if seen else c.SLACK) for constraint in self.constraints.values())
             self.strength.press((c.PRESS if seen else c.SEARCH) ** (needs * c.PRESS_EVERY), 1.0, most)
 
     def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
@@ -369,7 +386,7 @@ class Penalty(Learner):
             summary, chance = self.constraints[name].hold_out(batch, theirs, steer)
             found[name], bounds[name] = self._figures(summary), chance.bounds(summary)
         gaps, ratios = np.array(list(bounds.values())).T
-        return HeldOut(self.worst(found), float(gaps.max()) * self.target.unit, float(ratios.min()))
+        return HeldOut(self.worst(found), (float(gaps.max()) * self.target.unit, float(ratios.min())))
 
     def _progress(self, name: str) -> Stats:
         controller = self.constraints[name].controller
@@ -390,14 +407,6 @@ class Penalty(Learner):
         super().restore(state)
         if self.width:
             self.target.restore(state["target"])
-
-
-def finite(z: np.ndarray, weight: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """Rows that have overflowed get a weight of 0, so that nothing is learnt from them."""
-    if float(np.vdot(z, z)) < Z_LIMIT**2:
-        return z, weight
-    good = (np.abs(z) < Z_LIMIT).all(0)
-    return np.where(good, z, 0), good * (1.0 if weight is None else weight)
 
 
 def _kept(outcome: np.ndarray, weight: np.ndarray | None, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

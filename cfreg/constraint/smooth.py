@@ -18,7 +18,8 @@ class View(NamedTuple):
     """The running regressions at each row."""
 
     sample: PointSample
-    overshoot: np.ndarray  # (groups, outputs, n) of a's integral beyond its bound
+    integral: np.ndarray  # (groups, outputs, n) of a
+    bound: np.ndarray
     offset: np.ndarray  # (groups, outputs, n)
     mean: np.ndarray  # (outputs, n)
     residual: np.ndarray  # (groups, n) S − π, less the misfit
@@ -45,8 +46,16 @@ class Correlations(NamedTuple):
     reading: Reading | None
 
 
+class Pending(NamedTuple):
+    """The batches that are being saved up, each times its rows."""
+
+    correlations: np.ndarray
+    mass: np.ndarray
+    rows: float
+
+
 class Smooth(Space):
-    saved = ("seen", "basis", "mean", "offset", "misfit", "shift", "held", "reading")
+    saved = ("seen", "basis", "mean", "offset", "misfit", "shift", "shifted_at", "held", "reading", "pending", "shared")
     dtype = np.float32
 
     def __init__(self, kind: OutcomeKind, pace: Pace, columns: int, mixed: bool, seed: int) -> None:
@@ -59,12 +68,19 @@ class Smooth(Space):
         self.shift, self.held = self.offset, 0.0  # the held-out rows' offset less this one, and their number
         shapes = (2, gaps), (2, 1), (2, 0, 0, gaps), (0,), (0,), (outputs,), (outputs,)
         self.reading = Reading(*map(np.zeros, shapes))
+        self.pending = Pending(self.mean, np.zeros(0), 0.0)
+        self.shared = np.zeros((0, outputs, 2))  # running sums of a `BatchGap` over all F
         self._overshoot = self.offset
+        self._priced: tuple[Dual, np.ndarray, np.ndarray] | None = None  # the functions to evaluate, and their bound
 
     def resize(self, groups: int, strata: int) -> int:
-        size, reading = self.basis.resize(strata), self.reading
+        size, reading, self._before = self.basis.resize(strata), self.reading, None
         self.mean, self.misfit = padded(self.mean, self.outputs, size), padded(self.misfit, groups, size)
         self.offset, self.shift = (padded(part, groups, self.outputs, size) for part in (self.offset, self.shift))
+        self.shared = padded(self.shared, groups, self.outputs, 2)
+        functions = (3 * groups + 1) * self.outputs + groups
+        if self.pending.correlations.shape != (functions, size):  # a new label: the few batches saved up are let go
+            self.pending = Pending(np.zeros((functions, size), np.float32), np.zeros(self.basis.strata), 0.0)
         self.reading = reading._replace(
             adjusted=padded(reading.adjusted, 2, groups, groups, self.gaps_count),
             own_gaps=padded(reading.own_gaps, groups),
@@ -80,13 +96,15 @@ class Smooth(Space):
         return first, second, third, functions[end : end + outputs], functions[end + outputs :]
 
     def price(self, a: Dual, sample: PointSample) -> tuple[np.ndarray, View]:
-        functions = np.concatenate([a.whole, a.integral, self.offset, self.mean, self.misfit], axis=None)
-        values = self.basis.evaluate(functions.reshape(-1, self.mean.shape[1]), sample)
-        whole, integral, offset, mean, misfit = self._split(values)
-        residual, bound = sample.member - sample.mix.probability - limited(misfit, 1), a.bound.astype(np.float32)
+        if self._priced is None or self._priced[0] is not a:  # all of them change together
+            functions = np.concatenate([a.whole, a.integral, self.offset, self.mean, self.misfit], axis=None)
+            self._priced = a, functions.reshape(-1, self.mean.shape[1]), a.bound.astype(np.float32)
+        _, functions, bound = self._priced
+        whole, integral, offset, mean, misfit = self._split(self.basis.evaluate(functions, sample))
+        residual = sample.member - sample.mix.probability - limited(misfit, 1)
         r = (residual * sample.mix.inverse)[:, None]
         shift = self._evaluate(self.shift, sample) if self.held else None
-        view = View(sample, integral - limited(integral, bound), offset, mean, residual, r, shift)
+        view = View(sample, integral, bound, offset, mean, residual, r, shift)
         return np.add.reduce(r * limited(whole, bound)), view
 
     def _evaluate(self, functions: np.ndarray, sample: PointSample) -> np.ndarray:
@@ -103,14 +121,16 @@ class Smooth(Space):
         np.multiply(view.r, centred, out=gap)
         if view.shift is not None:
             gap += _from_the_rest(view.shift, sample) * (sample.mix.inverse > 0)[:, None]
-        overshoot[:] = limited(view.overshoot, 1)
+        steps = self.pace.batches_in(step)  # a's overshoot is no noisy thing, so one batch stands for them all
+        overshoot[:] = 0 if step % steps else steps * limited(view.integral - limited(view.integral, view.bound), 1)
         emphasis = (sample.member / _density(sample))[:, None]
         np.multiply(limited(centred - view.offset, c.WILDEST), emphasis, out=offset_error)
         reading = self._read(view, centred, share) if step < c.READ_EVERY or step % self.pace.read_every == 0 else None
-        values *= share
+        if weight is not None:
+            values *= weight
         settled = basis.seen >= c.BASIS_ROWS
         return Correlations(
-            basis.correlate(values, sample),
+            basis.correlate(values, sample) * np.float32(sample.count / sample.total_weight),
             np.bincount(sample.stratum, sample.weight, basis.strata) / sample.total_weight if basis.mixed else None,
             None if settled and step % c.WHITEN_EVERY else basis.second_moments(sample),
             reading,
@@ -130,28 +150,37 @@ class Smooth(Space):
             (np.abs(_from_the_rest(view.offset, sample)).max(1) * own).sum(1),
             own.sum(1),
             (np.square(centred) * compared).sum(1),
-            (view.overshoot.any(0) * compared).sum(1),
+            ((np.abs(view.integral) > view.bound).any(0) * compared).sum(1),
         )
 
-    def learn(self, sample: PointSample, sums: Correlations, step: int) -> BatchGap:
-        count, marginal = sample.count, sample.mix.marginal[:, None, None]
+    def learn(self, sample: PointSample, sums: Correlations, step: int) -> BatchGap | None:
+        count, steps, before = sample.count, self.pace.batches_in(step), self.pending
         if sums.second_moments is not None:
             self.basis.whiten(sums.second_moments, count)
         if sums.reading is not None:
             kept = 0.5 if self.seen and self.pace.memory else 0.0
             self.reading = Reading(*(kept * old + new for old, new in zip(self.reading, sums.reading, strict=True)))
-        gap, overshoot, offset, mean, misfit = self._split(self.basis.solve(sums.correlations, sums.mass, count))
+        mass = before.mass if sums.mass is None else before.mass + count * sums.mass
+        self.pending = Pending(before.correlations + sums.correlations, mass, before.rows + count)
+        if step % steps:
+            return None
+        count, marginal = self.pending.rows, sample.mix.marginal[:, None, None]
+        correlations, self.pending = self.pending.correlations / count, Pending(0 * sums.correlations, 0 * mass, 0.0)
+        solved = self.basis.solve(correlations, None if sums.mass is None else mass / count, count)
+        gap, overshoot, offset, mean, misfit = self._split(solved)
 
         # At first a plain mean of the rows so far, which is quicker. The basis counts as so many rows of doubt.
         own, doubt = count * marginal, 2 * len(self.basis.phases)
         self.offset = self.offset + offset * (own / (own + np.minimum(self.seen * marginal + doubt, c.MEMORY_ROWS)))
         rate = count / (count + min(self.seen + doubt, c.MEMORY_ROWS))
         self.mean, self.misfit = self.mean + rate * mean, self.misfit + count / (count + c.MEMORY_ROWS) * misfit
-        self._overshoot = overshoot * (c.UNWIND * count / (count + doubt))
+        self._overshoot = overshoot * (min(1.0, c.UNWIND * steps) * count / (count + doubt * steps))
+        amount, shared = own * (1 - marginal), self._split(correlations[:, :1])[0]  # the first feature is the constant
+        self.shared = (
+            self._kept(count, c.WINDOW_ROWS) * self.shared + np.concatenate([shared, 0 * shared + 1], 2) * amount
+        )
         self.seen += count
-        amount = own * (1 - marginal)
-        whole = self._split(sums.correlations[:, :1])[0] * amount  # the first feature is the constant
-        return BatchGap(gap * amount, amount, 1, (whole[..., 0], amount[..., 0]))
+        return BatchGap(gap * (amount / steps), amount / steps, steps)
 
     def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
         return integral - self._overshoot
@@ -182,8 +211,12 @@ class Smooth(Space):
         if steer:
             shift = fitted(centred - self._evaluate(self.offset, sample))
             shared, in_shared, in_rest = shrinkage(self._evaluate(shift, sample), draws, weight)
-            self.shift, self.held = (shift * in_rest).astype(np.float32), sample.count
-            self.shift[..., :1] += shared * (in_shared - in_rest)  # the first feature is the constant
+            shift = (shift * in_rest).astype(np.float32)
+            shift[..., :1] += shared * (in_shared - in_rest)  # the first feature is the constant
+            self.shift, self.held = (
+                self._blended(self.shift, shift, min(self.seen / 2, 2 * c.MEMORY_ROWS)),
+                sample.count,
+            )
         # Scaled to the size that the true function has. The likeliest one is smaller, and would flatter.
         shared, _, in_rest = shrinkage(offset := self._evaluate(fitted(centred), sample), draws, weight)
         rates = mean + shared + (offset - shared) * np.sqrt(in_rest)
@@ -191,6 +224,10 @@ class Smooth(Space):
 
     def average(self, functions: np.ndarray) -> np.ndarray:
         return (functions[..., : self.basis.size] * self.basis.covariance[0]).sum(-1)
+
+    def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
+        excess, amount = np.moveaxis(self.shared, 2, 0)
+        return divided(excess, amount), np.sqrt(self.variance() / (amount + 1e-12))
 
     def variance(self) -> np.ndarray:
         return divided(self.reading.variance, self.reading.compared[0])

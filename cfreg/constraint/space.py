@@ -68,7 +68,6 @@ class BatchGap(NamedTuple):
     excess: np.ndarray  # (groups, outputs, coefficients) Σ (S − π) (Ŷ − m), where m = E[Ŷ | F]
     amount: np.ndarray  # Σ π (1 − π), in a usual batch
     steps: int  # the batches that it is the mean of
-    whole: tuple[np.ndarray, np.ndarray]  # the two sums over all F and all those batches, (groups, outputs)
     strata: bool = False  # the coefficients are strata, which can lean on each other
 
 
@@ -81,6 +80,8 @@ class Space(Stateful):
         (self.outputs, self.distance, self.rates, self.favourable), self.pace = kind, pace
         self.gaps_count = self.outputs if self.distance == "each" else 1
         self.seen = 0.0  # rows behind the running figures. Setting it to 0 starts them afresh
+        self.shifted_at = 0.0  # `seen`, when held-out rows last steered
+        self._before: tuple[Any, float] | None = None
 
     def resize(self, groups: int, strata: int) -> int:
         """Make room for new groups and strata. Returns the number of coefficients that a function now has."""
@@ -136,6 +137,25 @@ class Space(Stateful):
     def average(self, functions: np.ndarray) -> np.ndarray:
         """Their mean over the rows, as (groups, outputs)."""
         raise NotImplementedError
+
+    def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's recent signed gap from the rest over all F, and its standard error, as (groups, outputs)."""
+        raise NotImplementedError
+
+    def _kept(self, rows: float, longest: float) -> float:
+        """The share of a running sum that stays when so many rows come."""
+        memory = self.pace.memory
+        earlier = memory and min(max(memory * self.seen, min(self.seen, c.FULL_BATCH)), longest)
+        return earlier / (earlier + rows)
+
+    def _blended(self, old: Any, new: Any, lag: float) -> Any:
+        """Held-out rows meet today's model, and recent batches that of `lag` rows ago. So their difference holds the
+        model's own movement too, and steering by all of it would swing. It is averaged over as many rows.
+        """
+        if self.seen != self.shifted_at:  # otherwise the same pass has brought more rows
+            elapsed = self.seen - self.shifted_at if self.shifted_at and self.pace.memory else -1.0
+            self._before, self.shifted_at = (old, lag / (lag + elapsed)) if elapsed > 0 else None, self.seen
+        return new if self._before is None else new + self._before[1] * (self._before[0] - new)
 
     def variance(self) -> np.ndarray:
         """Of each output given F."""

@@ -24,7 +24,7 @@ class Shift(NamedTuple):
 
 
 class Strata(Space):
-    saved = ("seen", "window", "table", "pending", "pending_rows", "mean", "shift", "fewest")
+    saved = ("seen", "window", "table", "pending", "pending_rows", "mean", "shift", "shifted_at", "fewest")
     dtype = np.float64
 
     table = CellSums(np.zeros((0, 0)), np.zeros((0, 0, 0)))  # of recent batches, fading
@@ -40,7 +40,7 @@ class Strata(Space):
             CellSums(padded(total, groups, strata), padded(sums, groups, self.outputs, strata))
             for total, sums in (self.table, self.pending)
         )
-        self.mean = padded(self.mean, self.outputs, strata)
+        self.mean, self._before = padded(self.mean, self.outputs, strata), None
         if self.shift.rows.size:
             rows, *rates = self.shift
             self.shift = Shift(padded(rows, groups, strata), *(padded(r, groups, self.outputs, strata) for r in rates))
@@ -67,33 +67,27 @@ class Strata(Space):
     def learn(self, sample: StratumSample, sums: CellSums, step: int) -> BatchGap | None:
         if self.pending_rows:
             sums = CellSums(self.pending.total + sums.total, self.pending.sums + sums.sums)
-        count, steps = (
-            self.pending_rows + sample.count,
-            1 if step <= c.EAGER_STEPS * self.pace.stride else self.pace.stride,
-        )
+        count, steps = self.pending_rows + sample.count, self.pace.batches_in(step)
         if step % steps:
             self.pending, self.pending_rows = sums, count
             return None
         self.pending_rows, self.fewest = 0.0, 0.0 if sample.chances is None else c.FEWEST_PROBABLE
         self._remember(sums, count, steps)
-        self.mean = divided(_sum(self.table.sums), _sum(self.table.total))
+        self.mean = divided(_sum(self.table.sums), mass := _sum(self.table.total))
 
         total, probability = sums.total[:, None], sample.mix.probability[:, None]
-        centred, everyone = sums.sums - total * self.mean, _sum(total)
+        centred = sums.sums - total * self.mean
         if self.shift.rows.size:
             centred += total * self.shift.likely
-        per_step = count / steps / (everyone.sum() or 1)  # from weight to rows
+        per_step = count / steps / (_sum(total, None) or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
-        mass, spread = _sum(self.table.total), probability * (1 - probability)
-        amount = spread * (mass * (count / steps / (mass.sum() or 1)))
-        whole = _sum(excess, 2) * steps, _sum(spread * everyone, 2) * (per_step * steps)
-        return BatchGap(excess, amount, steps, whole, strata=True)
+        amount = probability * (1 - probability) * (mass * (count / steps / (_sum(mass) or 1)))
+        return BatchGap(excess, amount, steps, strata=True)
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""
         longest = max(c.WINDOW_ROWS, c.WINDOW_STEPS * count / steps, c.WINDOW_PER_CELL * batches.total.size)
-        earlier = min(self.pace.memory * self.seen, longest)
-        kept = earlier / (earlier + count)
+        kept = self._kept(count, longest)
         self.seen, self.window = self.seen + count, kept * self.window + count
         self.table = CellSums(kept * self.table.total + batches.total, kept * self.table.sums + batches.sums)
 
@@ -127,9 +121,8 @@ class Strata(Space):
             residual = outcome - sample.cells.look_up(np.broadcast_to(mean, held.sums.shape))
             compared = both * ((both > 0).sum(0) > 1)
             shared, in_shared, in_rest = shrinkage(found := between(measured), sign_flips(noise, residual), compared)
-            self.shift = Shift(
-                both, measured, shared * in_shared + (found - shared) * in_rest * (compared > 0)[:, None]
-            )
+            new = np.array([measured, shared * in_shared + (found - shared) * in_rest * (compared > 0)[:, None]])
+            self.shift = Shift(both, *self._blended(np.array(self.shift[1:]), new, self.window))
         fewest = 0 if sample.chances is None else c.FEWEST_PROBABLE
         bias = self._noise(held, counts * (sample.effective_rows() / sample.count), mean)
         return self._summarise(held.rates(), counts > fewest, _sum(counts)), bias
@@ -140,6 +133,15 @@ class Strata(Space):
 
     def average(self, functions: np.ndarray) -> np.ndarray:
         return functions @ self._shares()
+
+    def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, rates = self._recent_rows(), self.table.rates()
+        if self.shift.rows.size:
+            rates = rates + self.shift.likely
+        everyone = _sum(rows)
+        excess = rows[:, None] * (rates - divided(_sum(rates * rows[:, None]), everyone))
+        amount = divided(rows * (everyone - rows), everyone).sum(1, keepdims=True)
+        return divided(excess.sum(2), amount), np.sqrt(self.variance() / (amount + 1e-12))
 
     def variance(self) -> np.ndarray:
         return np.maximum(self.mean * (1 - self.mean) @ self._shares() if self.rates else 1 - self.explained(), 0)

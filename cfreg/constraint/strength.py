@@ -20,8 +20,7 @@ class Pull(NamedTuple):
 
     size: float
     signed: float  # what a bias takes up, and so resists no price
-    net_size: float  # the same two, for that and the penalty's together
-    net_signed: float
+    net: float  # the size of that and the penalty's together
     reference: float  # the size that the target's usual loss would have
     rows: float
     against: float  # − its product with the penalty's
@@ -29,33 +28,30 @@ class Pull(NamedTuple):
 
 
 class Strength(Stateful):
-    """The scale is a ratio of running sums. They fade as new reference comes in, so a vanishing gradient leaves them."""
+    """The scale is a ratio of running sums. They fade as new reference comes in, and not as time passes."""
 
-    saved = ("sums", "seen", "peak", "net", "reaction", "boost", "trains")
+    saved = ("sums", "seen", "scale", "peak", "net", "reaction", "boost", "trains")
 
     def __init__(self) -> None:
         self.sums, self.seen, self.peak = np.zeros(3), 0.0, 0.0
-        self.net = np.zeros(3)  # a row's whole gradient: its recent size and signed mean, and their difference's peak
+        self.scale = 0.0  # while it is unknown
+        self.net = np.zeros(4)  # for a row lately, the first three of a `Pull`; and the peak of size − |signed|
         self.reaction = np.zeros(2)  # running sums of `against` and `own`
         self.boost = 1.0
         self.trains = False  # a backward pass has gone through the penalty
 
-    def scale(self) -> float:
-        """Or 0 while it is unknown."""
-        size, signed, reference = self.sums.tolist()
-        return max((size - abs(signed)) / (reference or 1), LEAST * self.peak)
-
     def left(self) -> float:
-        """The whole gradient, as a share of its peak. It vanishes when each row has been fitted by itself."""
-        size, _, peak = self.net.tolist()
-        return size / peak if peak else math.nan
+        """The whole gradient over the loss's at its peak. It vanishes when each row has been fitted by itself."""
+        *_, net, peak = self.net.tolist()
+        return net / peak if peak else math.nan
 
     def followed(self) -> float:
         """A model at rest resists the part of the prices that it follows, which is this share of their deviation."""
         against, own = self.reaction.tolist()
         return math.sqrt(min(max(against / own, 0), 1)) if own else FOLLOWED
 
-    def learn(self, pull: Pull) -> None:
+    def learn(self, pull: Pull, centred: bool) -> None:
+        """If `centred`, what a bias takes up does not count towards the scale."""
         self.trains = True
         if not (pull.size and pull.reference):
             return
@@ -64,12 +60,14 @@ class Strength(Stateful):
         earlier = min(MEMORY_SHARE * self.seen, MEMORY_ROWS)
         new = np.array([cut * pull.size, cut * pull.signed, pull.reference])
         self.sums = self.sums * (earlier / (earlier + pull.reference)) + new
-        net = np.array([pull.net_size, pull.net_signed]) * (cut / pull.rows)
-        net += (self.net[:2] - net) * earlier / (earlier + pull.rows)
-        self.seen, self.net = self.seen + pull.reference, np.r_[net, max(net[0] - abs(net[1]), self.net[2])]
+        net = np.array(pull[:3]) * (cut / pull.rows)
+        net += (self.net[:3] - net) * earlier / (earlier + pull.rows)
+        self.seen, self.net = self.seen + pull.reference, np.r_[net, max(net[0] - abs(net[1]), self.net[3])]
         kept = REACTION_ROWS / (REACTION_ROWS + pull.rows)
         self.reaction = kept * self.reaction + np.array([cut * pull.against, pull.own])
-        self.peak = max(self.peak, self.scale())
+        size, signed, reference = self.sums.tolist()
+        self.scale = max((size - centred * abs(signed)) / reference, LEAST * self.peak)
+        self.peak = max(self.peak, self.scale)
 
     def press(self, factor: float, least: float, most: float) -> None:
         """Multiply the boost, within these limits if the scale is known."""

@@ -12,12 +12,12 @@ from . import suspicions
 from .batch import Batch
 from .categories import Categories, on_host
 from .columns import Column, Rows
+from .suspicions import MAX_GROUPS
 
 ColumnChoice = bool | str | int | Iterable[str | int] | None
 Kind = Literal["continuous", "declared", "inferred", "probable"]  # all but the first are categorical
 
 MAX_STRATA = 100_000
-MAX_GROUPS = 256
 MAX_CONTINUOUS = 1_024
 # Among this many rows, even MAX_STRATA equally likely levels repeat about 20 times. An ID never does.
 ID_ROWS = 2_000

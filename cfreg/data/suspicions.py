@@ -5,12 +5,12 @@ import numpy as np
 from ..alerts import warn
 from .columns import Column
 
+MAX_GROUPS = 256
 MANY_LEVELS = 50  # of an integer column of f: more than most codings have, and fewer than most quantities
 MANY_GROUPS = 30  # of a numeric s: more than most attributes have, and fewer than the years of a working life
 COARSE = 0.05  # of a column's deviation: values that are rounded to this are noticeably merged
 
 _MISSING = ("nan", "<na>", "nat")  # what str() makes of a missing value
-CODES = 100  # labels from 0 or 1 up to this may be the numbers of groups
 
 
 def about_strata(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -> None:
@@ -39,7 +39,7 @@ def about_groups(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -
         f"{title} holds {len(new)} different numbers, from {new.min()} to {new.max()}, and each would be a group. If "
         "it is a quantity such as age, cut it into a few bands. If these are groups, pass them as text."
     )
-    if new.min() not in (0, 1) or new.max() > CODES:
+    if new.min() not in (0, 1) or new.max() >= MAX_GROUPS:  # they cannot be the groups' numbers
         raise ValueError(message)
     if len(old) <= MANY_GROUPS:
         warn(message)

@@ -41,7 +41,12 @@ def fetch(data: dict[str, Any]) -> dict[str, Any]:
     if not away(data):
         return data
     found: list[Tensor] = []
-    mapped(data, lambda item: found.append(item.detach()) or item if away(item) else item)  # type: ignore[func-returns-value]
+
+    def note(item: Any) -> Any:
+        found.extend([item.detach()] if away(item) else [])
+        return item
+
+    mapped(data, note)
     parts = [item.contiguous().view(-1).view(torch.uint8).to(found[0].device) for item in found]
     copies = zip(torch.cat(parts).cpu().split([len(part) for part in parts]), found, strict=True)
     arrived = (part.clone().view(item.dtype).view(item.shape) for part, item in copies)

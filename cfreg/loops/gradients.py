@@ -56,7 +56,7 @@ class Overhearing:
     def __init__(self, penalty: Tensor, source: Tensor, hear: Callable[[Tensor, Tensor, Meeting | None], None]) -> None:
         node: Any = penalty.grad_fn
         self.hear, self.first = hear, node.next_functions[0]
-        self.source: Edge = tuple(get_gradient_edge(source)[:2]) if source.requires_grad else (None, 0)  # type: ignore[assignment]
+        self.source = get_gradient_edge(source)
         self.sent: dict[Any, dict[int, list[Tensor]]] = {}
         self.meeting: Meeting | None = None
         self.handles: list[Any] = []
@@ -69,7 +69,7 @@ class Overhearing:
             meeting, self.meeting, self.handles, self.sent = self.meeting, None, [], {}
             self.hear(incoming[0], outgoing[0], meeting)
 
-        # At the end of the pass, so that a collective in `hear` comes after DDP's on every rank. There is no public way.
+        # Last of all, so that a collective in `hear` follows DDP's on every rank. There is no public way to that.
         Variable._execution_engine.queue_callback(end)
         self._send(self.first, outgoing[0], True)
 
@@ -89,9 +89,8 @@ class Overhearing:
                 ours = sum(more, first)
                 self.meeting = Meeting(totals[output] - ours, ours, direct and not more)
                 return
-            twin = (
-                self.source[1] if node is self.source[0] else output
-            )  # z and its hooked copy, from one compiled graph
+            # A compiled model returns its output and the hook's copy of it side by side.
+            twin = self.source.output_nr if node is self.source.node else output
             if twin != output and totals[twin] is not None and totals[twin].shape == first.shape:
                 self.meeting = Meeting(totals[twin], first, direct)
                 return

@@ -39,6 +39,11 @@ class Pass(NamedTuple):
     z: Any  # a copy, since an in-place ReLU may come next
     source: Any  # the layer's own output, through which the loss's gradient comes back
 
+    def current(self) -> Any:
+        """The output itself, which spares the backward pass a step, unless it has been changed in place."""
+        made = getattr(self.z, "grad_fn", None)
+        return self.source if made is not None and made.next_functions[0][0] is self.source.grad_fn else self.z
+
 
 class Capture:
     """Holds the output of one layer until it is used."""
@@ -128,8 +133,9 @@ class Capture:
             return "The hooked layer has been replaced in the model. Create the regularizer after changing the model."
         return (
             "Run the model's forward pass before each call (a call uses up z), and call the hooked module as "
-            "module(x), not module.forward(x). With torch.compile, create the regularizer before the first compiled "
-            "call: a hook added later never fires."
+            "module(x), not module.forward(x). A copy of the model, such as an EMA, is not hooked, so pass its output "
+            "yourself: reg.validate(ema(x), f=..., s=...). With torch.compile, create the regularizer before the first "
+            "compiled call: a hook added later never fires."
         )
 
     @staticmethod

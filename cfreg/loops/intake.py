@@ -4,11 +4,13 @@ Each training call starts with one small all-reduce: rows, weights, "my input is
 Labels are gathered only when some rank has new ones, and one rank's bad input raises on all instead of hanging them.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..constraint import Processes
+from ..constraint.propensity import Propensity
 from ..data import Batch, Batches, Declared, Each, Rows, Schema, read_each
 from ..data.each import MAX_ATTRIBUTES, attributes
 from ..data.spelling import respelt
@@ -34,16 +36,14 @@ def report_failure(error: Exception, ranks: Processes) -> None:
     ranks.gather(f"{type(error).__name__}: {error}")
 
 
-def look_up(f: Any, s: Any, size: int, labelling: Labelling) -> Batches | None:
+def look_up(f: Any, s: Any, size: int, propensities: Mapping[str, Propensity]) -> Batches | None:
     """The short way, for one process and arrays of known labels. None sends a batch the long way."""
-    columns, parts = s.columns if type(s) is Each else {"": s}, {}
-    if columns.keys() != labelling.schemas.keys():
-        return None
-    for name in sorted(columns):
-        if (batch := labelling.schemas[name].look_up(f, columns[name], size)) is None:
+    columns, parts = dict(sorted(s.columns.items())) if type(s) is Each else {"": s}, {}
+    for name, column in columns.items():
+        if name not in propensities or (batch := propensities[name].schema.look_up(f, column, size)) is None:
             return None
         parts[name] = batch
-    return Batches(parts, size, None, size, size)
+    return Batches(parts, size, None, size, size) if len(parts) == len(propensities) else None
 
 
 def take(

@@ -67,6 +67,7 @@ class Loop:
         self.queue: list[Queued] = []
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.idle_calls, self.checked_join = 0, False
+        self.usual: Any = None  # the shape and dtype of a z that has passed its checks as it was
 
     @property
     def options(self) -> Options:
@@ -102,6 +103,10 @@ class Loop:
         if self.validation.labelling is not None:
             self.settle()
             self.validation.close()
+
+    def conclude(self) -> None:
+        self.settle()
+        self.monitor.conclude(self.validation.found)
 
     def stats(self) -> dict[str, float]:
         self.settle()
@@ -147,30 +152,33 @@ class Loop:
             return z[:0].sum()
         if learning and later:  # the user may change theirs in place, and a CUDA graph writes the next pass over it
             z, values = (copy := z.clone()), copy if values is z else values
+        values = values.detach()
+        array = values.numpy().T if z.is_cpu and isinstance(learner, Penalty) else None
         with own_arithmetic(z):
-            factor = learner.weight() * ranks  # DDP averages the gradients, and each rank holds its part of a sum
+            # DDP averages the gradients, and each rank holds its part of a sum.
+            factor = learner.weight() * self.meter.caution(learner) * ranks
             quote = learner.quote(z, batches, factor)
             # At weight 0 it is not 0 × the penalty, which would be NaN for an infinite z.
-            penalty = self._charge(z, quote, factor) if factor and batches.parts else z[:0].sum()
-            if trains and batches.parts and penalty.grad_fn is not None:
+            penalty = self._charge(z, array, quote, factor) if factor and batches.parts else z[:0].sum()
+            if trains and self.meter.due(learner) and batches.parts and penalty.grad_fn is not None:
                 self.meter.listen(penalty, z, source, batches, learner)
             if learning and (later or self.queue):
-                self.queue.append(Queued(values.detach(), batches, quote))
+                self.queue.append(Queued(values, batches, quote))
             elif learning:
-                self._step(values, quote)
+                self._step(values, quote, array)
         return penalty
 
-    def _charge(self, z: Tensor, quote: Quote, factor: float) -> Tensor:
+    def _charge(self, z: Tensor, array: np.ndarray | None, quote: Quote, factor: float) -> Tensor:
         learner = self.learner
         if isinstance(learner, Representation):
             value, slope = learner.slope(z, quote, factor)
             return value if slope is None else _Known.apply(z, value, slope)
         assert isinstance(learner, Penalty)
-        if z.is_cpu:
-            value, slope = learner.slope(z.numpy(force=True).T, quote)
+        if array is not None:
+            value, slope = learner.slope(array, quote)
             # A product has the right gradient at a third of the cost of `_Known`, and its value can be written over.
-            penalty = torch.dot(z.reshape(-1), torch.from_numpy(slope.T.ravel()))
-            penalty.numpy(force=True)[...] = value
+            penalty = z.ravel().dot(torch.from_numpy(slope.ravel("F")))
+            penalty.detach().numpy()[()] = value
             return penalty
         # One copy to the device, and none back: the host does not wait.
         terms = send(np.array(np.broadcast_arrays(*quote.terms)), z)
@@ -194,15 +202,16 @@ class Loop:
         with own_arithmetic(z):
             self._step(z, quote or self.learner.quote(z, batches, 0.0))
 
-    def _step(self, z: Tensor, quote: Quote) -> None:
+    def _step(self, z: Tensor, quote: Quote, values: Any = None) -> None:
         learner, meter = self.learner, self.meter
         if not z.is_cpu and (isinstance(learner, Penalty) or learner.reads()):
             z = self._fetched(z, self.options)[0]
         if meter.waiting and learner.reads():
-            meter.take(learner, self.options.target == "decision" and learner.width > 1)
+            meter.take(learner)
             if meter.unbalanced >= c.SIGNS:
                 raise ValueError(f"The loss treats the columns of z as independent labels. {outputs.LABELS}")
-        values = z.numpy(force=True).T if isinstance(learner, Penalty) else z
+        if values is None:
+            values = z.numpy().T if isinstance(learner, Penalty) else z
         tally = self.monitor.sums(values, quote)
         learner.step(values, quote, tally)
         self.monitor.update(tally)
@@ -242,16 +251,17 @@ class Loop:
     def _admit(
         self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, trains: bool, alone: bool
     ) -> tuple[Call, Batches]:
-        ranks, labelling = self.ranks if learning else ALONE, self.labelling
+        ranks = self.ranks if learning else ALONE
         if not (alone or self.checked_join):
             refuse_join()
             self.checked_join = True
         call = self._checked(z, data, trains, ranks)
         (f, s, sample_weight), (rows, width) = call.data, call.z.shape
-        if learning:
+        if learning and self.validation.labelling is not None:
             self.close_pass()
         quick = alone and sample_weight is None and self.learner.width and call.options is self.options
-        if not quick or (batches := intake.look_up(f, s, rows, labelling)) is None:
+        if not quick or (batches := intake.look_up(f, s, rows, self.learner.propensities)) is None:
+            labelling = self.labelling
             self.ranks.device, queued = call.z.device, sum(queued.batches.total_rows for queued in self.queue)
             now, batches = self._take(call.data, rows, call.options, labelling, ranks, learning, queued)
             if learning and batches.total_rows:
@@ -301,15 +311,18 @@ class Loop:
             if z is not None:
                 z = source = pick(z, None)
             elif capture is not None:
-                z, source = newest = capture.peek(trains)
+                newest = capture.peek(trains)
+                z, source = newest.current(), newest.source
                 if trains and capture.dropped is not None:
                     self.watch.compare(capture.dropped, newest)
             else:
                 raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
-            if shape := outputs.lists(z, data[1], options):
-                z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
-            z, options = outputs.as_matrix(z, learner.width or width, options, trains)
-            if learner.steps < c.LISTEN_FIRST:
+            if not (trains and type(z) is Tensor and z.requires_grad and (z.shape, z.dtype) == self.usual):
+                if shape := outputs.lists(z, data[1], options):
+                    z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
+                given, (z, options) = z, outputs.as_matrix(z, learner.width or width, options, trains)
+                self.usual = (z.shape, z.dtype) if z is given and options is self.options and learner.width else None
+            if learner.steps < c.SIGNS:
                 options = outputs.unsquashed(options, source, capture.layer if capture and not capture.select else None)
             values = z
             if not (z.is_cpu or z.is_meta) and (any(map(away, data)) or not options.from_logits):

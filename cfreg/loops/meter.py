@@ -24,9 +24,21 @@ class Meter:
         self.ranks, self.unbalanced = ranks, 0  # measurements in a row at which the columns were no classes
         self.waiting: dict[int, Tensor] = {}  # by step
 
+    def due(self, learner: Learner) -> bool:
+        unknown = learner.options.weight is None and not learner.strength.trains
+        return unknown or learner.pace.due(learner.steps, c.LISTEN_EVERY)
+
+    def caution(self, learner: Learner) -> float:
+        """Until the scale is in, a weight of 1 might be a million times too high, and Adam would long remember it."""
+        if learner.strength.scale or learner.options.weight is not None:
+            return 1.0
+        early = (
+            learner.steps < c.SIGNS if learner.strength.trains else min(self.waiting, default=np.inf) < learner.steps
+        )
+        return c.CAUTION if early else 1.0
+
     def listen(self, penalty: Tensor, z: Tensor, source: Tensor, batches: Batches, learner: Learner) -> None:
-        if (steps := learner.steps) < c.LISTEN_FIRST or steps % c.LISTEN_EVERY == 0:
-            Overhearing(penalty, source, partial(self._hear, learner.centred(z.detach()), batches, learner, steps))
+        Overhearing(penalty, source, partial(self._hear, learner.centred(z.detach()), batches, learner, learner.steps))
 
     @torch.no_grad()
     def _hear(
@@ -41,13 +53,11 @@ class Meter:
             if batches.weight is not None:
                 known = known * send(batches.weight > 0, z)
             size, signed, reference = learner.pull(torch, z.T, task.T)
-            net = learner.pull(torch, z.T, (task + sent).T)[:2] if isinstance(learner, Penalty) else (size, signed)
-            if learner.options.target in ("decision", "labels"):  # their reference holds what a bias takes up too
-                signed = 0 * signed
+            net = learner.pull(torch, z.T, (task + sent).T)[0] if isinstance(learner, Penalty) else size
             found = [
                 size,
                 signed,
-                *net,
+                net,
                 reference * known,
                 known,
                 -task * sent,
@@ -61,11 +71,12 @@ class Meter:
             sums + self.waiting[step].to(sums.device, non_blocking=True) if step in self.waiting else sums
         )
 
-    def take(self, learner: Learner, classes: bool) -> None:
+    def take(self, learner: Learner) -> None:
+        target = learner.options.target
         for step in [step for step in self.waiting if step < learner.steps]:
             *pull, across, whole = self.waiting.pop(step).tolist()
-            learner.strength.learn(Pull(*pull))
-            if classes and whole:
+            learner.strength.learn(Pull(*pull), centred=target in ("score", "mean"))
+            if target == "decision" and learner.width > 1 and whole:
                 self.unbalanced = self.unbalanced + 1 if across > c.UNBALANCED * whole else 0
 
     def state(self) -> dict[str, Any]:

@@ -54,7 +54,10 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         saved = release1.regularizer(saved, loop.options.max_gap) if version < 2 else saved
         saved = release2.regularizer(saved) if version < 3 else saved
         given, theirs = loop.given, saved["options"]
-        found = {"target": given.target or theirs["target"], "from_logits": given.from_logits and not saved["squashed"]}
+        found: dict[str, Any] = {
+            "target": given.target or theirs["target"],
+            "from_logits": given.from_logits and not saved["squashed"],
+        }
         for name, value in (given.signature() | found).items():
             if theirs[name] != value and (name, theirs[name]) != ("target", None):
                 raise ValueError(f"the state has {name} {theirs[name]!r}, but this one has {value!r}")
@@ -63,7 +66,7 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         for schema in learner.schemas.values():
             loop.declared.check(schema.f)
     loop.learner, loop.monitor, loop.validation = learner, Monitor(learner), Validation()
-    loop.meter = Meter(loop.ranks)
+    loop.meter, loop.usual = Meter(loop.ranks), None
     loop.meter.restore(saved.get("meter", loop.meter.state()))
     loop.monitor.restore(saved["monitor"])
     loop.validation.restore(saved)

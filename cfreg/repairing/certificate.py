@@ -75,7 +75,7 @@ class Certifier:
         """If `either`, no decision was named as the good one."""
         self.rows, self.frozen, self.options, self.threshold = cohort.everyone, frozen, options, threshold
         self.confidence, self.either = confidence, either
-        self.limits, self.y = Limits(*options.goal()), None
+        self.limits, self.y = Limits(*options.goal), None
         if y := self.rows.columns.get("y"):
             binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
             if not binary and options.target == "decision":

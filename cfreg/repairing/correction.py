@@ -139,7 +139,7 @@ class Trainer:
 
     def course(self, shift: Tensor, rows: np.ndarray) -> StrengthPath:
         margin, whole, batch = self.margin[rows].numpy().T, shift.numpy().T, self.batches.take(rows)
-        (max_gap, min_ratio), used, cost = self.options.goal(), [], []
+        (max_gap, min_ratio), used, cost = self.options.goal, [], []
         for strength in STRENGTHS:
             moved = margin + strength * whole
             targets = (self._penalty(replace(self.options, favourable=label)) for label in self.counted)

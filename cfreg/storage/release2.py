@@ -36,7 +36,7 @@ def regularizer(old: Saved) -> Saved:
         "learner": learner
         | {"names": [""] * len(attributes), "width": target["width"], "attributes": attributes, "target": target},
         "monitor": learner | {"tally": tally, "validated": int(learner["validated"])},
-        "found": (figures, np.nan, np.nan),
+        "found": (figures, ()),
         "squashed": False,
     }
 

@@ -37,6 +37,7 @@ class Propensity(Stateful):
         self.coverage = 0.0  # the share of rows whose F is also found in another group
         self.by_stratum = Mix(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))  # for a categorical F
         self.frozen = False  # by `fit`
+        self._kept: tuple[Any, tuple[np.ndarray, ...]] = None, ()
 
     def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -58,7 +59,16 @@ class Propensity(Stateful):
         self.by_stratum = Mix._make([*(padded(table, groups, strata) for table in tables), padded(marginal, groups)])
 
     def marginal(self) -> np.ndarray:
-        return self.totals / (self.totals.sum() or 1)
+        return self._overall()[0]
+
+    def _overall(self) -> tuple[np.ndarray, ...]:
+        """P(S) and the two limits on π (1 − π), then the same in float32. They are kept until the totals change."""
+        if self._kept[0] is not self.totals:
+            marginal = self.totals / (self.totals.sum() or 1)
+            overall = (marginal * (1 - marginal))[:, None]
+            limits = marginal, self.LOWEST_OVERLAP * overall, c.CLIP * overall + 1e-12
+            self._kept = self.totals, (*limits, *(part.astype(np.float32) for part in limits))
+        return self._kept[1]
 
     def in_strata(self, batch: Batch) -> StratumSample:
         mix = self.by_stratum
@@ -77,10 +87,9 @@ class Propensity(Stateful):
 
     def _odds(self, probability: np.ndarray) -> Mix:
         """Only the denominator is clipped: a clipped S − π would invent a gap where F holds a single group."""
-        marginal = self.marginal().astype(probability.dtype)
-        overall, variance = (marginal * (1 - marginal))[:, None], probability * (1 - probability)
-        overlap = variance > self.LOWEST_OVERLAP * overall
-        return Mix(probability, overlap / np.maximum(variance, c.CLIP * overall + 1e-12), marginal)
+        marginal, overlap, least = self._overall()[3 * (probability.dtype == np.float32) :][:3]
+        variance = probability * (1 - probability)
+        return Mix(probability, (variance > overlap) / np.maximum(variance, least), marginal)
 
     def _tabulate(self) -> None:
         if not self.schema.continuous:

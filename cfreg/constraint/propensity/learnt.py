@@ -33,7 +33,7 @@ class MLP(Propensity):
 
     def _probability(self, logits: torch.Tensor) -> np.ndarray:
         odds = logits.numpy()
-        odds = np.exp(odds - np.maximum.reduce(odds)) * self.marginal().astype(np.float32)[:, None]
+        odds = np.exp(odds - np.maximum.reduce(odds)) * self._overall()[3][:, None]
         return odds / np.maximum(np.add.reduce(odds), np.float32(1e-30))
 
     def _predict(self, scores: np.ndarray, stratum: np.ndarray) -> np.ndarray:

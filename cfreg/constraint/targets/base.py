@@ -1,8 +1,10 @@
 """What a penalty asks of a target, and what the targets with cut-offs share."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from ...storage.stateful import Stateful
 from ..options import Options
@@ -16,7 +18,7 @@ class Priced(NamedTuple):
 
     step: int
     price: np.ndarray  # (outputs, n)
-    push: float  # what a price of 1 does to a row, in units of the usual loss, as far as the model can follow it
+    push: Callable[[], float]  # what a price of 1 does to a row, against the usual loss, as far as the model follows it
 
 
 class Target(Stateful):
@@ -112,9 +114,10 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
 
 def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
     """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
-    half = xp.tanh((margin if isinstance(cut, float) and not cut else margin - cut) * (steepness / 2))  # 2 σ − 1
-    cost = charge * (1 + half)
-    return cost.sum() / 2, cost * (1 - half) * (steepness / 4)
+    plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
+    soft = (expit if xp is np else xp.sigmoid)(margin if plain else (margin - cut) * steepness)
+    slope = (cost := charge * soft) * (1 - soft)
+    return cost.sum(), slope if plain else slope * steepness
 
 
 def rarity_gain(rate: Any) -> Any:

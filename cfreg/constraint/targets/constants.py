@@ -5,10 +5,11 @@ USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its 
 MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
 TEMPERATURE = 0.5  # of the held-out logits' deviation: the sigmoid's, once they steer
 HOTTEST_PRICE = 2.0  # at which it has that temperature: a at ½, for two even groups
-COUNT_EVERY, COUNTS_KEPT = 23, 0.77  # steps between counts of each decision, and their decay: a memory of 100 steps
-RARE = 0.1  # a decision that fewer rows would get without the penalty keeps its volume
+COUNT_EVERY, COUNTS_KEPT = 23, 0.77  # steps between counts of each decision, and their decay: a memory of four
+RARE = 0.1  # a rarer decision keeps its volume, and a commoner one at least this much
 RARE_EVERY = 3  # steps between counts of such a one
 VOLUME_GAIN = 2.0  # times the controller's integral gain. A price of 1 changes a rare volume by a factor of about e
+VOLUME_WAIT = 2  # horizons of counts before that, as an untrained model's rates mean nothing
 MOST_PUSH = 1.85  # with the other prices. At 2, rows that have no chance at all would all sit on the cut-off
 
 # The score target.

@@ -61,6 +61,7 @@ class Decision(Target):
         rate = self.volume.rate() if self.volume else np.array(self.options.positive_rate or 0.5)
         gain = rarity_gain(rate) * (self.pace.steered_gain if self.steered else 1)
         self.gain = gain.item() if gain.size == 1 else gain.astype(np.float32)
+        self.watched = bool(self.volume and self.volume.rare())
         self.common = self.volume.price if self.volume and self.volume.price.any() else None
         self.headroom = CAP if self.steered else 1.0  # a network that knows its rows by heart is hard to move
 
@@ -141,7 +142,9 @@ class Decision(Target):
     def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> Any:
         if self.quantile:
             return self.quantile.count(self.margin(z)[0], weight)
-        if self.volume and (not self.pace.memory or self.volume.due(priced.step)):
+        if self.volume and (
+            self.pace.due(priced.step, c.COUNT_EVERY) or (self.watched and priced.step % c.RARE_EVERY == 0)
+        ):
             return self.volume.count(self.margin(z), self.cut, priced, weight)
         return None
 
@@ -149,5 +152,5 @@ class Decision(Target):
         if self.quantile:
             self.quantile.learn(sums, rows, self.pace.memory)
         elif self.volume:
-            self.volume.learn(sums, c.VOLUME_GAIN * self.pace.integral)
+            self.volume.learn(sums, c.VOLUME_GAIN * self.pace.integral, c.VOLUME_WAIT * self.pace.horizon)
         self.refresh()

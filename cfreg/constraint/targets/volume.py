@@ -11,23 +11,24 @@ from .base import Priced
 class Volume(Stateful):
     """A Lagrange multiplier for each rare decision: a price that every row pays alike."""
 
-    saved = ("counts", "price")
+    saved = ("counts", "price", "looks")
 
     def __init__(self, outputs: int) -> None:
         self.counts = np.zeros((5, outputs))  # recent rows; yeses, with and without the penalty; Σ lift and Σ lift²
-        self.price = np.zeros((outputs, 1))
+        self.price, self.looks = np.zeros((outputs, 1)), 0
 
     def rate(self) -> np.ndarray:
-        return ((self.counts[1] + 1) / (self.counts[0] + 2))[:, None]
+        """Of the rarer decision, with the penalty or without: whichever is higher."""
+        rows = self.counts[0]
+        return ((np.minimum(self.counts[1:3], rows - self.counts[1:3]).max(0) + 1) / (rows + 2))[:, None]
+
+    def rare(self) -> bool:
+        rows, yes = self.counts[:2]
+        return bool(self.price.any() or (np.minimum(yes, rows - yes) < c.RARE * rows).any())
 
     def _side(self) -> np.ndarray:
         """1 where yes is the rarer decision, and −1 where no is."""
         return np.where(2 * self.counts[2] <= self.counts[0], 1, -1)
-
-    def due(self, step: int) -> bool:
-        if step <= c.COUNT_EVERY or step % c.COUNT_EVERY == 0:
-            return True
-        return step % c.RARE_EVERY == 0 and bool(self.price.any())
 
     def count(self, margin: np.ndarray, cut: np.ndarray, priced: Priced, weight: np.ndarray | None) -> np.ndarray:
         """A cross-entropy settles where the model's probability falls short of the truth by price × slope.
@@ -35,17 +36,19 @@ class Volume(Stateful):
         That tells the decisions that the rows would get without the penalty.
         """
         soft, short = expit(margin - cut), expit(cut) - expit(margin)
-        push = priced.push * priced.price
+        push = priced.push() * priced.price
         natural, lift = (push + self.price) * soft * (1 - soft) > short, np.maximum(-self._side()[:, None] * push, 0)
         found = np.array([np.ones(margin.shape), margin > cut, natural, lift, lift * lift])
         return (found if weight is None else found * (weight > 0)).sum(2)
 
-    def learn(self, counts: np.ndarray, gain: float) -> None:
-        self.counts = c.COUNTS_KEPT * self.counts + counts
+    def learn(self, counts: np.ndarray, gain: float, wait: int) -> None:
+        self.counts, self.looks = c.COUNTS_KEPT * self.counts + counts, self.looks + 1
+        if self.looks < wait:
+            return
         rows, _, natural, lift, square = self.counts
         rare, side = (np.minimum(natural, rows - natural) + 1) / (rows + 2), self._side()
         made, wanted = np.where(side > 0, counts[1:3], counts[0] - counts[1:3])
-        wanted = wanted * np.clip(2 - rare / c.RARE, 0, 1)  # and none of it, from twice as common on
-        lost = np.clip((wanted - made) / (rare * counts[0] + 1), -3, 1)
+        kept = np.minimum(rare, c.RARE)
+        lost = np.clip((wanted * kept / rare - made) / (kept * counts[0] + 1), -3, 1)
         most = np.maximum(c.MOST_PUSH - square / (lift + 1e-9), 0)
         self.price = -(side * np.clip(gain * lost - side * self.price[:, 0], 0, most))[:, None]
