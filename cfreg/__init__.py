@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from .data import Each, Probabilities
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
-    from .repairing import Repair, load_repair, repair
+    from .repairing.result import Repair, load_repair
+    from .repairing.search import repair
 
 __all__ = [
     "Audit",
@@ -43,7 +44,8 @@ _NAMES = {
     "data": ("Each", "Probabilities"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),
-    "repairing": ("Repair", "load_repair", "repair"),
+    "repairing.result": ("Repair", "load_repair"),
+    "repairing.search": ("repair",),
 }
 retired.register()
 

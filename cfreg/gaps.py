@@ -69,6 +69,28 @@ class CellSums(NamedTuple):
         shares = self.shares()
         return largest_gaps(self.rates(), self.total > 0, distance) @ shares / (shares.sum() or np.nan)
 
+    def signed_gaps(self, guide: "CellSums", distance: Distance) -> np.ndarray:
+        """`gaps`, between the groups and in the direction that other rows show in each stratum. Noise adds nothing."""
+        overall = guide.sums.sum(2, keepdims=True) / np.maximum(guide.total.sum(1), 1e-300)[:, None, None]
+        row = guide.total.mean() * 1e-6  # so that where the guide has no rows, each group has its overall rate
+        present, rates, theirs = (
+            self.total > 0,
+            self.rates(),
+            (guide.sums + row * overall) / (guide.total + row)[:, None],
+        )
+        if distance == "classes":
+            largest, found = np.zeros(present.shape[1]), np.zeros((1, present.shape[1]))
+            for group, other in zip(*np.triu_indices(len(present), 1), strict=True):
+                lead = (theirs[group] - theirs[other]) * (present[group] & present[other])
+                wider = np.abs(lead).sum(0) > largest
+                largest[wider] = np.abs(lead).sum(0)[wider]
+                found[0, wider] = (np.sign(lead) * (rates[group] - rates[other])).sum(0)[wider] / 2
+        else:
+            high, low = (np.where(present[:, None], sign * theirs, -np.inf).argmax(0)[None] for sign in (1, -1))
+            found = (np.take_along_axis(rates, high, 0) - np.take_along_axis(rates, low, 0))[0]
+        shares = self.shares()
+        return found @ shares / (shares.sum() or 1)
+
 
 def output_scale(outputs: int, distance: Distance) -> float:
     """What each output's absolute difference counts for."""

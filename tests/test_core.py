@@ -77,7 +77,7 @@ def first_step(stratum, group, outcome, strata):
 def test_a_is_the_integral_plus_the_recent_gap_which_few_rows_shrink(n, trusted):
     group = np.arange(n) % 2
     controller = first_step(0 * group, group, group == 1, 1)  # a gap of 1
-    gain, own = constants.INTEGRAL * Pace.batches().haste(1), trusted * (1 - trusted)
+    gain, own = constants.INTEGRAL * Pace.batches().haste(1), (1 - trusted) * n / (n + 4 * constants.OWN_PRIOR)
     assert controller.integral[1, 0, 0] == pytest.approx(gain * (trusted + constants.OWN_INTEGRAL * own))
     assert controller.recent[1, 0, 0] == pytest.approx(
         constants.PROPORTIONAL * Pace.batches().haste(1) * min(1, n / constants.FULL_BATCH) * trusted

@@ -20,16 +20,18 @@ from ..markdown import table
 from ..sweep import Job
 from . import trees
 
-DATA_SETS = ("adult", "dutch", "compas", "synthetic")
-BUDGET = {"adult": 0.05, "dutch": 0.05, "compas": 0.05, "synthetic": 0.1, "held-out": 0.1}
-SPECIAL = {  # the tasks for constants that those four never read
+DATA_SETS = ("adult", "synthetic")
+BUDGET = {"adult": 0.05, "synthetic": 0.1, "held-out": 0.1}
+SPECIAL = {  # the tasks for constants that those two never read
     "PRIOR": "sparse",
+    "OWN_PRIOR": "sparse",
     "HORIZON": "sparse",
     "Held-out rows": "held-out",
     "Running quantiles": "volume",
     "S as probabilities": "probable",
     "ROUND_INTEGRAL": "trees",
     "ROUND_PROPORTIONAL": "trees",
+    "ROUND_PRIOR": "trees",
     "The boost of a penalty that was given no weight": "adult-blind",
     "A gap that is chance alone": "adult",
     "What is worth doing only now and then, in steps": "adult",
@@ -56,7 +58,7 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
         return [(special, name in ("MOST_ROOM", "READ_EVERY"))]
     categorical = heading == "The running gap" or name.startswith("OWN") or name == "FREE"
-    return [(data_set, budgeted) for data_set in DATA_SETS[: 3 if categorical else None]]
+    return [(data_set, budgeted) for data_set in DATA_SETS[: 1 if categorical else None]]
 
 
 def jobs(size: str) -> Iterator[Job]:

@@ -1,12 +1,14 @@
 """Conditionally fair gradient-boosted trees, with LightGBM and XGBoost as they are released.
 
-`rounds` steps the penalty on a booster's margins. `objective` adds the loss, `estimators` the scikit-learn
-interface, and `libraries` holds all that differs between the two.
+The user's fit is left alone. `stage` grows fair trees on top of it, and `landing` finds how strong they must be.
+`correction` certifies that, and `estimators` is the scikit-learn interface. `objective` trains both in one instead.
+`rounds` is the loss of either, and `libraries` what differs between the two libraries.
 """
 
+from .correction import repair
 from .estimators import FairClassifier, FairRegressor
 from .objective import FairObjective
 
-__all__ = ["FairClassifier", "FairObjective", "FairRegressor"]
+__all__ = ["FairClassifier", "FairObjective", "FairRegressor", "repair"]
 
 FairClassifier.__module__ = FairRegressor.__module__ = __name__  # as pickles name them

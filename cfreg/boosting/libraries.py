@@ -1,162 +1,113 @@
-"""What LightGBM and XGBoost each do around a custom objective. Neither is imported until one of its objects is met."""
+"""What the fair stage needs of a trained booster. Neither library is imported until one of its objects is met."""
 
-import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-_UNBALANCE = ("is_unbalance", "unbalance", "unbalanced_sets")
-VALIDATE_EVERY = 5  # rounds. The prices move over some ten
+from ..repairing.links import Link
 
-Derivatives = Callable[..., tuple[np.ndarray, np.ndarray]]
-Report = Callable[[np.ndarray], None]
+Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # of the stage's sums. All are (outputs, n)
 
+# The fair trees. They need little detail, and more would let them learn which rows belong to which group.
+LEAVES, RATE, BINS = 31, 0.15, 127
+ROWS_PER_LEAF = 1_000  # on average
+LEAF_SHARE, LEAF_ROWS = 0.002, 20  # the least in a leaf
 
-def inspect_run(own_weights: bool) -> int:
-    """Refuse settings that would silently undo a custom objective. Returns the number of rounds, or 0 if unknown.
-
-    An objective is told none of this, so it is read from the arguments of the library's public `train`. Should one of
-    them be renamed, this raises.
-    """
-    libraries = [sys.modules[name] for name in ("lightgbm", "xgboost") if name in sys.modules]
-    running = [inspect.unwrap(function).__code__ for library in libraries for function in (library.train, library.cv)]
-    frame = inspect.currentframe()
-    while frame and frame.f_code not in running:
-        frame = frame.f_back
-    if frame is None:  # the user calls `update` round by round
-        return 0
-    if frame.f_code.co_name == "cv":
-        raise ValueError(
-            "cv() trains on folds, whose rows are not those of f and s. Give FairClassifier or FairRegressor to "
-            "scikit-learn's cross_validate."
-        )
-    found = frame.f_locals
-    patience = found.get("early_stopping_rounds") or dict(found["params"]).get("early_stopping_round") or 0
-    if int(patience) > 0 or any(_stops_early(callback) for callback in found["callbacks"] or ()):
-        raise ValueError(
-            "Early stopping keeps the round with the best loss, which is one from before the gap has closed. Turn it "
-            "off, and fix the number of rounds: that of a plain model's best round, and at least 100."
-        )
-    settings = {} if own_weights else dict(found["params"])
-    scaled = settings.get("scale_pos_weight") not in (None, 1)
-    if name := "scale_pos_weight" if scaled else unbalanced(settings):
-        raise ValueError(f"{name} has no effect on a custom objective. Use FairClassifier, which applies it.")
-    return int(found["num_boost_round"])
+ELSEWHERE = "Correct its scores with cfreg.repair, which takes any model."
 
 
-def _stops_early(callback: Any) -> bool:
-    kinds = [sys.modules["xgboost"].callback.EarlyStopping] if "xgboost" in sys.modules else []
-    kinds += [type(sys.modules["lightgbm"].early_stopping(1))] if "lightgbm" in sys.modules else []
-    return isinstance(callback, tuple(kinds))
+def leaves(rows: int, theirs: int) -> int:
+    """No more than the booster's own trees have."""
+    return min(max(rows // ROWS_PER_LEAF, 4), LEAVES, theirs or LEAVES)
 
 
-def unbalanced(settings: dict[str, Any]) -> str | None:
-    """The name under which LightGBM's `is_unbalance` is switched on, if it is. The library takes it as text too."""
-    return next((name for name in _UNBALANCE if str(settings.get(name)).lower() in ("true", "+")), None)
+class Trees:
+    """A booster of the user's, which is never changed. It grows a stage of more trees, and adds them to a copy."""
 
+    link: Link | None  # None after a custom objective
+    outputs: int
+    rounds: int
 
-class Library:
-    """Fits a copy of the user's estimator, and reads its margins."""
-
-    plain: tuple[Any, ...]  # the objectives that ours can stand in for
-
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
+    def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
+        """`settings` are those of an estimator that its booster does not hold."""
+        self.booster, self.settings = booster, settings
 
     @staticmethod
-    def of(estimator: Any) -> "Library":
-        packages = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
-        name = type(estimator).__name__
-        if not packages & {"lightgbm", "xgboost"} or any(word in name for word in ("Dask", "Spark", "Rank", "RF")):
-            raise TypeError(
-                "estimator must be LightGBM's or XGBoost's boosted classifier or regressor, on one machine, "
-                f"but is a {name}."
-            )
-        return LightGBM(estimator) if "lightgbm" in packages else XGBoost(estimator)
+    def of(model: Any, settings: dict[str, Any] | None = None) -> "Trees":
+        """From a booster, or a fitted estimator."""
+        if library(model) == "lightgbm":
+            from .lightgbm import LightGBM
 
-    def fit(
-        self, x: Any, y: np.ndarray, derivatives: Derivatives, start: float, held: Any, report: Report, **more: Any
-    ) -> None:
-        """Boost from the margin `start`. Now and then, `report` gets the margins of any rows in `held`."""
+            return LightGBM(getattr(model, "booster_", None) or model, {})
+        from .xgboost import XGBoost
+
+        return XGBoost.of_model(model, settings or {})
+
+    def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
+        """(outputs, n), as the link takes them. `offset` is laid out likewise."""
         raise NotImplementedError
 
-    def margin(self, x: Any, **options: Any) -> np.ndarray:
+    def stage(self, x: Any, seed: int) -> "Stage":
         raise NotImplementedError
 
-    def booster(self) -> Any:
+    def extended(self, stage: "Stage", strength: float, bias: float) -> Any:
+        """A new booster: this one, then the stage's trees with their leaves scaled, and `bias` added to the first."""
         raise NotImplementedError
 
+    def added(self, x: Any, first: int) -> np.ndarray:
+        """What the rounds from this one on add to the margins."""
+        raise NotImplementedError
 
-class LightGBM(Library):
-    plain = (None, "binary", "regression", "regression_l2", "l2", "mse", "mean_squared_error")
+    def content(self) -> bytes:
+        raise NotImplementedError
 
-    def fit(
-        self, x: Any, y: np.ndarray, derivatives: Derivatives, start: float, held: Any, report: Report, **more: Any
-    ) -> None:
-        settings = self.estimator.get_params()
-        if settings.get("linear_tree") or more.get("init_score") is not None or more.get("init_model") is not None:
-            start = 0.0
-        if start:
-            more["init_score"] = np.full(len(y), start)
-            if (labels := [pair[1] for pair in more.get("eval_set") or ()]) and "eval_init_score" not in more:
-                more["eval_init_score"] = [np.full(len(part), start) for part in labels]
-        rescales = "dart" in (settings.get("boosting"), settings["boosting_type"])  # its old trees, every round
-        done, margin = 0, np.array(start)
+    @staticmethod
+    def from_content(name: str, content: bytes) -> Any:
+        if name == "lightgbm":
+            import lightgbm
 
-        def validate(state: Any) -> None:
-            nonlocal done, margin
-            if (state.iteration + 1) % VALIDATE_EVERY == 0:
-                added = state.model.predict(held, start_iteration=done, raw_score=True)
-                if not rescales:
-                    done, margin, added = state.model.current_iteration(), margin + added, np.zeros(())
-                report(margin + added)
-
-        more["callbacks"] = [*(more.get("callbacks") or ()), *([] if held is None else [validate])]
-        self.estimator.set_params(objective=derivatives).fit(x, y, **more)
-        self.estimator.set_params(objective=None)
-        if start:  # LightGBM keeps its own starting score in the first tree's leaves too
-            booster = self.booster()
-            for leaf in range(booster.dump_model(num_iteration=1)["tree_info"][0]["num_leaves"]):
-                booster.set_leaf_output(0, leaf, booster.get_leaf_output(0, leaf) + start)
-
-    def margin(self, x: Any, **options: Any) -> np.ndarray:
-        return self.estimator.predict(x, raw_score=True, **options)
-
-    def booster(self) -> Any:
-        return self.estimator.booster_
-
-
-class XGBoost(Library):
-    plain = (None, "binary:logistic", "reg:squarederror")
-
-    def fit(
-        self, x: Any, y: np.ndarray, derivatives: Derivatives, start: float, held: Any, report: Report, **more: Any
-    ) -> None:
+            return lightgbm.Booster(model_str=content.decode())
         import xgboost
 
-        estimator, objective, callbacks = self.estimator, self.estimator.objective, self.estimator.callbacks
-        if estimator.base_score is None and more.get("xgb_model") is None:  # a classifier's is a probability
-            estimator.base_score = float(expit(start)) if isinstance(estimator, xgboost.XGBClassifier) else start
-        if held is not None:
-            kinds = {name: getattr(estimator, name) for name in ("missing", "enable_categorical", "feature_types")}
-            matrix = xgboost.DMatrix(held, **kinds)  # the booster remembers its margins from one call to the next
+        return xgboost.Booster(model_file=bytearray(content))
 
-            class Validate(xgboost.callback.TrainingCallback):
-                def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-                    if (epoch + 1) % VALIDATE_EVERY == 0:
-                        report(model.predict(matrix, output_margin=True))
-                    return False
 
-            estimator.callbacks = [*(callbacks or ()), Validate()]
-        estimator.objective = derivatives
-        estimator.fit(x, y, **more)
-        estimator.objective, estimator.callbacks = objective, callbacks
+class Stage:
+    """Trees that start from 0, under the booster's own constraints."""
 
-    def margin(self, x: Any, **options: Any) -> np.ndarray:
-        return self.estimator.predict(x, output_margin=True, **options)
+    booster: Any
 
-    def booster(self) -> Any:
-        return self.estimator.get_booster()
+    def grow(self, derivatives: Derivatives) -> None:
+        """One round."""
+        raise NotImplementedError
+
+    def sums(self, x: Any = None) -> np.ndarray:
+        """(outputs, n), for these rows or for those that it grows on."""
+        raise NotImplementedError
+
+
+def library(model: Any) -> str:
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    name = type(model).__name__
+    if "XGBRF" in name:
+        raise TypeError(f"A {name} averages its trees, so no more can be added to it. {ELSEWHERE}")
+    for package in {"lightgbm", "xgboost"} & packages:
+        return package
+    raise TypeError(f"Fair trees extend a model of LightGBM or XGBoost, but this is a {name}. {ELSEWHERE}")
+
+
+def unknown_link(objective: str) -> ValueError:
+    return ValueError(
+        f"The objective {objective!r} has no logistic, softmax, identity or log link to one prediction a row, so trees "
+        f"cannot be added to it fairly. {ELSEWHERE}"
+    )
+
+
+def by_output(values: np.ndarray) -> np.ndarray:
+    """From a library's (n,) or (n, outputs)."""
+    return np.asarray(values, np.float64).reshape(len(values), -1).T
+
+
+def by_row(values: np.ndarray) -> np.ndarray:
+    return values[0] if len(values) == 1 else values.T

@@ -5,14 +5,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..constraint import Penalty
+from ..constraint import Pace, Penalty
 from ..data import ColumnChoice, Declared, read_each, stand_in
-from . import libraries
+from .libraries import by_output
 from .rounds import Rounds, checked_options
+from .runs import inspect_run
 
 _OTHER_ROWS = (
     "A FairObjective belongs to the rows of its f and s, so it cannot serve cv() or distributed training. To "
-    "cross-validate, give FairClassifier to scikit-learn's cross_validate."
+    "cross-validate, give FairClassifier to scikit-learn's cross_validate. On a cluster, use cfreg.boosting.repair."
 )
 
 
@@ -52,6 +53,7 @@ class FairObjective:
         self._f, self._s, self._declared = f, s, Declared(categorical, continuous)
         self._rounds: Rounds | None = None
         self._data: Any = lambda: None  # a weak reference to the data set
+        self._left = 0  # rounds of this run, if the library has let on
         self._first = np.zeros(0)  # the margins that the run began with
 
     @property
@@ -61,7 +63,7 @@ class FairObjective:
 
     def stats(self) -> dict[str, float]:
         """As the regularizer's, for the trees before the latest one."""
-        return self._rounds.stats() if self._rounds else Penalty(self._options).stats()
+        return self._rounds.penalty.stats() if self._rounds else Penalty(self._options).stats()
 
     def __call__(self, margin: np.ndarray, data: Any) -> tuple[np.ndarray, np.ndarray]:
         if not hasattr(data, "get_label"):
@@ -74,21 +76,37 @@ class FairObjective:
                 raise ValueError(f"The data set is a subset of another, whose rows LightGBM reorders. {_OTHER_ROWS}")
             labels, weight = np.array(data.get_label()), data.get_weight()
             if rounds is None:
-                self._weight = None if weight is None or not len(weight) else np.array(weight)
-                self._rounds = rounds = self._begin(labels, margin)
+                self._rounds = rounds = self._begin(
+                    labels, margin, weight if len(weight if weight is not None else ()) else None
+                )
                 self._first = margin.copy()
-            elif not np.array_equal(labels, rounds.labels):
+            elif not np.array_equal(labels, rounds.labels[0]):
                 raise ValueError(f"The data set's labels changed during training. {_OTHER_ROWS}")
-            self._data, rounds.left = weakref.ref(data), libraries.inspect_run(own_weights=False)
-        return rounds.derivatives(margin, self._weight)
+            self._data, self._left = weakref.ref(data), inspect_run(rounds.link)
+        gradient, curvature = rounds.derivatives(by_output(margin).astype(np.float32))
+        self._left -= 1
+        if self._left == 0:
+            rounds.review()
+        return gradient[0], curvature[0]
 
-    def _begin(self, labels: np.ndarray, margin: np.ndarray) -> Rounds:
+    def _begin(self, labels: np.ndarray, margin: np.ndarray, weight: Any) -> Rounds:
         if margin.size != len(margin) or labels.size != len(labels):
-            raise ValueError(f"Fair trees have one output a row, but the margins have shape {margin.shape}.")
+            raise ValueError(
+                f"FairObjective has one output a row, but the margins have shape {margin.shape}. Use FairClassifier."
+            )
         if len(margin) != (size := len(stand_in(self._s))):
             raise ValueError(f"The booster trains on {len(margin):,} rows, but s has {size:,}. {_OTHER_ROWS}")
-        rows = read_each({"f": self._f, "s": self._s, "the labels": labels}, self._weight, probable=True)
-        return Rounds(self._options, self._declared, rows, labels)
+        rows = read_each({"f": self._f, "s": self._s, "the labels": labels}, weight, probable=True)
+        logistic = self._options.target == "decision" or (
+            self._options.target == "score" and np.isin(labels, (0, 1)).all()
+        )
+        if logistic and (labels.min() < 0 or labels.max() > 1):
+            raise ValueError(
+                f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
+                'or for a regression pass target="mean".'
+            )
+        penalty, batches = Penalty.on(rows, self._declared, self._options, Pace.rounds())
+        return Rounds(penalty, batches, "logistic" if logistic else "identity", labels[None])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":
         """LightGBM trains on a copy of its parameters, which would leave this object without its figures."""

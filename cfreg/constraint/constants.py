@@ -3,17 +3,19 @@
 # The PI controller. Gaps and prices are both of order 1 at most, so the gains are pure numbers.
 INTEGRAL = 0.02  # a moves over some 50 steps, a few times slower than a momentum of 0.9 lets the model follow
 PROPORTIONAL = 0.4  # damps the swing between a and the model
-EARLY = 5.0  # times as high both gains start, so that they act within a run of 300 steps
+EARLY = 6.0  # times as high both gains start, so that they act within a run of 300 steps
 EARLY_STEPS = 150  # after which it is half way down
-OWN_INTEGRAL = 0.35  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
+OWN_INTEGRAL = 0.65  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
 OWN_PROPORTIONAL = 7.0  # which needs more damping
 OWN_STEPS = 120  # and can wait for a mean over so many batches
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
-HORIZON = 16  # batches whose rows count towards that
+OWN_PRIOR = 60.0  # the same for a stratum's own gap. A small one would only be led by the luck of its rows
+HORIZON = 16  # batches whose rows count towards either
 FREE = 0.8  # of its bound, beyond which a stratum's a counts as saturated
 FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
 ROUND_INTEGRAL = 0.09  # a round of boosting sees every row and has no momentum
 ROUND_PROPORTIONAL = 2.0
+ROUND_PRIOR = 200.0  # every round brings the same luck. A stratum's own gap counts half where its error is 3.5 points
 
 # The budget's Lagrange multiplier, which bounds a.
 START = 0.3  # about what a budget of a few points needs

@@ -48,7 +48,7 @@ class Constraint(Stateful):
         if self.stand_in:
             self.stand_in.resize(schema.groups.size, schema.strata.size)
 
-    def sample(self, batch: Batch) -> Sample:
+    def sample(self, batch: Batch) -> Any:
         propensity = self.propensity
         sample = propensity.at_points(batch) if propensity.schema.continuous else propensity.in_strata(batch)
         return self.stand_in.apply(sample) if self.stand_in else sample

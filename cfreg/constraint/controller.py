@@ -154,7 +154,7 @@ class Controller(Stateful):
         if strata:
             free = np.abs(self.integral) < c.FREE * self.bound  # the others' gaps stay open, and are not shared
             gap = _sum(excess * free, 2, keepdims=True) / (_sum(amount * free, 2, keepdims=True) + prior)
-            own = (excess - amount * gap) / (amount + prior)
+            own = (excess - amount * gap) / (amount + prior * (pace.own_prior / c.PRIOR))
             rate = min(1.0, steps * math.sqrt(fullness) / pace.own_steps)
             self.recent_own = self.recent_own + rate * (pace.own_proportional * own - self.recent_own)
             step = gap + pace.own_integral * own

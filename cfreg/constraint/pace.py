@@ -15,6 +15,7 @@ class Pace(NamedTuple):
     own_steps: float  # over which that is averaged
     early: float  # how many times as high the first two start
     horizon: int  # batches whose rows count towards a gap's shrinkage
+    own_prior: float  # a stratum's is shrunk by so much, where the shared one is by PRIOR
     budget: float  # the multiplier's integral gain
     memory: float  # the share of the rows so far that running figures keep
     stride: int  # steps between two tables of prices
@@ -26,14 +27,14 @@ class Pace(NamedTuple):
         """Each step brings a few new rows."""
         return cls(
             c.INTEGRAL, c.PROPORTIONAL, c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS, c.EARLY, c.HORIZON,
-            c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN,
+            c.OWN_PRIOR, c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN,
         )  # fmt: skip
 
     @classmethod
     def rounds(cls) -> "Pace":
         """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
         integral, proportional = c.ROUND_INTEGRAL, c.ROUND_PROPORTIONAL
-        return cls(integral, proportional, 1.0, proportional, 1, 1.0, 1, integral / 3, 0.0, 1, 1, 1.0)
+        return cls(integral, proportional, 1.0, proportional, 1, 1.0, 1, c.ROUND_PRIOR, integral / 3, 0.0, 1, 1, 1.0)
 
     def due(self, step: int, every: int) -> bool:
         """For what is worth doing at each of the first steps, then at every so many, and in the end more seldom."""

@@ -261,14 +261,39 @@ class Penalty(Learner):
     target: Target
 
     @classmethod
-    def on(cls, cohort: Cohort, declared: Declared, options: Options, pace: Pace) -> "tuple[Penalty, Batches]":
-        """For one score of each row of a set that is all at hand."""
+    def on(
+        cls, cohort: Cohort, declared: Declared, options: Options, pace: Pace, width: int = 1
+    ) -> "tuple[Penalty, Batches]":
+        """For a set of rows that is all at hand."""
         cohort.require_groups()
         encoded = {name: encode_all(rows, declared) for name, rows in cohort.attributes.items()}
         schemas, batches = {name: e[0] for name, e in encoded.items()}, {name: e[1] for name, e in encoded.items()}
         (penalty := cls(options, pace)).fit(list(schemas), schemas, batches)
-        whole = Batches.of(batches, cohort.everyone)
+        penalty.width, whole = width, Batches.of(batches, cohort.everyone)
         return penalty.restarted(options, whole), whole
+
+    def with_rows(self, own: Batches, cohort: Cohort) -> "tuple[Penalty, Batches]":
+        """Other rows, encoded, and a penalty that knows their labels too. `own` are those that it was fitted on."""
+        schemas, parts = self.schemas, {}
+        for name in self.names:
+            if name not in cohort.attributes:
+                raise ValueError(f"The held-out rows lack {described(name)}.")
+            schemas[name], parts[name] = encode_all(cohort.attributes[name], Declared(), schemas[name])
+            if not parts[name].comparable(schemas[name].groups.size):
+                raise ValueError(f"The held-out rows must hold two or more groups of {described(name)}.")
+        batches, sizes = Batches.of(parts, cohort.everyone), [(s.groups.size, s.strata.size) for s in schemas.values()]
+        if sizes == [(s.groups.size, s.strata.size) for s in self.schemas.values()]:
+            return self, batches
+        (grown := Penalty(self.options, self.pace)).width = self.width
+        grown.fit(self.names, schemas, {name: Batch.join([own.parts[name], parts[name]]) for name in parts})
+        return grown.restarted(self.options, batches), batches
+
+    def new_target(self, z: np.ndarray, batches: Batches) -> Target:
+        """One whose running figures are those of this z alone."""
+        target = type(self.target)(self.width, self.options, self.pace)
+        if not target.started:
+            target.start(z, batches.weight, batches.total_rows, ALONE)
+        return target
 
     def restarted(self, options: Options, batches: Batches) -> "Penalty":
         """With these fitted propensities, and constraints that have learnt nothing."""
@@ -384,16 +409,16 @@ class Penalty(Learner):
         for name, batch in batches.parts.items():
             theirs = outcome if batch.keep is None else outcome[:, batch.keep]
             summary, chance = self.constraints[name].hold_out(batch, theirs, steer)
-            found[name], bounds[name] = self._figures(summary), chance.bounds(summary)
+            found[name], bounds[name] = self.figures(summary), chance.bounds(summary)
         gaps, ratios = np.array(list(bounds.values())).T
         return HeldOut(self.worst(found), (float(gaps.max()) * self.target.unit, float(ratios.min())))
 
     def _progress(self, name: str) -> Stats:
         controller = self.constraints[name].controller
         weight = self.weight() * float(controller.multiplier.value.max())
-        return self._figures(controller.space.summary()) | {"weight": weight}
+        return self.figures(controller.space.summary()) | {"weight": weight}
 
-    def _figures(self, found: Summary) -> Stats:
+    def figures(self, found: Summary) -> Stats:
         ratio = {} if self.options.min_ratio is None else {"ratio": float(found.ratios().min())}
         return {"gap": float(found.gaps().max()) * self.target.unit, **ratio}
 

@@ -103,10 +103,16 @@ class Strata(Space):
     def _recent_rows(self) -> np.ndarray:
         return self.table.total * (self.window / (self.table.total.sum() or 1))
 
-    def hold_out(self, sample: StratumSample, outcome: np.ndarray, steer: bool) -> tuple[Summary, np.ndarray]:
+    def table_of(self, sample: StratumSample, outcome: np.ndarray) -> CellSums:
+        """Of a whole set."""
         plain = CellSums.of(sample.cells, outcome, sample.weight)
-        mean = divided(_sum(plain.sums), _sum(plain.total))
-        held = self._tabulate(sample, outcome, sample.weight, mean)
+        if sample.chances is None:
+            return plain
+        return self._tabulate(sample, outcome, sample.weight, divided(_sum(plain.sums), _sum(plain.total)))
+
+    def hold_out(self, sample: StratumSample, outcome: np.ndarray, steer: bool) -> tuple[Summary, np.ndarray]:
+        held = self.table_of(sample, outcome)
+        mean = divided(_sum(held.sums), _sum(held.total))
         counts = held.total * (sample.count / sample.total_weight)
         if steer:
             both = counts * (self.table.total > 0)

@@ -82,6 +82,13 @@ class Cohort(NamedTuple):
         }
         return Cohort(self.everyone.take(rows), parts)
 
+    def alone(self) -> "Cohort":
+        """As if the call had held only these rows."""
+        size, parts = self.everyone.size, {}
+        for name, part in self.attributes.items():
+            parts[name] = part._replace(keep=None if part.size == size else self.known(name), given=size)
+        return Cohort(self.everyone._replace(keep=None, given=size), parts)
+
     def require_groups(self, rows: str = "") -> None:
         """Refuse an attribute that leaves nobody to compare."""
         for name, part in self.attributes.items():

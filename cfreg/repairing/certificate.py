@@ -24,6 +24,8 @@ from ..storage.records import recorded
 from . import constants as c
 from .scores import FrozenScores
 
+Shift = Callable[[float], np.ndarray]  # what a strength adds to the margins
+
 
 @recorded
 class Search(NamedTuple):
@@ -61,45 +63,57 @@ class Search(NamedTuple):
         )
 
 
+class Terms(NamedTuple):
+    options: Options
+    min_ratio: float | None  # the options' own, or one of means
+    threshold: float
+    confidence: float
+    either: bool  # no decision was named as the good one
+
+
 class Certifier:
-    def __init__(
-        self,
-        cohort: Cohort,
-        frozen: FrozenScores,
-        declared: Declared,
-        options: Options,
-        threshold: float,
-        confidence: float,
-        either: bool,
-    ) -> None:
-        """If `either`, no decision was named as the good one."""
-        self.rows, self.frozen, self.options, self.threshold = cohort.everyone, frozen, options, threshold
-        self.confidence, self.either = confidence, either
-        self.limits, self.y = Limits(*options.goal), None
+    def __init__(self, cohort: Cohort, frozen: FrozenScores, declared: Declared, terms: Terms) -> None:
+        self.rows, self.frozen = cohort.everyone, frozen
+        self.options, min_ratio, self.threshold, self.confidence, self.either = terms
+        self.limits, self.y, target = Limits(self.options.max_gap, min_ratio), None, self.options.target
         if y := self.rows.columns.get("y"):
-            binary = len(y) == 1 and y[0].values.dtype.kind != "U" and np.isin(y[0].values, (0, 1)).all()
-            if not binary and options.target == "decision":
+            classes = np.arange(max(len(frozen.margins()), 2))
+            numbers = len(y) == 1 and y[0].values.dtype.kind != "U"
+            labelled = numbers and target != "mean" and np.isin(y[0].values, classes).all()
+            if not labelled and target == "decision":
                 raise ValueError(
-                    f"y must be 0 or 1, as the decisions are, but holds {np.unique(y[0].values)[:5].tolist()}. "
-                    "Pass y == the label that a high score stands for."
+                    f"y must be {' or '.join(map(str, classes))}, as the decisions are, but holds "
+                    f"{np.unique(y[0].values)[:5].tolist()}. Pass y == the label that a high score stands for."
                 )
-            self.y = y[0].values.astype(bool) if binary else None
-        doubt = "" if self.y is None else memorised(expit(frozen.logits()), self.y)
-        self.panel = Panel(cohort, declared, seed=options.seed, ties=self._decided(frozen), doubt=doubt)
+            self.y = y[0].values.astype(np.int64) if labelled else None
+        binary = self.y is not None and frozen.link == "logistic"
+        doubt = memorised(expit(frozen.logits()), self.y > 0) if binary and self.y is not None else ""
+        self.panel = Panel(cohort, declared, seed=self.options.seed, ties=self._decided(frozen), doubt=doubt)
+
+    def _column(self, scores: FrozenScores) -> Column:
+        if self.options.target == "score":
+            return scores.column()
+        mean = self.options.target == "mean"
+        return Column("y_pred", None, None, scores.predictions() if mean else scores.decisions(self.threshold) * 1)
 
     def _decided(self, scores: FrozenScores) -> Decided:
-        if self.options.target == "score":
-            return Decided.read([scores.column()], "score", None, self.rows.weight)
-        good = scores.above(self.threshold) == self.options.favourable
-        return Decided(Outcome(good[None], [self.options.favourable]), opposite=0 if self.either else None)
+        if self.options.target != "decision":
+            return Decided.read([self._column(scores)], str(self.options.target), None, self.rows.weight)
+        made, good = scores.decisions(self.threshold), self.options.favourable
+        if scores.link == "softmax":
+            classes = np.arange(scores.values.shape[1])
+            return Decided(Outcome(made == classes[:, None], classes.tolist()), good)
+        return Decided(Outcome((made == good)[None], [good]), opposite=0 if self.either else None)
 
     def seems_within(self) -> bool:
         """By the frozen model's estimates, without their intervals."""
         gap, ratio = _estimates(self.panel.judges(self._decided(self.frozen)), self.either)
         return gap <= (self.limits.max_gap or np.inf) and ratio >= (self.limits.min_ratio or 0)
 
-    def search(self, shift: np.ndarray, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int) -> Search:
-        """`shift` is what a strength of 1 adds to each logit. `strengths` rise from 0."""
+    def search(
+        self, shift: Shift, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int, settled: bool = False
+    ) -> Search:
+        """`strengths` rise from 0. If `settled`, the best effort is taken even where another could be certified."""
         steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
         chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
         slow = any(a.schema.continuous for a in self.panel.auditors.values()) or self.options.target == "score"
@@ -108,26 +122,27 @@ class Certifier:
                 tried[steps[number]] = self._try(steps[number], shift)
                 running = running and bool(tried[steps[number]][0])
                 chosen = steps[number] if running else chosen
-        certified, strength = chosen is not None, best_effort() if chosen is None else chosen
+        strength = best_effort() if chosen is None or settled else chosen
+        certified = chosen is not None and (chosen == strength or 0 < chosen < strength)
         fairest = tried[float(strengths[-1])][0]
         if strength not in tried:
             tried[strength] = self._try(strength, shift)
-        before, repaired = self._audit(self.frozen), self.frozen.moved(strength * shift)
+        before, repaired = self._audit(self.frozen), self.frozen.moved(shift(strength))
         after, alternatives = self._audit(repaired) if strength else before, [tried[a][1] for a in sorted(tried)]
         return Search(
             certified, strength, self.confidence, tried[strength][0], fairest, alternatives, self._changes(repaired),
             before, after, fitted,
         )  # fmt: skip
 
-    def _try(self, strength: float, shift: np.ndarray) -> tuple[Check, dict[str, Any]]:
-        scores = self.frozen.moved(strength * shift)
-        judges, made = self.panel.judges(self._decided(scores)), scores.above(self.threshold)
+    def _try(self, strength: float, shift: Shift) -> tuple[Check, dict[str, Any]]:
+        scores = self.frozen.moved(shift(strength))
+        judges, made = self.panel.judges(self._decided(scores)), scores.decisions(self.threshold)
         check = together({name: judge.check(self.limits, self.confidence) for name, judge in judges.items()})
         gap, ratio = _estimates(judges)
         ends = [judge.gap.interval(self.confidence) if judge.gap else (np.nan, np.nan) for judge in judges.values()]
         return check, {
             "strength": float(strength),
-            "changed": self._share(made != self.frozen.above(self.threshold)),
+            "changed": self._changed(scores),
             "accuracy": None if self.y is None else self._share(made == self.y),
             "gap": gap,
             "ratio": ratio,
@@ -135,21 +150,30 @@ class Certifier:
             "interval": tuple(np.max(ends, axis=0).tolist()),
         }
 
+    def _changed(self, scores: FrozenScores) -> float:
+        """The share of the decisions, or for means the average change over the average size."""
+        if self.options.target != "mean":
+            return self._share(scores.decisions(self.threshold) != self.frozen.decisions(self.threshold))
+        before = self.frozen.predictions()
+        return self._share(np.abs(scores.predictions() - before)) / (self._share(np.abs(before)) or 1)
+
     def _share(self, which: np.ndarray) -> float:
         return float(np.average(which, weights=self.rows.weight))
 
     def _audit(self, scores: FrozenScores) -> Audit:
-        made = Column("y_pred", None, None, scores.above(self.threshold).astype(np.int64))
-        columns = self.rows.columns | {"y_pred": [scores.column() if self.options.target == "score" else made]}
-        if self.y is None:
+        columns = self.rows.columns | {"y_pred": [self._column(scores)]}
+        if self.y is None and self.options.target != "mean":
             columns.pop("y", None)
         return self.panel.audit(self._decided(scores), columns)
 
     def _changes(self, repaired: FrozenScores) -> list[dict[str, Any]]:
         """With Probabilities, each row counts in every group by its chance."""
-        was, now = (scores.above(self.threshold) == self.options.favourable for scores in (self.frozen, repaired))
+        if self.options.target == "mean":
+            was, now = self.frozen.predictions(), repaired.predictions()
+        else:
+            was, now = (s.decisions(self.threshold) == self.options.favourable for s in (self.frozen, repaired))
         changes: list[dict[str, Any]] = []
-        kinds = {"before": was, "after": now, "gain": now & ~was, "lose": was & ~now}
+        kinds = {"before": was, "after": now, "gain": now > was, "lose": was > now}
         for attribute, auditor in self.panel.auditors.items():
             design, named = auditor.design, {"attribute": attribute} if attribute else {}
             totals = design.totals(design.weight).clip(1e-300)

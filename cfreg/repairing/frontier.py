@@ -12,7 +12,7 @@ def draw(record: Search) -> plots.Plot:
     cost, label = (
         ("changed", "Share of decisions changed") if found[0]["accuracy"] is None else ("accuracy", "Accuracy")
     )
-    if record.after.target == "score":
+    if record.after.target != "decision":
         cost, label = "strength", "Strength of the correction"
     shown = [pair for pair in (("gap", limits.max_gap), ("ratio", limits.min_ratio)) if pair[1] is not None]
     chosen = [each["strength"] for each in found].index(record.strength)

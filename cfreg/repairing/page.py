@@ -41,6 +41,8 @@ def _why_not(record: Search) -> str:
     check, judge = record.fairest, record.before._bounds
     if judge and judge.doubts:
         return " ".join(judge.doubts)
+    if check:
+        return "The strength was chosen to meet the budget. Proof takes a stronger one, from cfreg.boosting.repair."
     reasons = " ".join(
         [*[reason for reason in check.reasons if reason != ASSUMED][:3], *[ASSUMED] * record.after.probable]
     )
@@ -85,7 +87,7 @@ def _alternatives(record: Search) -> Table:
         role = "chosen" if found["strength"] == record.strength else "" if found["strength"] else "frozen"
         return {
             "Strength": f"{found['strength']:.2f} {role}".strip(),
-            "Decisions changed": f"{found['changed']:.1%}",
+            "Mean change" if record.after.target == "mean" else "Decisions changed": f"{found['changed']:.1%}",
             **({} if found["accuracy"] is None else {"Accuracy": f"{found['accuracy']:.3f}"}),
             "Gap": f"{number(found['gap'])} ({' to '.join(map(number, found['interval']))})",
             "Worst ratio": ratio_text(found["ratio"]),
@@ -98,14 +100,16 @@ def _alternatives(record: Search) -> Table:
 
 def _changes(record: Search) -> Table:
     caption = "Shares of each group with the favourable decision. These are raw rates, which do not allow for F."
+    if mean := record.after.target == "mean":
+        caption = "Each group's mean prediction, and the shares whose own rises and falls. These do not allow for F."
     if record.after.probable:
         caption += " Each row counts in every group by its probability, which blurs the groups together."
     keys = ("before", "after", "gain", "lose")
     rows = [
         [
             ": ".join(shown(found[key]) for key in ("attribute", "group") if key in found),
-            *(f"{found[key]:.1%}" for key in keys),
+            *(record.after.number(found[key]) if mean and key in keys[:2] else f"{found[key]:.1%}" for key in keys),
         ]
         for found in record.changes
     ]
-    return Table(caption, ["Group", "Before", "After", "Gain it", "Lose it"], rows)
+    return Table(caption, ["Group", "Before", "After", *(("Rise", "Fall") if mean else ("Gain it", "Lose it"))], rows)

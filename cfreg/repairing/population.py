@@ -5,13 +5,15 @@ refused if it all but lacks one of them, and chance cannot be why.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
 
+from ..data import read, stand_in
 from ..data.ranks import anonymous
 from . import constants as c
+from .scores import FrozenScores
 
 REMEDY = "If this batch is known to be unlike the rows that the repair was made on, pass strict=False."
 
@@ -48,7 +50,15 @@ def bands(logits: np.ndarray) -> list[Band]:
     return found
 
 
-def check_scores(logits: np.ndarray, known: list[Band], from_logits: bool) -> None:
+def check_batch(frozen: FrozenScores, x: Any, known: list[Band], outputs: int, strict: bool) -> None:
+    read({"scores": stand_in(frozen.given), "x": stand_in(x)})
+    if len(margins := frozen.margins()) != outputs:
+        raise ValueError(f"scores has {frozen.values.shape[1]} column(s), unlike those that the repair was made for.")
+    if strict and margins.shape[1] >= c.FEWEST_SERVED:
+        _check_scores(margins[0], known, frozen.from_logits)
+
+
+def _check_scores(logits: np.ndarray, known: list[Band], from_logits: bool) -> None:
     for band in known:
         inside = (band.low <= logits) & (logits <= band.high)
         if lacks(inside, band.inside) or lacks(~inside, band.outside):

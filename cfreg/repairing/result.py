@@ -1,55 +1,27 @@
 """What `repair` returns."""
 
-import io
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-import torch
-from torch import Tensor, nn
+from typing import TYPE_CHECKING, Any
 
 from ..auditing import Audit, Check
-from ..data import read, stand_in
-from ..loops.modes import own_arithmetic
-from ..storage import files
+from ..storage import files, records
 from ..storage.records import public
-from . import constants as c
-from . import features, page, population, storage
+from . import page
 from .certificate import Search
-from .correction import layers, weights
-from .scores import FrozenScores
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
-class Correction(NamedTuple):
-    encodings: list[features.Encoding]
-    centre: float  # of the logits
-    deviation: float
-    module: nn.Sequential
-    from_logits: bool
-    threshold: float
-    bands: list[population.Band]
-
-    def inputs(self, logits: np.ndarray, table: features.Gappy) -> Tensor:
-        first = np.clip((logits - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST).astype(np.float32)
-        return torch.from_numpy(np.column_stack([first, features.encode(self.encodings, table)]))
-
-    def shift(self, logits: np.ndarray, table: features.Gappy) -> np.ndarray:
-        """What is added to each logit."""
-        shift, most = np.zeros(len(logits)), c.MAX_VALUES // 10 // weights(self.module)[0][0].shape[1]
-        for start in range(0, len(logits), most):
-            rows = np.arange(start, min(start + most, len(logits)))
-            inputs = self.inputs(logits[rows], table if len(logits) <= most else features.taken(table, rows))
-            with torch.no_grad(), own_arithmetic():
-                shift[rows] = self.module(inputs.to(next(self.module.parameters())))[:, 0].double().numpy(force=True)
-        return shift
+# torch is imported only where it is used, as a booster's repair does without it.
 
 
 @public
 class Repair:
     """A correction to a frozen model, and the record of how it was chosen. Using it needs neither S nor F."""
 
-    def __init__(self, correction: Correction, record: Search) -> None:
+    def __init__(self, correction: Any, record: Search) -> None:
+        """The correction is a `NetworkCorrection` or a `BoosterCorrection`."""
         self._correction, self._record = correction, record
 
     def __call__(self, scores: Any, x: Any, strict: bool = True) -> Any:
@@ -57,36 +29,35 @@ class Repair:
 
         A batch that cannot come from the population that the repair was made for is refused, unless `strict` is False.
         """
-        return self._corrected(scores, x, strict).contained()
+        return self._correction.corrected(scores, x, strict).contained()
 
     def decide(self, scores: Any, x: Any, strict: bool = True) -> Any:
-        """True where the corrected score is above the threshold. These are the decisions that were certified."""
-        corrected = self._corrected(scores, x, strict)
-        return corrected.contained(corrected.above(self.threshold))
+        """The decisions that were certified: True above the threshold, or the number of the likeliest class."""
+        if self.after.target == "mean":
+            raise ValueError("A repair of means makes no decisions. Call it for the corrected predictions.")
+        corrected = self._correction.corrected(scores, x, strict)
+        return corrected.contained(corrected.decisions(self.threshold))
 
-    def features(self, scores: Any, x: Any, strict: bool = True) -> Tensor:
+    def features(self, scores: Any, x: Any, strict: bool = True) -> "Tensor":
         """The input of `module`."""
-        frozen, table = self._read(scores, x, strict)
+        frozen, table = self._only("features", "inputs").read(scores, x, strict)
         return self._correction.inputs(frozen.logits(), table)
 
-    def _read(self, scores: Any, x: Any, strict: bool) -> "tuple[FrozenScores, Any]":
-        frozen, table = FrozenScores.read(scores, self._correction.from_logits), features.read_table(x)
-        read({"scores": stand_in(scores), "x": stand_in(x)})
-        table = features.aligned(self._correction.encodings, table)
-        if strict and len(frozen.values) >= c.FEWEST_SERVED:
-            population.check_scores(frozen.logits(), self._correction.bands, frozen.from_logits)
-            for encoding, column in zip(self._correction.encodings, table, strict=True):
-                encoding.check(*column)
-        return frozen, table
-
-    def _corrected(self, scores: Any, x: Any, strict: bool) -> FrozenScores:
-        frozen, table = self._read(scores, x, strict)
-        return frozen.moved(self._correction.shift(frozen.logits(), table))
+    def _only(self, name: str, part: str) -> Any:
+        if not hasattr(self._correction, part):
+            maker = "cfreg.boosting.repair" if part == "trees" else "cfreg.repair"
+            raise AttributeError(f"Only a repair from {maker} has .{name}.")
+        return self._correction
 
     @property
-    def module(self) -> nn.Sequential:
+    def module(self) -> "nn.Sequential":
         """Plain torch layers, from `features(scores, x)` to the (n, 1) that is added to the logits."""
-        return self._correction.module
+        return self._only("module", "module").module
+
+    @property
+    def booster(self) -> Any:
+        """From `cfreg.boosting.repair`: the library's own kind of booster, with both stages."""
+        return self._only("booster", "trees").trees.booster
 
     @property
     def threshold(self) -> float:
@@ -143,22 +114,39 @@ class Repair:
 
     def save(self, path: str | PathLike[str]) -> Path:
         """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 rows."""
-        torch.save(self.__getstate__(), content := io.BytesIO())
-        return files.write(path, content.getvalue())
+        from . import storage
 
-    def __getstate__(self) -> dict[str, Tensor]:
-        return storage.pack(self._correction._asdict() | {"module": weights(self.module)}, self._record.withheld())
+        return files.write(path, storage.content(self._correction.parts(), self._record.withheld()))
 
-    def __setstate__(self, state: dict[str, Tensor]) -> None:
-        parts, self._record = storage.unpack(state)
-        parts["module"] = layers(*parts["module"]).requires_grad_(False).eval()
-        parts["encodings"] = [features.Encoding(*each) for each in parts["encodings"]]
-        parts["bands"] = [population.Band(*each) for each in parts["bands"]]
-        self._correction = Correction(**parts)
+    def __getstate__(self) -> dict[str, Any]:
+        if hasattr(self._correction, "trees"):
+            parts = self._correction.parts(native=True)
+            return {"correction": parts, "record": records.flatten(self._record.withheld())}
+        from . import storage
+
+        return storage.pack(self._correction.parts(), self._record.withheld())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "record" in state:
+            parts, self._record = state["correction"], records.revive(state["record"])
+        else:
+            from . import storage
+
+            parts, self._record = storage.unpack(state)
+        if "library" in parts:
+            from ..boosting.correction import BoosterCorrection
+
+            self._correction = BoosterCorrection.from_parts(parts)
+        else:
+            from .network import NetworkCorrection
+
+            self._correction = NetworkCorrection.from_parts(parts)
 
 
 def load_repair(path: str | PathLike[str]) -> Repair:
     """Read what `Repair.save` wrote. A file that is damaged, or comes from a newer cfreg, is refused."""
+    from . import storage
+
     repair = Repair.__new__(Repair)
     try:
         repair.__setstate__(storage.read(path))

@@ -3,66 +3,86 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from scipy.special import expit, logit
 
 from ..data import Column, read
+from ..data.containers import is_tensor
+from .links import Link, response
 
 _SUREST = 1e-12  # a probability of 0 or 1 counts as this far from it
 
 
 class FrozenScores(NamedTuple):
     given: Any
-    values: np.ndarray  # (n, 1) or (n, 2)
-    from_logits: bool
+    values: np.ndarray  # (n, columns)
+    from_logits: bool  # they are margins, and otherwise predictions
+    link: Link = "logistic"
 
     @classmethod
-    def read(cls, given: Any, from_logits: bool) -> "FrozenScores":
+    def read(cls, given: Any, from_logits: bool, link: Link = "logistic") -> "FrozenScores":
         columns = read({"scores": given}).columns["scores"]
-        if len(columns) > 2:
-            raise ValueError(f"scores has {len(columns)} columns, but a repair takes one score a row, or two classes'.")
         if any(column.values.dtype.kind == "U" for column in columns):
             raise ValueError("scores must be numbers, but holds text.")
         values = np.array([column.values for column in columns], np.float64).T
-        if not from_logits and ((values < 0) | (values > 1)).any():
+        if link in ("identity", "log") and len(columns) > 1:
+            raise ValueError(f"scores has {len(columns)} columns, but a regression's repair takes one.")
+        if not from_logits and link != "identity" and ((values < 0) | (values > 1) & (link != "log")).any():
             raise ValueError("from_logits=False promises probabilities, but scores has values outside 0 to 1.")
-        if not from_logits and len(columns) == 2 and (np.abs(values.sum(1) - 1) > 0.01).any():
-            raise ValueError("scores has two columns that do not sum to 1, so they are not two classes' probabilities.")
-        return cls(given, values, from_logits)
+        if not from_logits and len(columns) > 1 and (np.abs(values.sum(1) - 1) > 0.01).any():
+            raise ValueError("scores has columns that do not sum to 1, so they are not the classes' probabilities.")
+        return cls(
+            given, values, from_logits, "softmax" if len(columns) > 2 else "logistic" if len(columns) > 1 else link
+        )
 
     def take(self, rows: np.ndarray) -> "FrozenScores":
-        return FrozenScores(None, self.values[rows], self.from_logits)
+        return self._replace(given=None, values=self.values[rows])
 
     def look_like_probabilities(self) -> bool:
         return self.from_logits and bool(((self.values >= 0) & (self.values <= 1)).all())
 
+    def margins(self) -> np.ndarray:
+        """(outputs, n). Two classes have one output."""
+        values = self.values.T
+        if self.link == "logistic" and not self.from_logits:
+            return logit(np.clip(values[-1:], _SUREST, 1 - _SUREST))
+        if self.from_logits or self.link == "identity":
+            return values[1:] - values[:1] if len(values) == 2 else values
+        return np.log(np.maximum(values, _SUREST))
+
     def logits(self) -> np.ndarray:
-        if not self.from_logits:
-            return _logit(self.values[:, -1])
-        return self.values[:, 0] if self.values.shape[1] == 1 else self.values[:, 1] - self.values[:, 0]
+        return self.margins()[0]
+
+    def predictions(self) -> np.ndarray:
+        """Of one output."""
+        return response(self.link, self.margins())[0] if self.from_logits else self.values[:, -1]
 
     def column(self) -> Column:
         return Column("scores", None, None, self.values[:, -1] if not self.from_logits else self.logits())
 
     def moved(self, shift: np.ndarray) -> "FrozenScores":
-        """With `shift` added to the logits. A row that it does not move keeps its very value."""
-        values, moves = self.values.copy(), shift != 0
+        """With `shift`, (outputs, n) or (n,), added to the margins. A row that it does not move keeps its value."""
+        values, shift = self.values.copy(), np.broadcast_to(shift, (margins := self.margins()).shape)
         if self.from_logits:
-            values[:, -1] += shift
-        else:
-            logits = (self.logits() + shift)[moves, None]
-            values[moves] = expit(logits * [-1, 1][-values.shape[1] :])
+            values[:, -len(shift) :] += shift.T
+        elif (moves := shift.any(0)).any():
+            margins = (margins + shift)[:, moves]
+            values[moves] = expit(margins.T * [-1, 1]) if values.shape[1] == 2 else response(self.link, margins).T
         return self._replace(values=values)
 
     def above(self, threshold: float) -> np.ndarray:
         return self.logits() > logit(threshold) if self.from_logits else self.values[:, -1] > threshold
+
+    def decisions(self, threshold: float) -> np.ndarray:
+        return self.values.argmax(1) if self.link == "softmax" else self.above(threshold)
 
     def contained(self, values: np.ndarray | None = None) -> Any:
         """The values in the shape and container that came. Or one value a row, in that kind of container."""
         given, whole = self.given, values is None
         if values is None:
             values = self.values if len(np.shape(given)) == 2 else self.values[:, 0]
-        if isinstance(given, torch.Tensor):
+        if is_tensor(given):
+            import torch
+
             dtype = given.dtype if whole and given.is_floating_point() else None
             return torch.from_numpy(values).to(given.device, dtype)
         if whole and (theirs := np.asarray(given).dtype).kind == "f":
@@ -79,7 +99,3 @@ class FrozenScores(NamedTuple):
             series = given if len(given.shape) == 1 else given[:, -1]
             return type(series)(series.name, values)
         return values.tolist() if isinstance(given, list | tuple) else values
-
-
-def _logit(probability: np.ndarray) -> np.ndarray:
-    return logit(np.clip(probability, _SUREST, 1 - _SUREST))

@@ -18,6 +18,11 @@ def pack(correction: dict[str, Any], record: Search) -> dict[str, Tensor]:
     return tensors.pack({"correction": correction, "record": records.flatten(record)}, FORMAT_VERSION)
 
 
+def content(correction: dict[str, Any], record: Search) -> bytes:
+    torch.save(pack(correction, record), file := io.BytesIO())
+    return file.getvalue()
+
+
 def unpack(stored: Any) -> tuple[dict[str, Any], Search]:
     stored = stored if isinstance(stored, dict) else {}
     if "layout" in stored and not any(key.startswith("correction.") for key in stored):

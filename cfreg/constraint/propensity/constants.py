@@ -21,4 +21,4 @@ RATE_ROWS = 512
 SLOWEST = 0.2  # the rate falls as the rows add up, but not under this part of itself, so that it can follow a drift
 DECAY = 1e-4
 FIT_STEPS = 400
-FIT_ROWS = 32_768  # in one step of `fit`, which bounds its time and memory
+FIT_ROWS = 4_096  # in one step of `fit`, which bounds its time and memory

@@ -1,0 +1,80 @@
+"""What an estimator does after the user's own fit: grow the fair stage, and land it on held-out rows."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..alerts import FairnessWarning, warn
+from ..constraint import Options
+from ..constraint.penalty import HeldOut, Stats
+from ..data import Cohort, Declared
+from ..repairing.certificate import Certifier, Terms
+from ..repairing.result import Repair
+from ..repairing.scores import FrozenScores
+from .correction import finished, searched
+from .inputs import Inputs
+from .landing import Lander, Landing
+from .stage import FairStage
+
+
+class Part(NamedTuple):
+    rows: Inputs
+    cohort: Cohort
+
+
+class Fitted:
+    """It holds rows, so an estimator keeps it only until its record is asked for."""
+
+    def __init__(self, growing: Part, held: Part | None, declared: Declared, options: Options) -> None:
+        self.trees, self.held, self.declared = growing.rows.trees, held, declared
+        self.stage, self.landing = (
+            FairStage(*growing, declared, options),
+            Landing(1.0 * bool(options.weight), 0.0, False, {}),
+        )
+        if held is not None:
+            self._land(held, options)
+        self.stage.rounds.review(None if held else 1.0)
+        strength = self.landing.strength
+        self.booster = self.trees.extended(self.stage.trees, strength, self.stage.bias(strength))
+
+    def _land(self, held: Part, options: Options) -> None:
+        lander = Lander(self.stage, *held)
+        self.landing = lander.land()
+        if lander.unmoved(self.landing):
+            # Deep trees know their own rows by heart, so only new rows show the stage what to mend.
+            order = np.random.default_rng(options.seed % 2**64).permutation(held.cohort.everyone.size)
+            first, second = (held._replace(cohort=held.cohort.take(np.sort(half))) for half in np.array_split(order, 2))
+            stage = FairStage(*first, self.declared, options, aim=0.0)
+            lander = Lander(stage, *second)
+            if (landing := lander.land()).used < Lander(self.stage, *second).land().used:
+                self.stage, self.landing, self.held = stage, landing, second
+        if self.landing.missed:
+            figures = " and ".join(
+                f"a {name} of {self.landing.stats[name]:.3g}" for name in ("gap", "ratio") if name in self.landing.stats
+            )
+            warn(
+                f"The budget is missed: the fairest trees leave {figures} on the held-out rows. Relax it, or give the "
+                "model inputs that say more about S, or fewer constraints."
+            )
+
+    def stats(self) -> Stats:
+        found = self.stage.rounds.penalty.stats()
+        if self.landing.strength != 1:
+            z = self.stage.outcome(self.stage.margins, self.stage.sums, self.landing.strength)
+            found |= self.stage.judge().hold_out(z, self.stage.rounds.batches, False).stats
+        return found | HeldOut(self.landing.stats).named()
+
+    def record(self, min_ratio: float | None, threshold: float) -> Repair:
+        """Of the held-out rows."""
+        assert self.held is not None
+        (rows, cohort), stage, strength = self.held, self.stage, self.landing.strength
+        options = replace(stage.options, positive_rate=None, threshold=Options.threshold)
+        frozen = FrozenScores(None, rows.margins(cohort.everyone.positions).T, True, stage.link)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FairnessWarning)  # `fit` has read the same columns, and spoken of them
+            certifier = Certifier(cohort, frozen, self.declared, Terms(options, min_ratio, threshold, 0.95, False))
+        record = searched(stage, rows, certifier, max(1.5, strength), lambda: strength, settled=True)
+        served = stage.link in ("logistic", "softmax") and options.target != "mean"
+        return finished(stage, self.trees, record, served, threshold, self.booster)

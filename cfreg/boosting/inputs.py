@@ -1,0 +1,51 @@
+"""Rows as a booster reads them."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from ..data import read, stand_in
+from ..data.containers import length, take
+from .libraries import Stage, Trees
+
+
+def picked(x: Any, rows: np.ndarray) -> Any:
+    """These rows, which ascend, in the same kind of container."""
+    if len(rows) == length(x):
+        return x
+    return x.tocsr()[rows] if issparse(x) else np.asarray(x)[rows] if isinstance(x, list | tuple) else take(x, rows)
+
+
+def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.ndarray | None:
+    """As (outputs, n)."""
+    if type(x).__name__ in ("Dataset", "DMatrix", "QuantileDMatrix"):
+        raise TypeError(
+            f"x is a {type(x).__name__}, whose rows cannot be picked. Pass the table that it was made from."
+        )
+    if given is None:
+        return None
+    columns = read({"x": stand_in(x), name: given}).columns[name]
+    if outputs not in (None, len(columns)) or any(column.values.dtype.kind == "U" for column in columns):
+        raise ValueError(
+            f"{name} must be {outputs or 1} number(s) for each row, one for each of the booster's margins."
+        )
+    return np.array([column.values for column in columns], np.float64)
+
+
+class Inputs:
+    """Margins are worked out only for the rows that are asked for, since that costs much of what training does."""
+
+    def __init__(self, trees: Trees, x: Any, offset: np.ndarray | None) -> None:
+        self.trees, self.x, self.offset = trees, x, offset
+        self._all: np.ndarray | None = None
+
+    def margins(self, rows: np.ndarray | None = None) -> np.ndarray:
+        if rows is not None and self._all is None:
+            return self.trees.margins(picked(self.x, rows), None if self.offset is None else self.offset[:, rows])
+        if self._all is None:
+            self._all = self.trees.margins(self.x, self.offset)
+        return self._all if rows is None else self._all[:, rows]
+
+    def sums(self, stage: Stage, rows: np.ndarray) -> np.ndarray:
+        return stage.sums(picked(self.x, rows))

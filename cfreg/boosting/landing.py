@@ -1,0 +1,134 @@
+"""The least strength of a stage at which its budget holds on new rows, in 19 runs of 20."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..constraint.penalty import Stats
+from ..constraint.space import ONE_SIDED
+from ..constraint.strata import Strata
+from ..data import Batch, Cohort
+from .inputs import Inputs
+from .stage import FairStage
+
+STRONGEST = 2.0
+COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
+FLATTERY = 0.005  # by which the stage's own rows may understate a gap
+UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
+SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
+AS_FAIR = 0.05  # of the least gap: those this close count as alike
+CLOSED = 0.03  # a gap, where there is no budget
+MOST_ROOM = 0.8  # of a budget. Few rows cannot show that any strength meets it, and the fairest is then the best
+
+
+class Landing(NamedTuple):
+    strength: float
+    used: float  # of the budget, with room for the held-out rows' error; with no budget, the gap
+    missed: bool  # even without that room
+    stats: Stats
+
+
+class Estimate(NamedTuple):
+    """Of each gap."""
+
+    value: np.ndarray
+    error: np.ndarray
+    unseen: Any = 0.0  # the gaps that no rows show the direction of, and which add to it in squares
+    room: float = MOST_ROOM
+
+    def used(self, allowed: float | None) -> list[float]:
+        """The share of a limit, at most and at least. With no limit, the gap itself."""
+        if allowed is None:
+            return [float(self.value.max())] * 2
+        most = np.maximum(self.value + np.minimum(ONE_SIDED * self.error, self.room * allowed), 0)
+        most = np.hypot(most, np.minimum(self.unseen, MOST_ROOM * allowed))
+        return [float(np.max(end)) / (allowed or 1e-9) for end in (most, self.value - self.error)]
+
+
+def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
+    return outcome if batch.keep is None else outcome[:, batch.keep]
+
+
+class Lander:
+    """For the held-out rows of a cohort."""
+
+    def __init__(self, stage: FairStage, rows: Inputs, cohort: Cohort) -> None:
+        cohort.require_groups(" among the held-out rows")
+        self.stage, self.goal, positions = stage, stage.options.goal, cohort.everyone.positions
+        self.margins, self.sums = rows.margins(positions), rows.sums(stage.trees, positions)
+        self.judge, self.batches = stage.judge().with_rows(stage.rounds.batches, cohort.alone())
+
+    def at(self, strength: float) -> Landing:
+        z = self.stage.outcome(self.margins, self.sums, strength)
+        self.judge.target = self.judge.new_target(z, self.batches)
+        (max_gap, min_ratio), unit, outcome = self.goal, self.judge.target.unit, self.judge.target.hard(z)
+        used, shown = [], {}  # each limit's share that is used up: at most, and at least
+        for name, batch in self.batches.parts.items():
+            theirs = _own(outcome, batch)
+            found, (error, bias) = self.judge.constraints[name].hold_out(batch, theirs, False)
+            shown[name], gap = self.judge.figures(found), np.nan_to_num(found.gaps())
+            estimates = [Estimate(gap, error)]
+            if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
+                gap = np.sqrt(np.maximum(np.maximum(gap - error, 0) ** 2 - bias**2, 0))
+                estimates = [Estimate(gap, 1.5 * error, room=SECOND), *self._signed(name, theirs, error, strength)]
+            if max_gap is not None or not self.goal:
+                used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
+            if min_ratio is not None:
+                shortfall = Estimate(1 - found.ratios(), error / np.maximum(found.highest(), 1e-9))
+                used.append(shortfall.used(1 - min_ratio))
+        most, least = np.nan_to_num(used).max(0).tolist()
+        return Landing(strength, most, bool(self.goal) and least > 1, self.judge.worst(shown))
+
+    def _signed(self, name: str, outcome: np.ndarray, error: np.ndarray, strength: float) -> list[Estimate]:
+        """With each stratum's direction taken from the stage's own rows."""
+        constraint, stage, fitted = self.judge.constraints[name], self.stage, self.stage.rounds.batches.parts[name]
+        space, sample = constraint.controller.space, constraint.sample(fitted)
+        assert isinstance(space, Strata)
+        held = space.table_of(constraint.sample(self.batches.parts[name]), outcome)
+        before, made = (
+            _own(self.judge.target.hard(stage.outcome(stage.margins, stage.sums, at)), fitted) for at in (0, strength)
+        )
+        guide, after = space.table_of(sample, before), space.table_of(sample, made)
+        theirs, own = held.signed_gaps(guide, space.distance), after.signed_gaps(guide, space.distance)
+        # A booster is surer of its own rows, so the same trees move fewer of them. New rows show how many more.
+        frozen = _own(self.judge.target.hard(stage.outcome(self.margins, self.sums, 0)), self.batches.parts[name])
+        moved = np.abs(1.0 * outcome - frozen).mean() / (np.abs(1.0 * made - before).mean() or np.inf)
+        own = own + (moved - 1) * (own - guide.signed_gaps(guide, space.distance))
+        own_error, luck = constraint.hold_out(fitted, made, False)[1]
+        # The stage's rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
+        doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)
+        trust = doubt / (doubt + error**2)
+        return [
+            Estimate(
+                own + trust * (theirs - own), error * np.sqrt(trust), UNSEEN * luck * np.sqrt(len(held.total) - 1)
+            ),
+            Estimate(
+                held.signed_gaps(after, space.distance) - error, 1.5 * error, room=SECOND
+            ),  # where it has gone too far
+        ]
+
+    def unmoved(self, landing: Landing) -> bool:
+        """Much of the frozen model's excess is left."""
+        if self.goal:
+            return landing.missed
+        return landing.used > max(CLOSED, self.at(0.0).used / 2)
+
+    def fairest(self) -> Landing:
+        """The mildest that chance cannot tell from the best. It is never the frozen model itself."""
+        tried = [self.at(strength) for strength in np.arange(COARSE, STRONGEST + COARSE / 2, COARSE).tolist()]
+        least = min(landing.used for landing in tried)
+        return next(landing for landing in tried if landing.used <= least * (1 + AS_FAIR))
+
+    def land(self) -> Landing:
+        tried = []
+        for strength in np.arange(0, STRONGEST + COARSE / 2, COARSE).tolist():
+            tried.append(self.at(strength))
+            if self.goal and tried[-1].used <= 1:
+                break
+        else:
+            return min(tried, key=lambda landing: landing.used)
+        low, best = max(tried[-1].strength - COARSE, 0), tried[-1]
+        for _ in range(HALVINGS if best.strength else 0):
+            middle = self.at((low + best.strength) / 2)
+            low, best = (low, middle) if middle.used <= 1 else (middle.strength, best)
+        return best

@@ -1,0 +1,119 @@
+"""LightGBM's boosters. They are joined in the text of their model files, so the user's header and link stay."""
+
+import re
+from typing import Any
+
+import lightgbm
+import numpy as np
+
+from ..repairing.links import Link
+from . import libraries as c
+from .libraries import Derivatives, Stage, Trees, by_output, by_row
+
+_LINKS: dict[str, Link] = {
+    **dict.fromkeys(("binary", "cross_entropy"), "logistic"),
+    "multiclass": "softmax",
+    **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape"), "identity"),
+    **dict.fromkeys(("lambdarank", "rank_xendcg"), "identity"),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), "log"),
+}
+_KEPT = (
+    "monotone_constraints", "interaction_constraints", "feature_contri", "max_depth", "use_missing", "zero_as_missing",
+    "num_threads", "deterministic",
+)  # fmt: skip
+_END = "end of trees\n"
+
+
+class LightGBM(Trees):
+    def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
+        super().__init__(booster, settings)
+        text = booster.model_to_string()  # up to the best round, as it predicts
+        head, self.tail = text.split(_END)
+        self.head, self.trees = (*re.split(r"(?m)^(?=Tree=)", head, maxsplit=1), "")[:2]
+        if "\naverage_output\n" in self.head:
+            raise TypeError(f"This booster is a forest that averages its trees, so no more can be added. {c.ELSEWHERE}")
+        self.header = dict(line.split("=", 1) for line in self.head.splitlines() if "=" in line)
+        objective, *details = self.header.get("objective", "custom").split()
+        if "sqrt" in details or objective not in (*_LINKS, "custom"):
+            raise c.unknown_link(self.header["objective"])
+        self.link, self.outputs = _LINKS.get(objective), int(self.header["num_tree_per_iteration"])
+        self.steepness = next((float(d.partition(":")[2]) for d in details if d.startswith("sigmoid:")), 1.0)
+        self.rounds = self.trees.count("\nnum_leaves=") // self.outputs
+
+    def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
+        raw = by_output(self.booster.predict(x, raw_score=True, **self._threads()))
+        return (raw if offset is None else raw + offset) * self.steepness
+
+    def _threads(self) -> dict[str, Any]:
+        return {"num_threads": self.booster.params.get("num_threads", 0)}
+
+    def added(self, x: Any, first: int) -> np.ndarray:
+        if first == self.rounds:
+            return np.zeros((self.outputs, 1))
+        return by_output(self.booster.predict(x, start_iteration=first, raw_score=True)) * self.steepness
+
+    def stage(self, x: Any, seed: int) -> Stage:
+        # The file has each parameter under its main name, whichever alias the user wrote.
+        own = lightgbm.Booster(model_str=re.sub(r"tree_sizes=.*\n", "", self.head) + _END + self.tail).params
+        params = {name: own[name] for name in _KEPT if own.get(name) not in (None, "", [])} | {
+            "objective": "none",
+            "num_class": self.outputs,
+            "num_leaves": c.leaves(np.shape(x)[0], own.get("num_leaves", 0)),
+            "learning_rate": c.RATE,
+            "max_bin": c.BINS,
+            "min_data_in_leaf": max(c.LEAF_ROWS, int(c.LEAF_SHARE * np.shape(x)[0])),
+            "lambda_l2": 1.0,
+            "feature_pre_filter": False,
+            "force_row_wise": True,
+            "seed": seed % 2**31,
+            "verbose": -1,
+        }
+        categorical = [at for at, info in enumerate(self.header["feature_infos"].split()) if info[0] not in "[n"]
+        data = lightgbm.Dataset(x, categorical_feature=categorical, params=params)
+        data.pandas_categorical = self.booster.pandas_categorical  # so that each category has the booster's code
+        return _Stage(lightgbm.Booster(params, data), self._threads())
+
+    def extended(self, stage: Stage, strength: float, bias: float) -> Any:
+        new = re.split(r"(?m)^Tree=\d+\n", stage.booster.model_to_string().partition(_END)[0])[1:] if strength else []
+        for at, tree in enumerate(new):
+            lift = bias if at < self.outputs else 0.0
+
+            def scaled(found: re.Match[str], lift: float = lift) -> str:
+                values = ((float(value) * strength + lift) / self.steepness for value in found[2].split())
+                return f"{found[1]}={' '.join(map(repr, values))}"
+
+            tree = re.sub(r"(?m)^(leaf_value|internal_value)=(.*)$", scaled, tree)
+            new[at] = f"Tree={self.rounds * self.outputs + at}\n{tree.rstrip()}\n\n\n"
+        trees = self.trees.rstrip() + "\n\n\n" + "".join(new)
+        sizes = " ".join(str(len(tree)) for tree in re.split(r"(?m)^(?=Tree=)", trees)[1:])
+        head, tail = re.sub(r"tree_sizes=.*", f"tree_sizes={sizes}", self.head), self.tail
+        if self.header.get("objective", "custom") == "custom" and self.link in ("logistic", "softmax"):
+            name, detail = ("binary", "sigmoid:1") if self.outputs == 1 else ("multiclass", f"num_class:{self.outputs}")
+            head = re.sub(
+                r"(objective=.*\n)?feature_names=", f"objective={name} {detail}\nfeature_names=", head, count=1
+            )
+            tail = re.sub(r"\[objective: .*\]", f"[objective: {name}]", tail)
+        return lightgbm.Booster(model_str=f"{head}{trees}{_END}{tail}")
+
+    def content(self) -> bytes:
+        return self.booster.model_to_string().encode()
+
+
+class _Stage(Stage):
+    def __init__(self, booster: Any, options: dict[str, Any]) -> None:
+        self.booster, self.options = booster, options
+
+    def grow(self, derivatives: Derivatives) -> None:
+        self.booster.update(fobj=lambda sums, _: tuple(map(by_row, derivatives(by_output(sums)))))
+
+    def sums(self, x: Any = None) -> np.ndarray:
+        if x is not None:
+            return by_output(self.booster.predict(x, raw_score=True, **self.options))
+        found = []
+
+        def keep(sums: np.ndarray, _: Any) -> tuple[str, float, bool]:
+            found.append(by_output(sums).copy())
+            return "", 0.0, False
+
+        self.booster.eval_train(keep)
+        return found[0]

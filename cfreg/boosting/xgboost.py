@@ -1,0 +1,154 @@
+"""XGBoost's boosters. They are joined in the JSON of their model files, so the user's link and start stay."""
+
+import json
+from typing import Any
+
+import numpy as np
+import xgboost
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ..repairing.links import Link
+from . import libraries as c
+from .libraries import Derivatives, Stage, Trees, by_output, by_row
+
+LINKS: dict[str, Link] = {
+    **dict.fromkeys(("binary:logistic", "reg:logistic", "binary:logitraw"), "logistic"),
+    **dict.fromkeys(("multi:softprob", "multi:softmax"), "softmax"),
+    **dict.fromkeys(
+        ("reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror", "reg:pseudohubererror"), "identity"
+    ),
+    **dict.fromkeys(("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map"), "identity"),
+    **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"), "log"),
+}
+FEWEST_SPLITS = 20  # that must all agree, for a constraint to be read from the trees. Chance would break one
+
+
+class XGBoost(Trees):
+    @classmethod
+    def of_model(cls, model: Any, settings: dict[str, Any]) -> "XGBoost":
+        if isinstance(model, xgboost.Booster):
+            return cls(model, settings)
+        booster = model.get_booster()
+        if (best := booster.attr("best_iteration")) is not None:  # an estimator predicts with those, a booster with all
+            booster = booster[: int(best) + 1]
+        return cls(booster, {"missing": float(model.missing)})
+
+    def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
+        super().__init__(booster, settings)
+        self.config = json.loads(booster.save_config())["learner"]
+        if self.config["gradient_booster"]["name"] == "gblinear":
+            raise TypeError(f"This booster is linear, and has no trees to add to. {c.ELSEWHERE}")
+        objective, shape = self.config["objective"]["name"], self.config["learner_model_param"]
+        vectors = self.config["learner_train_param"]["multi_strategy"] != "one_output_per_tree"
+        if objective not in LINKS or int(shape["num_target"]) > 1 or vectors:
+            raise c.unknown_link(objective)
+        self.link, self.outputs, self.rounds = (
+            LINKS[objective],
+            max(int(shape["num_class"]), 1),
+            booster.num_boosted_rounds(),
+        )
+        self.threads = int(self.config["generic_param"]["nthread"])
+
+    def matrix(self, x: Any, margin: np.ndarray | None = None, kind: Any = xgboost.DMatrix, **more: Any) -> Any:
+        """With each category under the booster's own code, in the releases that keep them."""
+        types: Any = self.booster.feature_types
+        if "c" in (types or ()) and hasattr(self.booster, "get_categories") and hasattr(x, "columns"):
+            types = types if (known := self.booster.get_categories()).empty() else known
+        names = None if hasattr(x, "columns") else self.booster.feature_names
+        margin = None if margin is None else by_row(np.broadcast_to(margin, (self.outputs, np.shape(x)[0])))
+        more |= {"feature_types": types, "feature_names": names, "enable_categorical": True, "nthread": self.threads}
+        return kind(x, base_margin=margin, **self.settings, **more)
+
+    def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
+        return by_output(self.booster.predict(self.matrix(x, offset), output_margin=True))
+
+    def added(self, x: Any, first: int) -> np.ndarray:
+        if first == self.rounds:
+            return np.zeros((self.outputs, 1))
+        rounds, data = (first, self.rounds), self.matrix(x, np.zeros(1))
+        return by_output(self.booster.predict(data, output_margin=True, iteration_range=rounds))
+
+    def stage(self, x: Any, seed: int) -> Stage:
+        own = _inner(self.config["gradient_booster"])["tree_train_param"]
+        params = {name: own[name] for name in ("monotone_constraints", "interaction_constraints", "max_depth")}
+        if params == {"monotone_constraints": "()", "interaction_constraints": "", "max_depth": "6"}:
+            params |= _evident(_model(json.loads(self.booster.save_raw("json")))["trees"], self.booster.num_features())
+        params |= {
+            "objective": "multi:softprob" if self.outputs > 1 else "reg:squarederror",
+            "num_class": self.outputs if self.outputs > 1 else 0,
+            "grow_policy": "lossguide",
+            "max_leaves": c.leaves(np.shape(x)[0], int(own["max_leaves"])),
+            "eta": c.RATE,
+            "max_bin": c.BINS,
+            "min_child_weight": max(c.LEAF_ROWS, c.LEAF_SHARE * np.shape(x)[0]) / 2,
+            "nthread": self.threads,
+            "seed": seed % 2**31,
+        }
+        data = self.matrix(x, np.zeros(1), label=np.zeros(np.shape(x)[0]))
+        return _Stage(xgboost.Booster(params, [data]), data, self)
+
+    def extended(self, stage: Stage, strength: float, bias: float) -> Any:
+        whole = json.loads(self.booster.save_raw("json"))
+        model, new = _model(whole), _model(json.loads(stage.booster.save_raw("json")))
+        for at, tree in enumerate(new["trees"] if strength else ()):
+            lift, leaves = bias if at < self.outputs else 0.0, np.array(tree["left_children"]) < 0
+            values = np.array(tree["split_conditions"], np.float64)
+            tree["split_conditions"] = np.where(leaves, values * strength + lift, values).tolist()
+            tree["base_weights"] = [value * strength + lift for value in tree["base_weights"]]
+            model["trees"].append(tree | {"id": len(model["trees"])})
+            model["tree_info"].append(at % self.outputs)
+            whole["learner"]["gradient_booster"].get("weight_drop", []).append(1.0)
+            if (at + 1) % self.outputs == 0:
+                model["iteration_indptr"].append(len(model["trees"]))
+        model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
+        for name in ("best_iteration", "best_score"):
+            whole["learner"]["attributes"].pop(name, None)
+        return xgboost.Booster({"nthread": self.threads}, model_file=bytearray(json.dumps(whole).encode()))
+
+    def content(self) -> bytes:
+        return bytes(self.booster.save_raw("ubj"))
+
+
+class _Stage(Stage):
+    def __init__(self, booster: Any, data: Any, trees: XGBoost) -> None:
+        self.booster, self.data, self.trees, self.rounds = booster, data, trees, 0
+
+    def grow(self, derivatives: Derivatives) -> None:
+        self.booster.update(self.data, self.rounds, lambda sums, _: tuple(map(by_row, derivatives(by_output(sums)))))
+        self.rounds += 1
+
+    def sums(self, x: Any = None) -> np.ndarray:
+        data = self.data if x is None else self.trees.matrix(x, np.zeros(1))
+        return by_output(self.booster.predict(data, output_margin=True))
+
+
+def _inner(booster: dict[str, Any]) -> dict[str, Any]:
+    """DART wraps the plain one."""
+    return booster.get("gbtree", booster)
+
+
+def _model(whole: dict[str, Any]) -> dict[str, Any]:
+    return _inner(whole["learner"]["gradient_booster"])["model"]
+
+
+def _evident(trees: list[dict[str, Any]], features: int) -> dict[str, Any]:
+    """A model file does not say which constraints it was trained under, so they are read from its trees."""
+    agree, linked = np.zeros((3, features)), []  # splits; those that only rise; those that only fall
+    for tree in trees:
+        left, right, feature = tree["left_children"], tree["right_children"], tree["split_indices"]
+        least, most = list(tree["split_conditions"]), list(tree["split_conditions"])
+        for node in reversed(range(len(left))):  # children come after their parent
+            if (low := left[node]) >= 0:
+                high, numeric = right[node], not tree["split_type"][node]
+                agree[:, feature[node]] += 1, numeric and most[low] <= least[high], numeric and least[low] >= most[high]
+                least[node], most[node] = min(least[low], least[high]), max(most[low], most[high])
+                linked += [(feature[node], feature[child]) for child in (low, high) if left[child] >= 0]
+    splits, rising, falling = agree
+    signs = (splits >= FEWEST_SPLITS) * ((rising == splits) * 1 - (falling == splits))
+    found: dict[str, Any] = {"monotone_constraints": f"({','.join(map(str, signs))})"} if signs.any() else {}
+    pairs = np.array(linked, np.intp).reshape(-1, 2).T
+    sets = connected_components(coo_array((np.ones(len(linked)), pairs), (features, features)), directed=False)[1]
+    if (np.bincount(sets, splits) >= FEWEST_SPLITS).sum() > 1:
+        found["interaction_constraints"] = json.dumps([np.flatnonzero(sets == at).tolist() for at in np.unique(sets)])
+    return found
