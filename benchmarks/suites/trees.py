@@ -60,7 +60,7 @@ def _counts(loss: str, library: str) -> dict[str, Any]:
     fair = cfreg.boosting.FairRegressor(plain).fit(x, y, f=train.f, s=train.s).predict(new)
     both = plain.fit(x, y).predict(new), fair
     before, after = (cfreg.metrics.delta_cf(made, f=test.f, s=test.s, target="mean") for made in both)
-    return {"before": before, "cf": after, "mean": float(fair.mean() / both[0].mean())}
+    return {"before": before, "cf": after, "mean": float(fair.mean() / np.mean(both[0]))}
 
 
 def run(case: str, library: str, options: dict[str, Any] | None, seed: int) -> dict[str, Any]:
@@ -110,9 +110,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
             rows.append({"data": "ACS hours beyond 40, 100,000 rows", "model": f"{loss}, gap in means", **cells})
     return f"""## Boosted trees
 
-200 rounds, a rate of 0.1 and 31 leaves; S is not among the inputs. **Test accuracy / ΔCF,** as the mean over draws of the
-training rows: 20 under a budget, and otherwise 5. The plain model, the continuous F and the regressions have one. With the
-continuous F, the gap is the audit's on a third of the test rows.
+200 rounds, a rate of 0.1 and 31 leaves; S is not among the inputs. **Test accuracy / ΔCF,** as the mean over draws of
+the training rows: 20 under a budget, and otherwise 5. The plain model, the continuous F and the regressions have one.
+With the continuous F, the gap is the audit's on a third of the test rows.
 
 {table(rows)}
 """

@@ -15,6 +15,7 @@ STRONGEST = 2.0
 COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
 FLATTERY = 0.005  # by which the stage's own rows may understate a gap
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
+GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
 SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
 AS_FAIR = 0.05  # of the least gap: those this close count as alike
 CLOSED = 0.03  # a gap, where there is no budget
@@ -100,7 +101,7 @@ class Lander:
         trust = doubt / (doubt + error**2)
         return [
             Estimate(
-                own + trust * (theirs - own), error * np.sqrt(trust), UNSEEN * luck * np.sqrt(len(held.total) - 1)
+                own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), UNSEEN * luck * np.sqrt(len(held.total) - 1)
             ),
             Estimate(
                 held.signed_gaps(after, space.distance) - error, 1.5 * error, room=SECOND
