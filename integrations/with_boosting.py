@@ -11,7 +11,7 @@ people = pd.concat([train, test], ignore_index=True)
 x = people.drop(columns=["sex", "income"])
 x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
 y, f, s = people.income, people.occupation, people.sex
-seen, held, new = slice(20_000), slice(20_000, len(train)), slice(len(train), None)
+seen, new = slice(len(train)), slice(len(train), None)
 
 audits = {}
 for name, trees in {
@@ -19,6 +19,6 @@ for name, trees in {
     "XGBoost": XGBClassifier(n_estimators=200, learning_rate=0.1, enable_categorical=True),
 }.items():
     model = cfreg.boosting.FairClassifier(trees, max_gap=0.05)  # +
-    model.fit(x[seen], y[seen], f=f[seen], s=s[seen], validation=(x[held], f[held], s[held]))  # +
+    model.fit(x[seen], y[seen], f=f[seen], s=s[seen])  # +
     audits[name] = cfreg.audit(model.predict(x[new]), f=f[new], s=s[new], y=y[new], favourable=">50K")  # +
 print(cfreg.compare(audits))  # +

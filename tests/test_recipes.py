@@ -33,6 +33,11 @@ def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
 
 
 @slow
+def test_a_cluster_trains_and_a_sample_certifies():
+    assert "Certified against a gap of at most 0.1" in python(RECIPES / "with_dask.py")
+
+
+@slow
 def test_women_on_one_rank_and_men_on_the_other():
     output = torchrun(RECIPES / "with_torchrun.py")
     assert figures("Uncorrected gap", output)[0] <= 0.04 and figures("Accuracy", output)[0] >= 0.815

@@ -13,7 +13,7 @@ from ..repairing.certificate import Certifier, Search, Terms
 from ..repairing.links import Link, response
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
-from .inputs import Inputs, offsets
+from .inputs import Inputs, offsets, table
 from .landing import Lander
 from .libraries import Trees, library
 from .stage import FairStage
@@ -89,7 +89,7 @@ def repair(
 
     The other arguments are those of `cfreg.repair`.
     """
-    trees = Trees.of(booster)
+    trees, x = Trees.of(booster), table(x)
     trees.link = trees.link or ("softmax" if trees.outputs > 1 else "logistic" if target == "decision" else None)
     if trees.link is None and target is None:
         raise ValueError('The booster has a custom objective. Pass target="decision" for logits, or target="mean".')
@@ -146,6 +146,6 @@ def finished(
 ) -> Repair:
     if booster is None:
         booster = trees.extended(stage.trees, record.strength, stage.bias(record.strength))
-    bands = population.bands(stage.margins[0])
+    bands = population.bands(population.telling(stage.margins))
     both = Trees.of(booster, trees.settings)
     return Repair(BoosterCorrection(both, trees.rounds, stage.link, from_logits, float(threshold), bands), record)

@@ -18,7 +18,7 @@ from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .correction import aimed
 from .fitting import Fitted, Part
-from .inputs import Inputs, offsets, picked
+from .inputs import Inputs, offsets, picked, table
 from .libraries import ELSEWHERE, Trees, by_output, by_row, library
 from .rounds import checked_options
 
@@ -77,6 +77,7 @@ class _Fair(BaseEstimator):
         held on those. Without them, it is held on a quarter of the rows, which are kept out of training.
         """
         name, declared = self._library(), Declared(self.categorical, self.continuous)
+        X = table(X)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         cohort = read_each({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True)
@@ -100,7 +101,7 @@ class _Fair(BaseEstimator):
 
         rows = np.arange(cohort.everyone.given) if held is None else cohort.everyone.positions
         own = {"sample_weight": sample_weight, _OFFSET[name]: fit_params.pop(_OFFSET[name], None)}
-        own = {key: np.asarray(take(value, rows), np.float64) for key, value in own.items() if value is not None}
+        own = {key: np.asarray(value, np.float64)[rows] for key, value in own.items() if value is not None}
         estimator = clone(self.estimator)
         labels = self._for_library(take(columns[0].values, rows))
         estimator.fit(picked(X, rows), labels, **own, **self._evaluated(fit_params))
@@ -117,6 +118,7 @@ class _Fair(BaseEstimator):
             terms = terms._replace(options=aimed(terms, FrozenScores(None, inputs.margins().T, True, trees.link)))
         fitted = Fitted(Part(inputs, cohort), part if self.weight else None, declared, terms.options)
         estimator._Booster = fitted.booster  # neither library has a public way that keeps its other attributes
+        estimator.n_estimators = fitted.rounds  # ONNX's converter counts the classes by it
         self._estimator, self._link, self._steepness = estimator, trees.link, getattr(trees, "steepness", 1.0)
         self._offset, self._missed, self.stats_ = offset is not None, fitted.landing.missed, fitted.stats()
         self.threshold_ = float(expit(fitted.stage.cut) if self.positive_rate else terms.options.threshold)
@@ -160,7 +162,12 @@ class _Fair(BaseEstimator):
 
     def _outputs(self, X: Any, options: dict[str, Any]) -> tuple[Any, bool]:
         """The margins, as (outputs, n). Or the library's own output, if an option asks for one, and then True."""
-        name, options = library(self.estimator_), dict(options)
+        name, options, X = library(self.estimator_), dict(options), table(X)
+        if len(X.shape) != 2 or X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[-1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
+                f"as input. Reshape your data to (rows, features), from {X.shape}."
+            )
         if partial := [key for key in _PARTIAL if options.get(key)]:
             raise ValueError(
                 f"{partial[0]} could leave out the fair trees, which come last. If you mean to, use booster_."
@@ -327,7 +334,7 @@ def _validation(validation: Any, offset: bool, name: str) -> tuple[Any, np.ndarr
         return None
     if not isinstance(validation, tuple | list) or len(validation) not in (3, 4):
         raise TypeError("validation must be (X, f, s) of held-out rows. It needs no labels.")
-    x, f, s, *more = validation
+    x, (f, s, *more) = table(validation[0]), validation[1:]
     if offset != bool(more and more[0] is not None):
         raise ValueError(
             f"An offset is part of what is made fair, so with {name}= validation must be (X, f, s, offset), and "

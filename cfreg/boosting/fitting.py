@@ -38,6 +38,7 @@ class Fitted:
         self.stage.rounds.review(None if held else 1.0)
         strength = self.landing.strength
         self.booster = self.trees.extended(self.stage.trees, strength, self.stage.bias(strength))
+        self.rounds = self.trees.rounds_of(self.booster)
 
     def _land(self, held: Part, options: Options) -> None:
         lander = Lander(self.stage, *held)

@@ -10,19 +10,22 @@ from ..data.containers import length, take
 from .libraries import Stage, Trees
 
 
+def table(x: Any) -> Any:
+    """With rows that can be picked."""
+    if type(x).__name__ in ("Dataset", "DMatrix", "QuantileDMatrix"):
+        raise TypeError(f"x is a {type(x).__name__}, whose rows cannot be picked. Pass the table that it came from.")
+    return x.tocsr() if issparse(x) else x if hasattr(x, "shape") else np.asarray(x)
+
+
 def picked(x: Any, rows: np.ndarray) -> Any:
     """These rows, which ascend, in the same kind of container."""
     if len(rows) == length(x):
         return x
-    return x.tocsr()[rows] if issparse(x) else np.asarray(x)[rows] if isinstance(x, list | tuple) else take(x, rows)
+    return x[rows] if issparse(x) else take(x, rows)
 
 
 def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.ndarray | None:
     """As (outputs, n)."""
-    if type(x).__name__ in ("Dataset", "DMatrix", "QuantileDMatrix"):
-        raise TypeError(
-            f"x is a {type(x).__name__}, whose rows cannot be picked. Pass the table that it was made from."
-        )
     if given is None:
         return None
     columns = read({"x": stand_in(x), name: given}).columns[name]

@@ -101,7 +101,9 @@ class Lander:
         trust = doubt / (doubt + error**2)
         return [
             Estimate(
-                own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), UNSEEN * luck * np.sqrt(len(held.total) - 1)
+                own + trust * (theirs - own),
+                GUARDED * error * np.sqrt(trust),
+                UNSEEN * luck * np.sqrt(len(held.total) - 1),
             ),
             Estimate(
                 held.signed_gaps(after, space.distance) - error, 1.5 * error, room=SECOND

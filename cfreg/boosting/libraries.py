@@ -59,6 +59,10 @@ class Trees:
         """What the rounds from this one on add to the margins."""
         raise NotImplementedError
 
+    @staticmethod
+    def rounds_of(booster: Any) -> int:
+        return booster.current_iteration() if library(booster) == "lightgbm" else booster.num_boosted_rounds()
+
     def content(self) -> bytes:
         raise NotImplementedError
 
@@ -94,7 +98,7 @@ def library(model: Any) -> str:
         raise TypeError(f"A {name} averages its trees, so no more can be added to it. {ELSEWHERE}")
     for package in {"lightgbm", "xgboost"} & packages:
         return package
-    raise TypeError(f"Fair trees extend a model of LightGBM or XGBoost, but this is a {name}. {ELSEWHERE}")
+    raise TypeError(f"To take fair trees, a model must be LightGBM's or XGBoost's, but is a {name}. {ELSEWHERE}")
 
 
 def unknown_link(objective: str) -> ValueError:

@@ -17,10 +17,7 @@ _LINKS: dict[str, Link] = {
     **dict.fromkeys(("lambdarank", "rank_xendcg"), "identity"),
     **dict.fromkeys(("poisson", "gamma", "tweedie"), "log"),
 }
-_KEPT = (
-    "monotone_constraints", "interaction_constraints", "feature_contri", "max_depth", "use_missing", "zero_as_missing",
-    "num_threads", "deterministic",
-)  # fmt: skip
+_KEPT = ("monotone_constraints", "interaction_constraints", "feature_contri", "max_depth", "num_threads")
 _END = "end of trees\n"
 
 
@@ -33,6 +30,8 @@ class LightGBM(Trees):
         if "\naverage_output\n" in self.head:
             raise TypeError(f"This booster is a forest that averages its trees, so no more can be added. {c.ELSEWHERE}")
         self.header = dict(line.split("=", 1) for line in self.head.splitlines() if "=" in line)
+        # The file has each parameter under its main name, whichever alias the user wrote.
+        self.params = dict(re.findall(r"(?m)^\[(\w+): (.*)\]$", self.tail))
         objective, *details = self.header.get("objective", "custom").split()
         if "sqrt" in details or objective not in (*_LINKS, "custom"):
             raise c.unknown_link(self.header["objective"])
@@ -45,7 +44,7 @@ class LightGBM(Trees):
         return (raw if offset is None else raw + offset) * self.steepness
 
     def _threads(self) -> dict[str, Any]:
-        return {"num_threads": self.booster.params.get("num_threads", 0)}
+        return {"num_threads": int(self.params.get("num_threads", 0))}
 
     def added(self, x: Any, first: int) -> np.ndarray:
         if first == self.rounds:
@@ -53,12 +52,12 @@ class LightGBM(Trees):
         return by_output(self.booster.predict(x, start_iteration=first, raw_score=True)) * self.steepness
 
     def stage(self, x: Any, seed: int) -> Stage:
-        # The file has each parameter under its main name, whichever alias the user wrote.
-        own = lightgbm.Booster(model_str=re.sub(r"tree_sizes=.*\n", "", self.head) + _END + self.tail).params
-        params = {name: own[name] for name in _KEPT if own.get(name) not in (None, "", [])} | {
+        own = self.params
+        params = {name: own[name] for name in _KEPT if own.get(name)} | {
+            **{name: own[name] == "1" for name in ("use_missing", "zero_as_missing") if name in own},
             "objective": "none",
             "num_class": self.outputs,
-            "num_leaves": c.leaves(np.shape(x)[0], own.get("num_leaves", 0)),
+            "num_leaves": c.leaves(np.shape(x)[0], int(own.get("num_leaves", 0))),
             "learning_rate": c.RATE,
             "max_bin": c.BINS,
             "min_data_in_leaf": max(c.LEAF_ROWS, int(c.LEAF_SHARE * np.shape(x)[0])),

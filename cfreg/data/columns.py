@@ -93,7 +93,7 @@ class Cohort(NamedTuple):
         """Refuse an attribute that leaves nobody to compare."""
         for name, part in self.attributes.items():
             if not part.size:
-                cause = "has no known value" if self.everyone.size else "has no rows, or every sample_weight is 0"
+                cause = "has no known value" if self.everyone.size else "has no rows, or every sample_weight is zero"
                 raise ValueError(f"Nothing to compare: {described(name)} {cause}{rows}.")
 
 

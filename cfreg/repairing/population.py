@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import bdtr, logsumexp
 
 from ..data import read, stand_in
 from ..data.ranks import anonymous
@@ -50,12 +50,17 @@ def bands(logits: np.ndarray) -> list[Band]:
     return found
 
 
+def telling(margins: np.ndarray) -> np.ndarray:
+    """One logit a row, of (outputs, n). Classes' margins are known only up to a constant."""
+    return margins[0] if len(margins) == 1 else margins[0] - logsumexp(margins[1:], 0)
+
+
 def check_batch(frozen: FrozenScores, x: Any, known: list[Band], outputs: int, strict: bool) -> None:
     read({"scores": stand_in(frozen.given), "x": stand_in(x)})
     if len(margins := frozen.margins()) != outputs:
         raise ValueError(f"scores has {frozen.values.shape[1]} column(s), unlike those that the repair was made for.")
     if strict and margins.shape[1] >= c.FEWEST_SERVED:
-        _check_scores(margins[0], known, frozen.from_logits)
+        _check_scores(telling(margins), known, frozen.from_logits)
 
 
 def _check_scores(logits: np.ndarray, known: list[Band], from_logits: bool) -> None:
