@@ -307,6 +307,30 @@ def test_validation_rows_with_labels_of_their_own_count(library):
     assert model.stats_["validation_gap"] == pytest.approx(delta_cf(model.predict(X), f=f, s=S))
 
 
+@pytest.mark.parametrize(
+    ("kind", "y", "given", "options"),
+    [
+        (
+            FairClassifier,
+            Y,
+            {"s": cfreg.Each({"a": S, "b": np.where(LEVEL > 0, X[:, 0] > 1, np.nan)})},
+            {"max_gap": 0.2},
+        ),
+        (FairClassifier, Y, {"s": cfreg.Probabilities({"a": 0.9 - 0.8 * S, "b": 0.1 + 0.8 * S})}, {"max_gap": 0.15}),
+        (FairClassifier, Y, {}, {"max_gap": 0.15, "target": "score"}),
+        (FairClassifier, Y, {"sample_weight": np.arange(N) % 3}, {"min_ratio": 0.7, "positive_rate": 0.2}),
+        (FairClassifier, np.digitize(TRUTH, [-1, 1]), {}, {"max_gap": 0.15}),
+        (FairRegressor, 20 + TRUTH, {}, {"min_ratio": 0.97}),
+        pytest.param(FairClassifier, Y, {"f": LEVEL + X[:, 0] / 9}, {"max_gap": 0.15}, marks=pytest.mark.slow),
+    ],
+)
+def test_the_record_of_each_kind_of_budget(kind, y, given, options):
+    model = kind(estimator("lightgbm", kind is FairRegressor, n_estimators=40), **options).fit(X, y, **GIVEN | given)
+    record = pickle.loads(pickle.dumps(model)).repair_
+    assert record.strength > 0 and record.after.gap < 0.7 * record.before.gap and record.check.outcome != "fail"
+    assert str(record) and record.booster.current_iteration() == model.booster_.current_iteration()
+
+
 class _Given:
     def fit(self, X, y, sample_weight=None):
         s = np.arange(X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))) % 2

@@ -105,6 +105,8 @@ def test_categories_keep_their_codes_and_missing_values_their_way(library):  # n
         band = pd.Categorical(np.array(list("abcdef"))[np.digitize(x[:, 1], [-0.5, 0.5, 1, 1.5, 2.5])], list(order))
         return pd.DataFrame({"merit": np.where(x[:, 3] > 1, np.nan, x[:, 0]), "band": band})
 
+    if library == "xgboost" and not hasattr(xgboost.Booster, "get_categories"):
+        pytest.skip("before 3.1, XGBoost itself goes by each table's own codes")
     settings = {"enable_categorical": True} if library == "xgboost" else {}
     model = estimator(library, **settings).fit(table(OLD, "abcdef"), OLD_Y["binary"])
     booster, new = repair(model, table(X, "fbdace"), **GIVEN, max_gap=0.08).booster, table(NEW, "abcdef")

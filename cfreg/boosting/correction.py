@@ -109,7 +109,8 @@ def repair(
     stage = FairStage(rows, growing, declared, options, PROVING)
     stage.rounds.review(None)
     lander = Lander(stage, rows, held)
-    record = searched(stage, rows, attempt.certifier, lander.fairest().strength, lambda: lander.land().strength)
+    sums = rows.sums(stage.trees, attempt.certifier.rows.positions)
+    record = searched(stage, sums, attempt.certifier, lander.fairest().strength, lambda: lander.land().strength)
     served = from_logits and link in ("logistic", "softmax") and target != "mean"
     return finished(stage, trees, record, served, threshold)
 
@@ -129,12 +130,10 @@ def aimed(terms: Terms, frozen: FrozenScores) -> Options:
 
 
 def searched(
-    stage: FairStage, rows: Inputs, certifier: Certifier, strongest: float, chosen: Any, settled: bool = False
+    stage: FairStage, sums: np.ndarray, certifier: Certifier, strongest: float, chosen: Any, settled: bool = False
 ) -> Search:
-    sums, strengths = (
-        rows.sums(stage.trees, certifier.rows.positions),
-        np.linspace(0, strongest, constants.STRENGTHS + 1),
-    )
+    """`sums` are the stage's, on the certifying rows."""
+    strengths = np.linspace(0, strongest, constants.STRENGTHS + 1)
     if settled:  # a certificate holds only for the strengths that were tried
         strengths = np.union1d(strengths, [chosen()])
     fitted = stage.margins.shape[1]

@@ -96,7 +96,7 @@ class _Fair(BaseEstimator):
         offset = offsets(_OFFSET[name], fit_params.get(_OFFSET[name]), X)
         terms, apart = self._terms(), _validation(validation, offset is not None, _OFFSET[name])
         held = None
-        if apart is None and self.weight and (self.max_gap, self.min_ratio) != (None, None):
+        if apart is None and terms.options.weight and (self.max_gap, self.min_ratio) != (None, None):
             cohort, held = _split(cohort, classes, self.seed)
 
         rows = np.arange(cohort.everyone.given) if held is None else cohort.everyone.positions
@@ -116,13 +116,13 @@ class _Fair(BaseEstimator):
         part = Part(Inputs(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
         if terms.options.target == "mean" and terms.min_ratio is not None:
             terms = terms._replace(options=aimed(terms, FrozenScores(None, inputs.margins().T, True, trees.link)))
-        fitted = Fitted(Part(inputs, cohort), part if self.weight else None, declared, terms.options)
+        fitted = Fitted(Part(inputs, cohort), part, declared, terms.options)
         estimator._Booster = fitted.booster  # neither library has a public way that keeps its other attributes
         estimator.n_estimators = fitted.rounds  # ONNX's converter counts the classes by it
         self._estimator, self._link, self._steepness = estimator, trees.link, getattr(trees, "steepness", 1.0)
         self._offset, self._missed, self.stats_ = offset is not None, fitted.landing.missed, fitted.stats()
         self.threshold_ = float(expit(fitted.stage.cut) if self.positive_rate else terms.options.threshold)
-        self._record = fitted if fitted.held and terms.options.goal else None
+        self._record = fitted if fitted.lander and terms.options.goal else None
         if self.booster_ is not fitted.booster:
             raise RuntimeError(f"This release of {name} keeps its booster elsewhere. Upgrade cfreg.")
         return self

@@ -18,6 +18,8 @@ from .inputs import Inputs
 from .landing import Lander, Landing
 from .stage import FairStage
 
+FEWEST_HALVED = 400  # held-out rows, from which half can be grown on
+
 
 class Part(NamedTuple):
     rows: Inputs
@@ -28,29 +30,25 @@ class Fitted:
     """It holds rows, so an estimator keeps it only until its record is asked for."""
 
     def __init__(self, growing: Part, held: Part | None, declared: Declared, options: Options) -> None:
-        self.trees, self.held, self.declared = growing.rows.trees, held, declared
-        self.stage, self.landing = (
-            FairStage(*growing, declared, options),
-            Landing(1.0 * bool(options.weight), 0.0, False, {}),
-        )
-        if held is not None:
-            self._land(held, options)
-        self.stage.rounds.review(None if held else 1.0)
+        self.trees, self.declared = growing.rows.trees, declared
+        self.stage = FairStage(*growing, declared, options)
+        self.landing = Landing(float(bool(options.weight)), 0.0, False, {})
+        self.lander = self._land(held, options) if held is not None and options.weight else None
+        self.stage.rounds.review(None if self.lander else 1.0)
         strength = self.landing.strength
         self.booster = self.trees.extended(self.stage.trees, strength, self.stage.bias(strength))
         self.rounds = self.trees.rounds_of(self.booster)
 
-    def _land(self, held: Part, options: Options) -> None:
+    def _land(self, held: Part, options: Options) -> Lander:
         lander = Lander(self.stage, *held)
         self.landing = lander.land()
-        if lander.unmoved(self.landing):
+        if lander.unmoved(self.landing) and held.cohort.everyone.size >= FEWEST_HALVED:
             # Deep trees know their own rows by heart, so only new rows show the stage what to mend.
             order = np.random.default_rng(options.seed % 2**64).permutation(held.cohort.everyone.size)
             first, second = (held._replace(cohort=held.cohort.take(np.sort(half))) for half in np.array_split(order, 2))
-            stage = FairStage(*first, self.declared, options, aim=0.0)
-            lander = Lander(stage, *second)
-            if (landing := lander.land()).used < Lander(self.stage, *second).land().used:
-                self.stage, self.landing, self.held = stage, landing, second
+            other = Lander(FairStage(*first, self.declared, options, aim=0.0), *second)
+            if (landing := other.land()).used < Lander(self.stage, *second).land().used:
+                self.stage, self.landing, lander = other.stage, landing, other
         if self.landing.missed:
             figures = " and ".join(
                 f"a {name} of {self.landing.stats[name]:.3g}" for name in ("gap", "ratio") if name in self.landing.stats
@@ -59,6 +57,7 @@ class Fitted:
                 f"The budget is missed: the fairest trees leave {figures} on the held-out rows. Relax it, or give the "
                 "model inputs that say more about S, or fewer constraints."
             )
+        return lander
 
     def stats(self) -> Stats:
         found = self.stage.rounds.penalty.stats()
@@ -69,13 +68,13 @@ class Fitted:
 
     def record(self, min_ratio: float | None, threshold: float) -> Repair:
         """Of the held-out rows."""
-        assert self.held is not None
-        (rows, cohort), stage, strength = self.held, self.stage, self.landing.strength
+        assert self.lander is not None
+        cohort, stage, strength = self.lander.cohort, self.stage, self.landing.strength
         options = replace(stage.options, positive_rate=None, threshold=Options.threshold)
-        frozen = FrozenScores(None, rows.margins(cohort.everyone.positions).T, True, stage.link)
+        frozen = FrozenScores(None, self.lander.margins.T, True, stage.link)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairnessWarning)  # `fit` has read the same columns, and spoken of them
             certifier = Certifier(cohort, frozen, self.declared, Terms(options, min_ratio, threshold, 0.95, False))
-        record = searched(stage, rows, certifier, max(1.5, strength), lambda: strength, settled=True)
+        record = searched(stage, self.lander.sums, certifier, max(1.5, strength), lambda: strength, settled=True)
         served = stage.link in ("logistic", "softmax") and options.target != "mean"
         return finished(stage, self.trees, record, served, threshold, self.booster)

@@ -17,7 +17,6 @@ FLATTERY = 0.005  # by which the stage's own rows may understate a gap
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
 GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
 SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
-AS_FAIR = 0.05  # of the least gap: those this close count as alike
 CLOSED = 0.03  # a gap, where there is no budget
 MOST_ROOM = 0.8  # of a budget. Few rows cannot show that any strength meets it, and the fairest is then the best
 
@@ -46,6 +45,11 @@ class Estimate(NamedTuple):
         return [float(np.max(end)) / (allowed or 1e-9) for end in (most, self.value - self.error)]
 
 
+def _guard(value: np.ndarray, error: np.ndarray) -> Estimate:
+    """From a value that has given up one standard error, so that noise seldom makes it the one that decides."""
+    return Estimate(value, 1.5 * error, room=SECOND)
+
+
 def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
     return outcome if batch.keep is None else outcome[:, batch.keep]
 
@@ -55,7 +59,7 @@ class Lander:
 
     def __init__(self, stage: FairStage, rows: Inputs, cohort: Cohort) -> None:
         cohort.require_groups(" among the held-out rows")
-        self.stage, self.goal, positions = stage, stage.options.goal, cohort.everyone.positions
+        self.stage, self.cohort, self.goal, positions = stage, cohort, stage.options.goal, cohort.everyone.positions
         self.margins, self.sums = rows.margins(positions), rows.sums(stage.trees, positions)
         self.judge, self.batches = stage.judge().with_rows(stage.rounds.batches, cohort.alone())
 
@@ -71,7 +75,7 @@ class Lander:
             estimates = [Estimate(gap, error)]
             if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
                 gap = np.sqrt(np.maximum(np.maximum(gap - error, 0) ** 2 - bias**2, 0))
-                estimates = [Estimate(gap, 1.5 * error, room=SECOND), *self._signed(name, theirs, error, strength)]
+                estimates = [_guard(gap, error), *self._signed(name, theirs, error, strength)]
             if max_gap is not None or not self.goal:
                 used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
             if min_ratio is not None:
@@ -99,16 +103,9 @@ class Lander:
         # The stage's rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
         doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)
         trust = doubt / (doubt + error**2)
-        return [
-            Estimate(
-                own + trust * (theirs - own),
-                GUARDED * error * np.sqrt(trust),
-                UNSEEN * luck * np.sqrt(len(held.total) - 1),
-            ),
-            Estimate(
-                held.signed_gaps(after, space.distance) - error, 1.5 * error, room=SECOND
-            ),  # where it has gone too far
-        ]
+        unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
+        likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
+        return [likeliest, _guard(held.signed_gaps(after, space.distance) - error, error)]  # where it has gone too far
 
     def unmoved(self, landing: Landing) -> bool:
         """Much of the frozen model's excess is left."""
@@ -116,20 +113,21 @@ class Lander:
             return landing.missed
         return landing.used > max(CLOSED, self.at(0.0).used / 2)
 
-    def fairest(self) -> Landing:
-        """The mildest that chance cannot tell from the best. It is never the frozen model itself."""
-        tried = [self.at(strength) for strength in np.arange(COARSE, STRONGEST + COARSE / 2, COARSE).tolist()]
-        least = min(landing.used for landing in tried)
-        return next(landing for landing in tried if landing.used <= least * (1 + AS_FAIR))
+    def fairest(self, tried: list[Landing] | None = None) -> Landing:
+        """The one that uses least of the budget. Rows that are alike flip together, so it looks closely."""
+        tried = tried or [self.at(step * COARSE) for step in range(1, round(STRONGEST / COARSE) + 1)]
+        centre = min(tried, key=lambda landing: landing.used).strength
+        tried = tried + [self.at(centre + step * COARSE / 4) for step in (-3, -2, -1, 1, 2, 3) if centre or step > 0]
+        return min(tried, key=lambda landing: (landing.used, landing.strength))
 
     def land(self) -> Landing:
         tried = []
-        for strength in np.arange(0, STRONGEST + COARSE / 2, COARSE).tolist():
-            tried.append(self.at(strength))
+        for step in range(round(STRONGEST / COARSE) + 1):
+            tried.append(self.at(step * COARSE))
             if self.goal and tried[-1].used <= 1:
                 break
         else:
-            return min(tried, key=lambda landing: landing.used)
+            return self.fairest(tried)
         low, best = max(tried[-1].strength - COARSE, 0), tried[-1]
         for _ in range(HALVINGS if best.strength else 0):
             middle = self.at((low + best.strength) / 2)
