@@ -162,8 +162,9 @@ def test_the_scale_resumes_exactly_from_any_step(variant):
         assert_same(reg, whole[1])
 
 
-def test_a_short_run_of_small_batches():
-    assert gap(run(steps=200, size=16, target="decision")[0] > 0) < 0.08 < 0.25 < gap(TRUTH > 0)
+@pytest.mark.parametrize("target", [None, "decision"])
+def test_a_short_run_of_small_batches(target):
+    assert gap(run(steps=200, size=16, target=target)[0] > 0) < 0.08 < 0.25 < gap(TRUTH > 0)
 
 
 @pytest.mark.parametrize("side", [1, 0])

@@ -176,13 +176,16 @@ def _trees(library: str) -> dict[str, float]:
     cases = {
         "Adult": (adult.x.numpy(), adult, 3),
         "ACS, 332,900": (table, part, 1),
+        "ACS, 100,000, 1,000 rounds": (table[:100_000], part[:100_000], 1),
+        "ACS, 100,000, continuous F": (table[:100_000], census.part(["WKHP", "AGEP"])[:100_000], 1),
     }
 
     def fair(x: Any, rows: data.Part, rounds: int = 200) -> None:
         cfreg.boosting.FairClassifier(trees.estimator(library, 0, rounds)).fit(x, rows.y.numpy(), f=rows.f, s=rows.s)
 
-    def ratio(x: Any, rows: data.Part) -> float:
-        return timed(lambda: fair(x, rows))[1] / timed(lambda: trees.estimator(library, 0).fit(x, rows.y.numpy()))[1]
+    def ratio(name: str, x: Any, rows: data.Part) -> float:
+        plain = trees.estimator(library, 0, rounds := 1_000 if "rounds" in name else 200)
+        return timed(lambda: fair(x, rows, rounds))[1] / timed(lambda: plain.fit(x, rows.y.numpy()))[1]
 
     def peak(rows: int) -> int:
         tracemalloc.start()
@@ -193,7 +196,9 @@ def _trees(library: str) -> dict[str, float]:
         tracemalloc.stop()
         return found
 
-    times = {name: statistics.median(ratio(*case) for _ in range(turns)) for name, (*case, turns) in cases.items()}
+    times = {
+        name: statistics.median(ratio(name, *case) for _ in range(turns)) for name, (*case, turns) in cases.items()
+    }
     return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 

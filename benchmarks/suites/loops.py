@@ -33,6 +33,7 @@ CASES: dict[str, str] = {
     "hidden": "No options, on the hidden layer",
     **{name: f"Decisions, {name} loss" for name in LOSSES},
     **{str(batch): f"Decisions, 300 more steps at batch {batch}" for batch in (16, 32, 64)},
+    "bare 32": "No options, 300 more steps at batch 32",
     **{name: f"Means in dollars a year, {name} loss (RMSE)" for name in REGRESSIONS},
     "text": "Sentences, 3 epochs at batch 32",
 }
@@ -83,17 +84,17 @@ def _dollars(case: str, fair: bool, seed: int) -> dict[str, Any]:
 def run(case: str, fair: bool, seed: int) -> dict[str, Any]:
     if case in REGRESSIONS:
         return _dollars(case, fair, seed)
-    options: dict[str, Any] = {"output": {}, "hidden": {"layer": "0"}}.get(case, DECISION)
+    options: dict[str, Any] = {"output": {}, "bare 32": {}, "hidden": {"layer": "0"}}.get(case, DECISION)
     task = replace(text.snippets(seed), epochs=3) if case == "text" else data.load("adult-blind")
     if case == "text":
         task = task.given(lambda part: 0 * part.f)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cfreg.FairnessWarning)
             model: nn.Module = loop.regularized(task, seed, 32, **options, weight=None if fair else 0)[0]
-    elif case.isdigit():
+    elif case[-1].isdigit() and case not in LOSSES:
         model = deepcopy(_trained(seed))
         torch.manual_seed(seed)
-        model = _train(model, task.train, options if fair else None, BCE, TUNED, int(case))
+        model = _train(model, task.train, options if fair else None, BCE, TUNED, int(case[-2:]))
     else:
         model = _train(loop.network(task, seed), task.train, options if fair else None, LOSSES.get(case, BCE), 1_500)
     made = loop.predictor(task, model)(test := task.test)

@@ -112,7 +112,9 @@ class Constraint(Stateful):
         if goal:
             return float((controller.multiplier.value[binding] >= c.CAP / 2).any())
         if binding.any():
-            return float((self.beyond_chance()[binding] > c.FINEST).any())
+            space = controller.space
+            overshot = (space.shared_gap()[0] * space.average(controller.integral)).sum() < 0
+            return float(not overshot and (self.beyond_chance()[binding] > c.FINEST).any())
         return -0.5 * bool(np.abs(controller.integral).max(initial=0) < slack and not controller.resting[0].all())
 
     def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:

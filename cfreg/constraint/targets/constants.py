@@ -16,7 +16,7 @@ MOST_PUSH = 1.85  # with the other prices. At 2, rows that have no chance at all
 CUTOFFS = 12  # between two of them lie a twelfth of the rows
 NARROWEST = 0.05  # deviations: the least width of a sigmoid, where ties put two cut-offs together
 SCORE_FORCE = 0.6  # a logit's deviation is 2 or 3, so the median cut-off then pushes about as a decision does
-SCORE_PULL = 0.15  # deviations of z: about a cross-entropy's mean |gradient|
+SCORE_PULL = 0.38  # deviations of z: the mean |gradient| that this suits, as all the cut-offs push together
 
 # The mean target.
 MEAN_PULL = 1.6  # deviations of z: a squared error's mean |gradient|, where z explains half of the variance

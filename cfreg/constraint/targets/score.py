@@ -18,7 +18,6 @@ class Score(Target):
     """One decision at each of several running quantiles. Between two of them the gap has little room to grow."""
 
     saved = (*Target.saved, "quantiles")
-    headroom = CAP  # a squared error resists some ten times more than a cross-entropy
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
@@ -45,7 +44,8 @@ class Score(Target):
 
         That slope is in proportion to z's spread, as is a squared error's, so z's units do not matter.
         """
-        cuts = self.quantiles.values()
+        # A squared error resists some ten times more than a cross-entropy, which a given weight may not allow for.
+        cuts, self.headroom = self.quantiles.values(), 1.0 if self.options.weight is None else CAP
         spread = (cuts[-1] - cuts[0]) / self._deviations
         self.force = c.SCORE_PULL * float(spread)
         apart = np.abs(np.concatenate([cuts[1:2] - cuts[:1], (cuts[2:] - cuts[:-2]) / 2, cuts[-1:] - cuts[-2:-1]]))
