@@ -247,7 +247,7 @@ at the usual size; memory there is its saved state. With `--full`, "steps" is st
 
 {table(growth)}
 
-A fair fit of 200 trees over the library's plain fit, with a categorical F: one thread, timed in turns.
+A fair fit over the plain fit, of 200 rounds and with a categorical F unless stated: one thread, timed in turns.
 
 {table(fits)}
 """

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..constraint.options import share
 from ..data import Cohort, Column, ColumnChoice, Declared, read, read_each, stand_in
-from ..data.containers import take
 from ..data.spelling import respelt
 from ..repairing.certificate import Terms
 from ..repairing.links import Link, response
@@ -100,19 +99,9 @@ class _Fair(BaseEstimator):
             cohort, held = _split(cohort, classes, self.seed)
 
         rows = np.arange(cohort.everyone.given) if held is None else cohort.everyone.positions
-        own = {"sample_weight": sample_weight, _OFFSET[name]: fit_params.pop(_OFFSET[name], None)}
-        own = {key: np.asarray(value, np.float64)[rows] for key, value in own.items() if value is not None}
-        estimator = clone(self.estimator)
-        labels = self._for_library(take(columns[0].values, rows))
-        estimator.fit(picked(X, rows), labels, **own, **self._evaluated(fit_params))
-
-        trees = Trees.of(estimator)
-        trees.link = trees.link or (
-            "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
-        )
-        if is_classifier(self) and trees.link not in ("logistic", "softmax"):
-            raise ValueError(f"The classifier's objective gives no probabilities. {ELSEWHERE}")
-        inputs = Inputs(trees, X, offset)
+        estimator, inputs = self._own_fit(X, columns[0].values, rows, offset, sample_weight, fit_params)
+        trees = inputs.trees
+        assert trees.link is not None
         part = Part(Inputs(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
         if terms.options.target == "mean" and terms.min_ratio is not None:
             terms = terms._replace(options=aimed(terms, FrozenScores(None, inputs.margins().T, True, trees.link)))
@@ -126,6 +115,28 @@ class _Fair(BaseEstimator):
         if self.booster_ is not fitted.booster:
             raise RuntimeError(f"This release of {name} keeps its booster elsewhere. Upgrade cfreg.")
         return self
+
+    def _own_fit(
+        self, X: Any, y: np.ndarray, rows: np.ndarray, offset: Any, sample_weight: Any, fit_params: dict[str, Any]
+    ) -> tuple[Any, Inputs]:
+        """The library's, on these rows."""
+        estimator, params, last = clone(self.estimator), self._evaluated(fit_params), None
+        each = {"sample_weight": sample_weight, _OFFSET[(name := library(estimator))]: params.get(_OFFSET[name])}
+        params |= {key: np.asarray(value, np.float64)[rows] for key, value in each.items() if value is not None}
+        if name == "lightgbm":
+            from .lightgbm import LastRound
+
+            params["callbacks"] = [*(params.get("callbacks") or ()), last := LastRound()]
+        estimator.fit(picked(X, rows), self._for_library(y[rows]), **params)
+
+        inputs = Inputs(trees := Trees.of(estimator), X, offset)
+        if trees.link is None:  # a loss of the user's own
+            trees.link = "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
+        elif is_classifier(self) and trees.link not in ("logistic", "softmax"):
+            raise ValueError(f"The classifier's objective gives no probabilities. {ELSEWHERE}")
+        elif last is not None and last.rounds == trees.rounds:
+            inputs.known = rows, FrozenScores(None, last.predictions.T, False, trees.link).margins()
+        return estimator, inputs
 
     def _library(self) -> str:
         name, kind = library(self.estimator), type(self.estimator).__name__

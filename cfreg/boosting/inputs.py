@@ -41,14 +41,19 @@ class Inputs:
 
     def __init__(self, trees: Trees, x: Any, offset: np.ndarray | None) -> None:
         self.trees, self.x, self.offset = trees, x, offset
-        self._all: np.ndarray | None = None
+        self.known: tuple[np.ndarray, np.ndarray] | None = None  # some rows, which ascend, and their margins
 
     def margins(self, rows: np.ndarray | None = None) -> np.ndarray:
-        if rows is not None and self._all is None:
-            return self.trees.margins(picked(self.x, rows), None if self.offset is None else self.offset[:, rows])
-        if self._all is None:
-            self._all = self.trees.margins(self.x, self.offset)
-        return self._all if rows is None else self._all[:, rows]
+        """Those of all the rows are kept."""
+        wanted = np.arange(length(self.x)) if rows is None else rows
+        if self.known is not None:
+            at = self.known[0].searchsorted(wanted)
+            if (self.known[0].take(at, mode="clip") == wanted).all():
+                return self.known[1][:, at]
+        found = self.trees.margins(picked(self.x, wanted), None if self.offset is None else self.offset[:, wanted])
+        if rows is None:
+            self.known = wanted, found
+        return found
 
     def sums(self, stage: Stage, rows: np.ndarray) -> np.ndarray:
         return stage.sums(picked(self.x, rows))

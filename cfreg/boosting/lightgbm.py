@@ -108,11 +108,26 @@ class _Stage(Stage):
     def sums(self, x: Any = None) -> np.ndarray:
         if x is not None:
             return by_output(self.booster.predict(x, raw_score=True, **self.options))
-        found = []
+        return _training_outputs(self.booster)
 
-        def keep(sums: np.ndarray, _: Any) -> tuple[str, float, bool]:
-            found.append(by_output(sums).copy())
-            return "", 0.0, False
 
-        self.booster.eval_train(keep)
-        return found[0]
+class LastRound:
+    """A callback that keeps what a fit predicts for its own rows. Predicting anew takes half as long as the fit."""
+
+    def __init__(self) -> None:
+        self.rounds, self.predictions = -1, np.zeros(0)
+
+    def __call__(self, state: Any) -> None:
+        if state.iteration == state.end_iteration - 1:
+            self.rounds, self.predictions = state.model.current_iteration(), _training_outputs(state.model)
+
+
+def _training_outputs(booster: Any) -> np.ndarray:
+    found = []
+
+    def keep(outputs: np.ndarray, _: Any) -> tuple[str, float, bool]:
+        found.append(by_output(outputs).copy())
+        return "", 0.0, False
+
+    booster.eval_train(keep)
+    return found[0]

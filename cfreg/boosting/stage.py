@@ -17,8 +17,9 @@ MOST_POINTS = 20_000  # where F is continuous, whose rounds cost more, and whose
 ROWS_PER_CELL = 1_000  # but so many for each group in each stratum, if there are
 FIRST_ROUNDS, MORE_ROUNDS, MOST_ROUNDS = 60, 20, 400
 AIM = 0.6  # of the budget. New rows keep more of the gap, and scaling a stage down costs less than scaling it up
+HASTE = 1.7  # times as fast the prices move, where there is no budget for them to overshoot
 REACHED = 1.25  # times the aim, at which no more rounds are needed
-CLOSED = 0.005  # beyond chance, where there is no budget
+CLOSED = 0.01  # beyond chance, where there is no budget
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
 
 
@@ -50,7 +51,9 @@ class FairStage:
             self.volume = rate if 0 < min(rate, 1 - rate) < RARE else None
         elif self.volume is not None:
             self.cut = self._quantile(margins, self.weight)
-        self.options = options
+        self.options, pace = options, Pace.rounds()
+        if not options.goal:
+            pace = pace._replace(integral=HASTE * pace.integral)
         aimed = replace(
             options,
             max_gap=aim * options.max_gap if aim and options.max_gap else None,
@@ -58,20 +61,22 @@ class FairStage:
             positive_rate=self.volume,
             threshold=Options.threshold if self.volume else options.threshold,
         )
-        penalty, batches = Penalty.on(cohort.alone(), declared, aimed, Pace.rounds(), len(margins))
+        penalty, batches = Penalty.on(cohort.alone(), declared, aimed, pace, len(margins))
         # A score matters everywhere alike, so only a logit keeps its link.
         loss: Link = "identity" if options.target == "score" and self.link == "log" else self.link
+        labels = response(loss, margins.astype(np.float32) if options.target == "decision" else margins)
         self.rounds, self.trees = (
-            Rounds(penalty, batches, loss, response(loss, margins)),
+            Rounds(penalty, batches, loss, labels),
             rows.trees.stage(picked(rows.x, positions), options.seed),
         )
         self.grow(FIRST_ROUNDS if options.weight else 1)
         while options.weight and penalty.steps < MOST_ROUNDS and self.rounds.missed(REACHED, CLOSED):
-            self.grow(MORE_ROUNDS)
+            self.grow(MORE_ROUNDS if options.goal else MORE_ROUNDS // 2)
 
     def grow(self, rounds: int) -> None:
         def derivatives(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            gradient, curvature = self.rounds.derivatives(self.margins + sums)
+            margins = self.margins + sums  # a logit needs no more than single precision, which is twice as fast
+            gradient, curvature = self.rounds.derivatives(margins.astype(self.rounds.labels.dtype, copy=False))
             scale = 1 / curvature.mean()  # so that the trees' settings mean the same for any link and weights
             return (gradient * scale).astype(np.float32), (curvature * scale).astype(np.float32)
 

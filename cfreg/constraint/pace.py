@@ -38,7 +38,11 @@ class Pace(NamedTuple):
 
     def due(self, step: int, every: int) -> bool:
         """For what is worth doing at each of the first steps, then at every so many, and in the end more seldom."""
-        return step % (every * c.SELDOM if step > c.SETTLED else every) == 0 or step < c.FIRST or not self.memory
+        return (
+            step % (every * c.SELDOM if step > c.SETTLED else every) == 0
+            or step < c.FIRST
+            or (not self.memory and step % c.FIRST == 0)
+        )
 
     def batches_in(self, step: int) -> int:
         """How many batches this step's table of prices waits for."""

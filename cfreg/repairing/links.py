@@ -11,7 +11,9 @@ Link = Literal["logistic", "softmax", "identity", "log"]
 def response(link: Link, margin: np.ndarray) -> np.ndarray:
     if link == "softmax":
         return softmax(margin, 0)
-    return {"logistic": expit, "log": np.exp, "identity": np.asarray}[link](margin)
+    if link == "logistic":
+        return expit(margin)
+    return np.exp(margin) if link == "log" else margin
 
 
 def derivative(link: Link, predicted: np.ndarray) -> np.ndarray:
