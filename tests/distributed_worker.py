@@ -154,12 +154,13 @@ def fsdp(variant):
 def resumes_exactly(variant):
     """From rank 0's state, while a measurement of the loss is on its way."""
     reg, batch = run(variant, nn.parallel.DistributedDataParallel)[1], variant.batch(7 + dist.get_rank())
+    z = torch.cat([batch.x, batch.x[:, :3]], 1).requires_grad_() if "repr" in variant.target else variant.z(batch)
     dist.broadcast_object_list(state := [reg.state_dict()])
     (resumed := variant.regularizer()).load_state_dict(state[0])
     for each in (reg, resumed):
-        each(variant.z(batch), f=batch.f, s=batch.s)
+        each(z, f=batch.f, s=batch.s)
     assert_same(reg, resumed)
-    reg.penalty(variant.z(batch), batch.f, batch.s)
+    reg.penalty(z, batch.f, batch.s)
     with pytest.raises(RuntimeError, match="Save after adversary_step"):
         reg.state_dict()
 

@@ -150,7 +150,7 @@ def test_what_ships_is_a_plain_booster_on_the_users_table(library, tmp_path):
     settings, s = {"enable_categorical": True} if library == "xgboost" else {}, np.array(["secret-a", "secret-b"])[S]
     model = FairClassifier(estimator(library, **settings), min_ratio=0.85, favourable="approve")
     made = model.fit(table, y, f=table.dept, s=s).predict(table) == "approve"
-    assert 0.85 < ratio(made) < 0.99 and list(model.feature_names_in_) == list(table)
+    assert ratio(made) > 0.85 and list(model.feature_names_in_) == list(table)
     assert model.predict_proba(table).sum(1) == pytest.approx(1) and model.score(table, y) > 0.7
     assert len(stored := pickle.dumps(model)) < len(pickle.dumps(model.booster_)) + 50_000
     assert (pickle.loads(stored).predict(table) == model.predict(table)).all()

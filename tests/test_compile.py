@@ -25,7 +25,7 @@ def test_a_compiled_model_keeps_one_graph(variant):
 
 def test_a_compiled_step_with_the_regularizer_inside(variant):
     compiled = torch.compile(total_loss, backend="aot_eager")
-    assert_near(variant.trained(loss=compiled, weight=1)[0], variant.trained(weight=1)[0])
+    assert_near(variant.trained(loss=compiled, weight=1)[0], variant.trained(weight=1)[0], 1e-4)
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ def tiny(variant):
     return transformers.BertForSequenceClassification(config)
 
 
-def make(variant, folder, arguments=None, weight=40, max_gap=None, **changes):
+def make(variant, folder, arguments=None, weight=40, max_gap=None, positive_rate=None, **changes):
     rows, model = variant.batch(0, 192), tiny(variant)
     labels = rows.y if variant.target in ("mean", "score") else rows.y.long()
     data = Dataset.from_dict(
@@ -38,7 +38,7 @@ def make(variant, folder, arguments=None, weight=40, max_gap=None, **changes):
         "logging_steps": 3,
     }
     layer = "bert.pooler" if variant.target == "representation" else None
-    reg = Regularizer(model, layer, target=variant.target, weight=weight, max_gap=max_gap)
+    reg = Regularizer(model, layer, target=variant.target, weight=weight, max_gap=max_gap, positive_rate=positive_rate)
     settings = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **defaults | (arguments or {}))
     return FairTrainer(
         model,

@@ -13,7 +13,7 @@ from ..repairing.certificate import Certifier, Search, Terms
 from ..repairing.links import Link, response
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
-from .inputs import Inputs, offsets, table
+from .inputs import BoosterRows, offsets, table
 from .landing import Lander
 from .libraries import Trees, library
 from .stage import FairStage
@@ -98,7 +98,10 @@ def repair(
     terms = terms_of(target, max_gap, min_ratio, threshold, favourable, confidence, seed, trees.outputs)
     if target == "decision" and link in ("identity", "log"):
         raise ValueError('The booster is a regression, so its target is "mean" or "score".')
-    rows, declared = Inputs(trees, x, offsets("offset", offset, x, trees.outputs)), Declared(categorical, continuous)
+    rows, declared = (
+        BoosterRows(trees, x, offsets("offset", offset, x, trees.outputs)),
+        Declared(categorical, continuous),
+    )
     frozen = FrozenScores(x, rows.margins().T, True, link)
     arguments = {"x": x, "f": f, "s": s, "y": y, "cluster": cluster, "certify": certify}
     attempt = Attempt(frozen, arguments, sample_weight, declared, terms)

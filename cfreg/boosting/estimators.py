@@ -17,7 +17,7 @@ from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .correction import aimed
 from .fitting import Fitted, Part
-from .inputs import Inputs, offsets, picked, table
+from .inputs import BoosterRows, offsets, picked, table
 from .libraries import ELSEWHERE, Trees, by_output, by_row, library
 from .rounds import checked_options
 
@@ -102,7 +102,7 @@ class _Fair(BaseEstimator):
         estimator, inputs = self._own_fit(X, columns[0].values, rows, offset, sample_weight, fit_params)
         trees = inputs.trees
         assert trees.link is not None
-        part = Part(Inputs(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
+        part = Part(BoosterRows(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
         if terms.options.target == "mean" and terms.min_ratio is not None:
             terms = terms._replace(options=aimed(terms, FrozenScores(None, inputs.margins().T, True, trees.link)))
         fitted = Fitted(Part(inputs, cohort), part, declared, terms.options)
@@ -118,7 +118,7 @@ class _Fair(BaseEstimator):
 
     def _own_fit(
         self, X: Any, y: np.ndarray, rows: np.ndarray, offset: Any, sample_weight: Any, fit_params: dict[str, Any]
-    ) -> tuple[Any, Inputs]:
+    ) -> tuple[Any, BoosterRows]:
         """The library's, on these rows."""
         estimator, params, last = clone(self.estimator), self._evaluated(fit_params), None
         each = {"sample_weight": sample_weight, _OFFSET[(name := library(estimator))]: params.get(_OFFSET[name])}
@@ -129,7 +129,7 @@ class _Fair(BaseEstimator):
             params["callbacks"] = [*(params.get("callbacks") or ()), last := LastRound()]
         estimator.fit(picked(X, rows), self._for_library(y[rows]), **params)
 
-        inputs = Inputs(trees := Trees.of(estimator), X, offset)
+        inputs = BoosterRows(trees := Trees.of(estimator), X, offset)
         if trees.link is None:  # a loss of the user's own
             trees.link = "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
         elif is_classifier(self) and trees.link not in ("logistic", "softmax"):

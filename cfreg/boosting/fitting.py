@@ -14,7 +14,7 @@ from ..repairing.certificate import Certifier, Terms
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .correction import finished, searched
-from .inputs import Inputs
+from .inputs import BoosterRows
 from .landing import Lander, Landing
 from .stage import FairStage
 
@@ -22,7 +22,7 @@ FEWEST_HALVED = 400  # held-out rows, from which half can be grown on
 
 
 class Part(NamedTuple):
-    rows: Inputs
+    rows: BoosterRows
     cohort: Cohort
 
 

@@ -36,7 +36,7 @@ def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.nda
     return np.array([column.values for column in columns], np.float64)
 
 
-class Inputs:
+class BoosterRows:
     """Margins are worked out only for the rows that are asked for, since that costs much of what training does."""
 
     def __init__(self, trees: Trees, x: Any, offset: np.ndarray | None) -> None:

@@ -8,7 +8,7 @@ from ..constraint.penalty import Stats
 from ..constraint.space import ONE_SIDED
 from ..constraint.strata import Strata
 from ..data import Batch, Cohort
-from .inputs import Inputs
+from .inputs import BoosterRows
 from .stage import FairStage
 
 STRONGEST = 2.0
@@ -57,7 +57,7 @@ def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
 class Lander:
     """For the held-out rows of a cohort."""
 
-    def __init__(self, stage: FairStage, rows: Inputs, cohort: Cohort) -> None:
+    def __init__(self, stage: FairStage, rows: BoosterRows, cohort: Cohort) -> None:
         cohort.require_groups(" among the held-out rows")
         self.stage, self.cohort, self.goal, positions = stage, cohort, stage.options.goal, cohort.everyone.positions
         self.margins, self.sums = rows.margins(positions), rows.sums(stage.trees, positions)

@@ -70,7 +70,7 @@ class LightGBM(Trees):
         categorical = [at for at, info in enumerate(self.header["feature_infos"].split()) if info[0] not in "[n"]
         data = lightgbm.Dataset(x, categorical_feature=categorical, params=params)
         data.pandas_categorical = self.booster.pandas_categorical  # so that each category has the booster's code
-        return _Stage(lightgbm.Booster(params, data), self._threads())
+        return _LightGBMStage(lightgbm.Booster(params, data), self._threads())
 
     def extended(self, stage: Stage, strength: float, bias: float) -> Any:
         new = re.split(r"(?m)^Tree=\d+\n", stage.booster.model_to_string().partition(_END)[0])[1:] if strength else []
@@ -98,7 +98,7 @@ class LightGBM(Trees):
         return self.booster.model_to_string().encode()
 
 
-class _Stage(Stage):
+class _LightGBMStage(Stage):
     def __init__(self, booster: Any, options: dict[str, Any]) -> None:
         self.booster, self.options = booster, options
 

@@ -9,7 +9,7 @@ from ..constraint import Options, Pace, Penalty
 from ..constraint.targets.quantiles import exact
 from ..data import Cohort, Declared
 from ..repairing.links import Link, keeping_mean, response
-from .inputs import Inputs, picked
+from .inputs import BoosterRows, picked
 from .rounds import Rounds
 
 MOST_ROWS = 60_000  # that it grows on. With more, a stage that is this small gains nothing
@@ -39,7 +39,9 @@ def _sampled(cohort: Cohort, declared: Declared, generator: np.random.Generator)
 class FairStage:
     """A strength of 1 is the stage as it was grown, towards `aim` times the budget. At 0 it closes the gap."""
 
-    def __init__(self, rows: Inputs, cohort: Cohort, declared: Declared, options: Options, aim: float = AIM) -> None:
+    def __init__(
+        self, rows: BoosterRows, cohort: Cohort, declared: Declared, options: Options, aim: float = AIM
+    ) -> None:
         assert rows.trees.link is not None
         cohort = _sampled(cohort, declared, np.random.default_rng(options.seed % 2**64))
         margins = rows.margins(positions := cohort.everyone.positions)

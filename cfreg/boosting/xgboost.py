@@ -86,7 +86,7 @@ class XGBoost(Trees):
             "seed": seed % 2**31,
         }
         data = self.matrix(x, np.zeros(1), label=np.zeros(np.shape(x)[0]))
-        return _Stage(xgboost.Booster(params, [data]), data, self)
+        return _XGBoostStage(xgboost.Booster(params, [data]), data, self)
 
     def extended(self, stage: Stage, strength: float, bias: float) -> Any:
         whole = json.loads(self.booster.save_raw("json"))
@@ -110,7 +110,7 @@ class XGBoost(Trees):
         return bytes(self.booster.save_raw("ubj"))
 
 
-class _Stage(Stage):
+class _XGBoostStage(Stage):
     def __init__(self, booster: Any, data: Any, trees: XGBoost) -> None:
         self.booster, self.data, self.trees, self.rounds = booster, data, trees, 0
 
