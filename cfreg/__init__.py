@@ -10,7 +10,7 @@ from .storage import retired
 if TYPE_CHECKING:
     from . import boosting as boosting
     from . import datasets, functional, metrics, training
-    from .auditing import Audit, audit, compare, probe
+    from .auditing import Audit, audit, compare, explain, probe
     from .data import Each, Probabilities
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
@@ -28,6 +28,7 @@ __all__ = [
     "audit",
     "compare",
     "datasets",
+    "explain",
     "functional",
     "load_repair",
     "metrics",
@@ -40,7 +41,7 @@ __all__ = [
 # Each is imported at first use. torch takes seconds to load, and on macOS its OpenMP clashes with LightGBM's.
 _MODULES = ("boosting", "datasets", "functional", "huggingface", "metrics", "training")
 _NAMES = {
-    "auditing": ("Audit", "Check", "Comparison", "Probe", "audit", "compare", "probe"),
+    "auditing": ("Audit", "Check", "Comparison", "Explanation", "Probe", "audit", "compare", "explain", "probe"),
     "data": ("Each", "Probabilities"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),

@@ -207,7 +207,11 @@ def test_x_may_come_in_any_container_and_order_with_new_categories_and_gaps():
     [
         ({"scores": expit(FEW[0])}, "from_logits=False"),
         ({"from_logits": False}, "outside 0 to 1"),
-        ({"scores": np.ones((600, 3))}, "3 columns"),
+        ({"scores": np.ones((600, 3)), "threshold": 0.4}, "3 classes"),
+        ({"monotone": {"hobby": 1}}, "'hobby', which holds text"),
+        ({"monotone": {"dept": 1}}, "'dept', which holds text or categories"),
+        ({"monotone": {"age": 1}}, "'age', which is not in x.*income"),
+        ({"monotone": {"income": "up"}}, "must be 1"),
         ({"x": FEW[1][1:]}, "Lengths differ"),
         ({"s": pd.Series(FEW[2]["s"])[::-1]}, "indexes of x and s disagree"),
         ({"x": None}, "x is None"),
@@ -219,7 +223,7 @@ def test_x_may_come_in_any_container_and_order_with_new_categories_and_gaps():
         ({"max_gap": None}, "needs a budget"),
         ({"max_gap": 8}, "below 1"),
         ({"confidence": 95}, "confidence is a probability"),
-        ({"target": "mean"}, '"decision" or "score"'),
+        ({"target": "labels"}, '"decision", "score" or "mean"'),
         ({"y": FEW[2]["f"]}, "y must be 0 or 1"),
     ],
 )

@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import cfreg
@@ -132,7 +133,7 @@ def test_labels_that_nearly_match_are_told_apart_in_every_table_and_plot(tmp_pat
     audit = cfreg.audit(rows % 4 == 0, f=long[rows // 3 % 3], s=long[rows % 3], reference=long[2])
     page = written(audit, tmp_path)
     assert all("urban" in text and "rural" in text for text in (str(audit), page.text, *page.plots()))
-    spaced = cfreg.audit(rows % 4 == 0, f=None, s=np.array(["a", "a ", "a\x1b"])[rows % 3])
+    spaced = cfreg.audit(rows % 4 == 0, f=None, s=pd.Categorical(np.array(["a", "a ", "a\x1b"])[rows % 3]))
     assert all(label in str(spaced) for label in ("'a '", r"'a\x1b'")) and "\x1b" not in str(spaced)
 
 

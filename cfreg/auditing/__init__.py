@@ -1,7 +1,7 @@
 """The audit and the probe. Imports run down this list, never up.
 
-- `run` and `probe` are what users call, `auditor` takes checked columns to a result, and `panel` holds one for
-  each attribute.
+- `run`, `explanation` and `probe` are what users call. `auditor` takes checked columns to a result, and `panel` holds
+  one for each attribute.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
 - `privacy` takes out of figures what must not be filed.
@@ -11,8 +11,9 @@
 """
 
 from .check import Check
+from .explanation import Explanation, explain
 from .probe import Probe, probe
 from .result import Audit, Comparison, compare
 from .run import audit
 
-__all__ = ["Audit", "Check", "Comparison", "Probe", "audit", "compare", "probe"]
+__all__ = ["Audit", "Check", "Comparison", "Explanation", "Probe", "audit", "compare", "explain", "probe"]

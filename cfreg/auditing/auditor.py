@@ -14,7 +14,8 @@ from ..gaps import check_cells
 from . import doubts, performance, records
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
-from .estimators import Bounds, Design, Estimator, estimator_for
+from .estimators import Bounds, Design, Estimator, Learnt, estimator_for
+from .estimators.noise import divide
 from .estimators.ties import codes, copies
 from .labels import apart, joined, listed, plain, position, shown
 from .result import Audit
@@ -63,6 +64,7 @@ class Auditor:
             self.reference = position("reference", reference, self.groups, described(attribute), parts)
         design = Design.of(self.schema, batch, int(seed), ids, content)
         self.design = design._replace(order=self.known[design.order])
+        self._ends: list[list[tuple[np.ndarray, Learnt]]] = []
 
     def _read_codes(self, declared: Declared, outcome: np.ndarray, cluster: np.ndarray | None) -> None:
         f = self.rows.columns["f"]
@@ -80,12 +82,33 @@ class Auditor:
     def estimator(self) -> Estimator:
         return estimator_for(self.design)
 
+    def between(self, first: Decided, last: Decided) -> None:
+        """All further outcomes lie on the way from one of these to the other, so mixtures of their models will do.
+
+        The estimates are doubly robust, so models that are a little off cost only a little precision.
+        """
+        self._ends = [
+            [(part.outcome.values, self.estimator.learn(part.outcome.values)) for part in pair]
+            for pair in zip(first.parts(), last.parts(), strict=False)
+        ]
+
+    def _learnt(self, number: int, values: np.ndarray, parts: int) -> Learnt:
+        if parts != len(self._ends):
+            return self.estimator.learn(values)
+        (first, theirs), (last, others) = self._ends[number]
+        share = min(float(divide(*(np.abs(1.0 * end - first).sum() for end in (values, last)))), 1) if theirs else 0
+        return tuple(one + share * (other - one) for one, other in zip(theirs, others, strict=True))
+
     def judge(self, decided: Decided) -> Judge:
         """The quick way to `.check(limits, confidence)`. Upper ends, and so passes, are exactly those of `audit`."""
         parts = decided.parts()
         self._check_size(len(parts[0].outcome.values))
         steps = progress(parts, "judging each decision") if len(parts) > 1 else parts
-        return self._judge([self.estimator.bounds(part.outcome.values, part.output) for part in steps], decided)
+        bounds = [
+            self.estimator.bounds(outcome.values, self._learnt(number, outcome.values, len(parts)), output)
+            for number, (outcome, output, *_) in enumerate(steps)
+        ]
+        return self._judge(bounds, decided)
 
     def audit(self, decided: Decided, columns: dict[str, list[Column]] | None = None) -> Audit:
         """`columns` are this outcome's own `y_pred`, `y` and `scores`."""
@@ -95,8 +118,8 @@ class Auditor:
         overall, served = performance.served(rows, design, decided)
         # Of several labels or cut-offs, only the worst gets tables of strata.
         judge = self.judge(decided) if decided.outcome.each else None
-        outcome, output, *_ = parts[judge.worst if judge else 0]
-        findings = self.estimator.findings(outcome.values, output)
+        outcome, output, *_ = parts[worst := judge.worst if judge else 0]
+        findings = self.estimator.findings(outcome.values, self._learnt(worst, outcome.values, len(parts)), output)
         judge = judge or self._judge([findings.bounds], decided)
         gap, each = judge.gap, records.by_part(judge, design, decided.outcome) if judge.each else [{}]
         for number, (record, (figures, errors)) in enumerate(zip(each, served, strict=True)):

@@ -56,9 +56,22 @@ class Figures:
         """Rates to three decimals; a regression's figures to about a thousandth of its outputs' spread."""
         if value is None or math.isnan(value):
             return "n/a"
-        spread = self.outcome_deviation if self.target == "mean" else 0
-        text = f"{value:,.{max(0, 2 - math.floor(math.log10(spread))) if spread else 3}f}"
-        return text if text.strip("-0.") else text.lstrip("-")
+        return decimals(value, self.outcome_deviation if self.target == "mean" else 0)
+
+
+def decimals(value: float, size: float) -> str:
+    """With as many as give three digits of `size`."""
+    text = f"{value:,.{max(0, 2 - math.floor(math.log10(size))) if size else 3}f}"
+    return text if text.strip("-0.") else text.lstrip("-")
+
+
+def json_safe(value: Any) -> Any:
+    """NaN and infinity become None."""
+    if isinstance(value, dict):
+        return {key: json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def ratio_text(value: float | None) -> str:

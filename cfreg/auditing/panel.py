@@ -31,6 +31,10 @@ class Panel:
             if name and not auditor.batch.comparable(len(auditor.groups)):
                 raise ValueError(f"{described(name)} holds a single group, so there is nobody to compare.")
 
+    def between(self, first: Decided, last: Decided) -> None:
+        for auditor in self.auditors.values():
+            auditor.between(first, last)
+
     def judges(self, decided: Decided) -> dict[str, Judge]:
         return {name: auditor.judge(decided) for name, auditor in self.auditors.items()}
 

@@ -1,6 +1,5 @@
 """What users get back: an audit, and several audits side by side."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import InitVar, dataclass, fields, replace
 from os import PathLike
@@ -11,7 +10,7 @@ from ..storage import files, records, release2
 from . import privacy
 from .check import Check, Limits, together
 from .constants import MIN_COVERAGE
-from .figures import Figures
+from .figures import Figures, json_safe
 from .rendering import page, terminal, words
 from .verdict import Judge
 
@@ -100,7 +99,7 @@ class Audit(Figures, _Shown):
         """Everything, as strict JSON takes it: NaN and infinity become None."""
         found = {field.name: getattr(self, field.name) for field in fields(self)}
         found["by_attribute"] = {name: audit.to_dict() for name, audit in self.by_attribute.items()}
-        return _json_safe({"summary": self.summary, **found, "method": words.method(self)})
+        return json_safe({"summary": self.summary, **found, "method": words.method(self)})
 
     def _named(self) -> "Mapping[str, Audit]":
         return {"": self}
@@ -138,11 +137,3 @@ def compare(audits: Mapping[str, Audit] | None = None, /, **named: Audit) -> Com
     if not named or not all(isinstance(audit, Audit) for audit in named.values()):
         raise TypeError("compare takes results of cfreg.audit, as in compare(before=a, after=b).")
     return Comparison(named)
-
-
-def _json_safe(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _json_safe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_safe(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,25 +1,19 @@
 """`repair`: fair trees on top of a booster that was trained anywhere, with a certificate."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..constraint import Options
 from ..data import ColumnChoice, Declared
 from ..repairing import constants, population
-from ..repairing.attempt import Attempt, drawn, terms_of
-from ..repairing.certificate import Certifier, Search, Terms
-from ..repairing.links import Link, response
+from ..repairing.attempt import Attempt, terms_of
+from ..repairing.certificate import Search
+from ..repairing.links import Link
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .inputs import BoosterRows, offsets, table
-from .landing import Lander
 from .libraries import Trees, library
 from .stage import FairStage
-
-LANDING = 0.25  # of the fitting rows, which the stage does not grow on. They show how strong it should be
-PROVING = 0.5  # of the budget. A certificate needs room for the whole interval, so its stage aims at this
 
 
 class BoosterCorrection(NamedTuple):
@@ -106,41 +100,12 @@ def repair(
     arguments = {"x": x, "f": f, "s": s, "y": y, "cluster": cluster, "certify": certify}
     attempt = Attempt(frozen, arguments, sample_weight, declared, terms)
 
-    landing = drawn(attempt.people[attempt.fitting], LANDING, attempt.generator)
-    growing, held = (attempt.cohort.take(attempt.fitting[part]) for part in (~landing, landing))
-    options = aimed(terms, frozen.take(growing.everyone.positions))
-    stage = FairStage(rows, growing, declared, options, PROVING)
+    stage = FairStage(rows, attempt.growing, attempt.as_audited, attempt.options, constants.PROVING)
     stage.rounds.review(None)
-    lander = Lander(stage, rows, held)
-    sums = rows.sums(stage.trees, attempt.certifier.rows.positions)
-    record = searched(stage, sums, attempt.certifier, lander.fairest().strength, lambda: lander.land().strength)
+    sums = rows.sums(stage.trees, attempt.certifying.everyone.positions)
+    record = attempt.search(stage.lander(rows, attempt.held), lambda strength: strength * sums + stage.bias(strength))
     served = from_logits and link in ("logistic", "softmax") and target != "mean"
     return finished(stage, trees, record, served, threshold)
-
-
-def aimed(terms: Terms, frozen: FrozenScores) -> Options:
-    """The options of the stage. A ratio of means becomes a gap, and one for either decision that of the rarer."""
-    options = terms.options
-    if options.target == "mean" and terms.min_ratio is not None:
-        if (predictions := response(frozen.link, frozen.margins())).min() < 0:
-            raise ValueError("min_ratio needs predictions that are positive, but some are negative. Use max_gap.")
-        allowed = (1 - terms.min_ratio) * float(predictions.mean())
-        return replace(options, max_gap=allowed if options.max_gap is None else min(allowed, options.max_gap))
-    if options.target == "decision" and frozen.link == "logistic":
-        options = replace(options, threshold=terms.threshold)
-    rarer = int(frozen.above(terms.threshold).mean() < 0.5)
-    return replace(options, favourable=rarer) if terms.either and terms.min_ratio else options
-
-
-def searched(
-    stage: FairStage, sums: np.ndarray, certifier: Certifier, strongest: float, chosen: Any, settled: bool = False
-) -> Search:
-    """`sums` are the stage's, on the certifying rows."""
-    strengths = np.linspace(0, strongest, constants.STRENGTHS + 1)
-    if settled:  # a certificate holds only for the strengths that were tried
-        strengths = np.union1d(strengths, [chosen()])
-    fitted = stage.margins.shape[1]
-    return certifier.search(lambda strength: strength * sums + stage.bias(strength), strengths, chosen, fitted, settled)
 
 
 def finished(

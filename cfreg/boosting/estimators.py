@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from ..constraint.options import share
 from ..data import Cohort, Column, ColumnChoice, Declared, read, read_each, stand_in
 from ..data.spelling import respelt
+from ..repairing.attempt import aimed
 from ..repairing.certificate import Terms
 from ..repairing.links import Link, response
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
-from .correction import aimed
 from .fitting import Fitted, Part
 from .inputs import BoosterRows, offsets, picked, table
 from .libraries import ELSEWHERE, Trees, by_output, by_row, library

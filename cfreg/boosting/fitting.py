@@ -11,11 +11,12 @@ from ..constraint import Options
 from ..constraint.penalty import HeldOut, Stats
 from ..data import Cohort, Declared
 from ..repairing.certificate import Certifier, Terms
+from ..repairing.constants import STRENGTHS
+from ..repairing.landing import Lander, Landing
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
-from .correction import finished, searched
+from .correction import finished
 from .inputs import BoosterRows
-from .landing import Lander, Landing
 from .stage import FairStage
 
 FEWEST_HALVED = 400  # held-out rows, from which half can be grown on
@@ -40,15 +41,16 @@ class Fitted:
         self.rounds = self.trees.rounds_of(self.booster)
 
     def _land(self, held: Part, options: Options) -> Lander:
-        lander = Lander(self.stage, *held)
+        lander = self.stage.lander(*held)
         self.landing = lander.land()
         if lander.unmoved(self.landing) and held.cohort.everyone.size >= FEWEST_HALVED:
             # Deep trees know their own rows by heart, so only new rows show the stage what to mend.
             order = np.random.default_rng(options.seed % 2**64).permutation(held.cohort.everyone.size)
             first, second = (held._replace(cohort=held.cohort.take(np.sort(half))) for half in np.array_split(order, 2))
-            other = Lander(FairStage(*first, self.declared, options, aim=0.0), *second)
-            if (landing := other.land()).used < Lander(self.stage, *second).land().used:
-                self.stage, self.landing, lander = other.stage, landing, other
+            stage = FairStage(*first, self.declared, options, aim=0.0)
+            other = stage.lander(*second)
+            if (landing := other.land()).used < self.stage.lander(*second).land().used:
+                self.stage, self.landing, lander = stage, landing, other
         if self.landing.missed:
             figures = " and ".join(
                 f"a {name} of {self.landing.stats[name]:.3g}" for name in ("gap", "ratio") if name in self.landing.stats
@@ -60,10 +62,10 @@ class Fitted:
         return lander
 
     def stats(self) -> Stats:
-        found = self.stage.rounds.penalty.stats()
+        found = self.stage.penalty.stats()
         if self.landing.strength != 1:
             z = self.stage.outcome(self.stage.margins, self.stage.sums, self.landing.strength)
-            found |= self.stage.judge().hold_out(z, self.stage.rounds.batches, False).stats
+            found |= self.stage.judge().hold_out(z, self.stage.batches, False).stats
         return found | HeldOut(self.landing.stats).named()
 
     def record(self, min_ratio: float | None, threshold: float) -> Repair:
@@ -75,6 +77,10 @@ class Fitted:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FairnessWarning)  # `fit` has read the same columns, and spoken of them
             certifier = Certifier(cohort, frozen, self.declared, Terms(options, min_ratio, threshold, 0.95, False))
-        record = searched(stage, self.lander.sums, certifier, max(1.5, strength), lambda: strength, settled=True)
+        # A certificate holds only for the strengths that were tried.
+        strengths, sums = np.union1d(np.linspace(0, max(1.5, strength), STRENGTHS + 1), [strength]), self.lander.sums
+        record = certifier.search(
+            lambda at: at * sums + stage.bias(at), strengths, lambda: strength, stage.margins.shape[1], settled=True
+        )
         served = stage.link in ("logistic", "softmax") and options.target != "mean"
         return finished(stage, self.trees, record, served, threshold, self.booster)

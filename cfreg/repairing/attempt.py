@@ -1,5 +1,6 @@
-"""What every repair does before it fits: read the rows, check the scores' scale, and set the certifying rows aside."""
+"""What every repair does besides learning: read the rows, check the scores' scale, deal the rows out, and search."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,15 @@ import numpy as np
 from ..alerts import warn
 from ..auditing.auditor import clusters, encode_for_audit
 from ..auditing.constants import FEWEST_OTHER_DECISIONS
-from ..auditing.estimators.ties import copies
+from ..auditing.estimators.ties import copies, jumps
 from ..constraint import Options
 from ..constraint.options import share
 from ..constraint.targets import TARGETS
 from ..data import Cohort, Declared, Rows, read_each, stand_in
 from . import constants as c
-from .certificate import Certifier, Terms
+from .certificate import Certifier, Search, Shift, Terms
+from .landing import Lander
+from .links import response
 from .scores import FrozenScores
 
 
@@ -54,6 +57,20 @@ def terms_of(
     )
 
 
+def aimed(terms: Terms, frozen: FrozenScores) -> Options:
+    """The correction's options. A ratio of means becomes a gap, and one for either decision that of the rarer."""
+    options = terms.options
+    if options.target == "mean" and terms.min_ratio is not None:
+        if (predictions := response(frozen.link, frozen.margins())).min() < 0:
+            raise ValueError("min_ratio needs predictions that are positive, but some are negative. Use max_gap.")
+        allowed = (1 - terms.min_ratio) * float(predictions.mean())
+        return replace(options, max_gap=allowed if options.max_gap is None else min(allowed, options.max_gap))
+    if options.target == "decision" and frozen.link == "logistic":
+        options = replace(options, threshold=terms.threshold)
+    rarer = int(frozen.above(terms.threshold).mean() < 0.5)
+    return replace(options, favourable=rarer) if terms.either and terms.min_ratio else options
+
+
 class Attempt:
     """`arguments` holds x, f, s, y, cluster and certify, as the user gave them."""
 
@@ -73,12 +90,42 @@ class Attempt:
         _check_scale(frozen, terms.options.target, terms.threshold)
         for name in ("scores", "x", "certify"):
             cohort.everyone.columns.pop(name, None)
-        # Among the cohort's rows. A copy of a certifying row would give it away.
-        self.fitting = np.flatnonzero(~np.isin(self.people, self.people[kept]))
-        self.certifier = self.certifier_of(cohort.take(np.flatnonzero(kept)))
+        fitting = np.flatnonzero(~np.isin(self.people, self.people[kept]))  # a certifying row's copy would give it away
+        landing = drawn(self.people[fitting], c.LANDING, self.generator)
+        if min(landing.sum(), (~landing).sum()) < c.FEWEST_ROWS / 10:
+            raise ValueError("The fitting rows lie in too few clusters to be split. Pass rows from more clusters.")
+        self.certifying, self.growing, self.held = map(
+            cohort.take, (np.flatnonzero(kept), fitting[~landing], fitting[landing])
+        )
+        self.certifier, self.own = (
+            Certifier(part, frozen.take(part.everyone.positions), declared, terms)
+            for part in (self.certifying, cohort.take(fitting))
+        )
+        self.options = aimed(terms, self.own.frozen)
+        kinds = np.array([[field.kind for field in a.schema.f] for a in self.own.panel.auditors.values()], str)
+        self.as_audited = Declared(
+            np.flatnonzero((kinds == "declared").any(0)).tolist(),
+            np.flatnonzero((kinds == "continuous").all(0)).tolist(),
+        )
 
-    def certifier_of(self, part: Cohort) -> Certifier:
-        return Certifier(part, self.frozen.take(part.everyone.positions), self.declared, self.terms)
+    def rough(self, values: np.ndarray, there: np.ndarray) -> bool:
+        """Whether a column of the growing rows behaves like codes: groups or scores jump from value to value."""
+        margins, at = self.frozen.margins()[:1, self.growing.everyone.positions], np.cumsum(there) - 1
+        for name, rows in self.growing.attributes.items():
+            known, batch = self.growing.known(name), encode_for_audit(rows, self.as_audited)[1]
+            both = np.flatnonzero(there[known])
+            if len(both) and jumps(values[at[known[both]]], batch.take(both), margins[:, known[both]]):
+                return True
+        return False
+
+    def search(self, lander: Lander, shift: Shift) -> Search:
+        """A best effort is chosen on the fitting rows, so that its audit is still one of rows that played no part."""
+
+        def best_effort() -> float:
+            return 0.0 if self.own.seems_within(c.LEFT_ALONE) else lander.land().strength
+
+        strengths = np.linspace(0, lander.fairest().strength, c.STRENGTHS + 1)
+        return self.certifier.search(shift, strengths, best_effort, self.own.rows.size)
 
 
 def _check_scale(frozen: FrozenScores, target: str | None, threshold: float) -> None:

@@ -5,7 +5,7 @@ these rows, until one does not pass. A wrong certificate needs the frozen model 
 of that sequence that is truly over the budget. Each does with a chance of at most (1 − confidence) / 2.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,12 @@ from ..auditing import Audit, Check
 from ..auditing.check import Limits, together
 from ..auditing.decided import Decided
 from ..auditing.doubts import memorised
+from ..auditing.estimators.errors import auc
 from ..auditing.panel import Panel
 from ..auditing.verdict import Judge
 from ..constraint import Options
 from ..data import Cohort, Column, Declared, Outcome
+from ..data.ranks import FEWEST_SHOWN
 from ..storage.records import recorded
 from . import constants as c
 from .scores import FrozenScores
@@ -41,6 +43,7 @@ class Search(NamedTuple):
     before: Audit
     after: Audit
     fitting_rows: int
+    directions: Sequence[dict[str, Any]] = ()  # for each numeric column
 
     @property
     def rows(self) -> int:
@@ -105,15 +108,18 @@ class Certifier:
             return Decided(Outcome(made == classes[:, None], classes.tolist()), good)
         return Decided(Outcome((made == good)[None], [good]), opposite=0 if self.either else None)
 
-    def seems_within(self) -> bool:
-        """By the frozen model's estimates, without their intervals."""
+    def seems_within(self, share: float) -> bool:
+        """That share of the budget, by the frozen model's estimates without their intervals."""
         gap, ratio = _estimates(self.panel.judges(self._decided(self.frozen)), self.either)
-        return gap <= (self.limits.max_gap or np.inf) and ratio >= (self.limits.min_ratio or 0)
+        return gap <= share * (self.limits.max_gap or np.inf) and 1 - ratio <= share * (
+            1 - (self.limits.min_ratio or -np.inf)
+        )
 
     def search(
         self, shift: Shift, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int, settled: bool = False
     ) -> Search:
         """`strengths` rise from 0. If `settled`, the best effort is taken even where another could be certified."""
+        self.panel.between(self._decided(self.frozen), self._decided(self.frozen.moved(shift(strengths[-1]))))
         steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
         chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
         slow = any(a.schema.continuous for a in self.panel.auditors.values()) or self.options.target == "score"
@@ -144,11 +150,25 @@ class Certifier:
             "strength": float(strength),
             "changed": self._changed(scores),
             "accuracy": None if self.y is None else self._share(made == self.y),
+            **self._lending(scores, made),
             "gap": gap,
             "ratio": ratio,
             "outcome": check.outcome,
             "interval": tuple(np.max(ends, axis=0).tolist()),
         }
+
+    def _lending(self, scores: FrozenScores, made: np.ndarray) -> dict[str, float | None]:
+        """What a lender weighs. The favourable decision is an approval, and the other label is bad."""
+        found: dict[str, float | None] = dict.fromkeys(("approval_rate", "auc", "bad_rate"))
+        if scores.link != "logistic" or self.options.target == "mean":
+            return found
+        approved = made == self.options.favourable
+        found["approval_rate"] = rate = self._share(approved)
+        if self.y is not None:
+            found["auc"] = auc(scores.logits(), self.y > 0, self.rows.weight)
+            bad = self._share(approved & (self.y != self.options.favourable))
+            found["bad_rate"] = bad / rate if approved.sum() >= FEWEST_SHOWN else None
+        return found
 
     def _changed(self, scores: FrozenScores) -> float:
         """The share of the decisions, or for means the average change over the average size."""

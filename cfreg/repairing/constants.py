@@ -5,14 +5,17 @@ FEWEST_ROWS = 100  # to fit on, and to certify on. Fewer leave a rate uncertain 
 # The search.
 STRENGTHS = 24  # steps from the frozen model to the whole correction, each worth about a point of gap
 SHOWN_EVERY = 6  # of them, where an audit takes seconds and the strength is tried only for the record
-OVERSHOOT = 1.25  # the most strength that is tried, since a correction does less on rows that it has not seen
+STRONGEST = 2.0  # the most strength that is tried, since a correction does less on rows that it has not seen
+LANDING = 0.25  # of the fitting rows, which the correction is not trained on. They show how strong it should be
+PROVING = 0.5  # of the budget. A certificate needs room for the whole interval, so the correction aims at this
 AS_FAIR = 0.25  # of the budget: gaps this close count as alike, and the cheaper correction wins
-AIM = 0.8  # of the budget, for a repair without a certificate
+LEFT_ALONE = 0.6  # of the budget. A frozen model that seems to use less is the best effort, where none is certified
 
 # Reading x.
 KNOTS = 33  # quantiles of a numeric column; between them its scale is linear
+CURVE_KNOTS = 11  # of an additive correction, whose table is read by people
 FEW_VALUES = 32  # whole numbers. A column with no more may be a coding, so each value gets a feature as well
-MAX_LEVELS = 256  # the commonest of a column of categories. The others count as unseen
+MAX_LEVELS = 512  # the commonest of a column of categories. The others count as unseen
 LEVEL_ROWS = 20  # that a category needs for a feature of its own
 MAX_FEATURES = 4_096
 MAX_VALUES = 100_000_000  # rows × features that are fitted on or held at once: 400 MB
@@ -35,4 +38,4 @@ STEPS, BATCH, RATE = 900, 768, 0.01  # the prices settle in a few hundred steps.
 DECAY = 0.1  # AdamW's, which forgets over the length of the run
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
 ROWS_PER_FEATURE = 200  # rows a feature, at which a network on all of x has little to learn by heart
-TRIAL_ROWS = 5_000  # rows that are enough to compare corrections on: they give a gap to about a point and a half
+PROBED_VALUES = 100_000_000  # rows × columns × features, over which the correction's directions are counted

@@ -1,5 +1,6 @@
 """From x as users hold it to numbers of order 1, whatever the columns' units, tails, gaps and categories."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from . import constants as c
 from .population import REMEDY, lacks, least_share
 
 Gappy = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
+Rough = Callable[[np.ndarray, np.ndarray], bool]  # whether such a column of numbers behaves like codes
 
 
 def read_table(x: Any) -> Gappy:
@@ -28,7 +30,11 @@ def taken(table: Gappy, rows: np.ndarray) -> Gappy:
 
 
 class Encoding(NamedTuple):
-    """One column's features: its rank as a normal score, an indicator for each level, and one for being missing."""
+    """One column's features: its rank as a normal score, an indicator for each level, and one for being missing.
+
+    For an additive correction, the rank gives way to a constant and a ramp from each knot to the next, and numbers
+    between two levels count for both. Any sum of those is a curve through the values of `table`.
+    """
 
     name: str | None
     text: bool
@@ -39,27 +45,61 @@ class Encoding(NamedTuple):
     literal: bool  # it was typed as categorical
     present: float = 0.0  # the least share of the population that has a value
     familiar: float = 0.0  # and that has one among the levels, or else within the knots
+    additive: bool = False
 
     @classmethod
-    def fit(cls, column: Column, there: np.ndarray) -> "Encoding":
+    def fit(cls, column: Column, there: np.ndarray, monotone: bool, additive: bool, rough: Rough) -> "Encoding":
         text, knots, scores = column.values.dtype.kind == "U", np.zeros(0), np.zeros(0)
         values = column.labels(np.zeros(0)) if text else column.values.astype(np.float64)
         distinct, counts = np.unique(values, return_counts=True)
         category = text or column.typed_category
         if not category and len(distinct) > 1 and len(values) >= FEWEST_SHOWN:
             ranks = midranks(counts)
-            at = np.unique(ranks.searchsorted(np.linspace(0, 1, c.KNOTS)).clip(max=len(distinct) - 1))
+            at = np.unique(
+                ranks.searchsorted(np.linspace(0, 1, c.CURVE_KNOTS if additive else c.KNOTS)).clip(
+                    max=len(distinct) - 1
+                )
+            )
             knots, first = np.unique(anonymous(np.sort(values), (counts.cumsum() - counts)[at]), return_index=True)
             scores = (normal_scores(ranks[at]) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
-        coded = category or (2 < len(distinct) <= c.FEW_VALUES and column.whole())
+        whole = len(distinct) > 2 and column.whole() and not monotone
+        coded = category or (whole and (len(distinct) <= c.FEW_VALUES or rough(values, there)))
         common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
         levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
         name = None if column.name is None else str(column.name)
-        return cls(name, text, knots, scores, levels, not there.all(), column.literal)
+        return cls(name, text, knots, scores, levels, not there.all(), column.literal, additive=additive)
 
     @property
     def size(self) -> int:
-        return bool(len(self.knots)) + len(self.levels) + self.gaps
+        return self._curve + len(self.levels) + self.gaps
+
+    @property
+    def _curve(self) -> int:
+        return len(self.knots) if self.additive else min(len(self.knots), 1)
+
+    def signs(self, direction: int) -> list[int]:
+        """The way in which each feature may count, for the result to have that direction. 0 is either."""
+        free = min(self._curve, self.additive)
+        return [0] * free + [direction] * (self._curve - free) + [0] * (self.size - self._curve)
+
+    def constant(self) -> np.ndarray:
+        """The weights that give 1 to each value of the table."""
+        own = np.eye(1, self._curve + len(self.levels))[0] if self._curve else np.ones(len(self.levels))
+        return np.r_[own, [1] * self.gaps]
+
+    def listed(self) -> float:
+        """The share of the population that the table holds."""
+        return 1.0 if self._curve else self.familiar
+
+    def table(self) -> tuple[list[Any], np.ndarray]:
+        """The values that points are listed for, with None for a missing one, and their features."""
+        values = np.union1d(self.knots, self.levels) if self._curve else np.array(self.levels)
+        there, encoded = (
+            np.arange(len(values) + self.gaps) < len(values),
+            np.zeros((self.size, len(values) + self.gaps)),
+        )
+        self.write(Column("x", self.name, None, values, literal=self.literal), there, encoded)
+        return values.tolist() + [None] * self.gaps, encoded
 
     def write(self, column: Column, there: np.ndarray, out: np.ndarray) -> None:
         """Into zeros of shape (size, n). A category that was not seen has no feature, and so counts as none."""
@@ -68,12 +108,22 @@ class Encoding(NamedTuple):
         if not len(column.values) or self.size == self.gaps:
             return
         values, rows = self._values(column), np.flatnonzero(there)
-        if len(self.knots):
+        if self._curve and self.additive:
+            place = np.interp(values, self.knots, np.arange(self._curve))
+            out[0, rows], out[1 : self._curve, rows] = (
+                1,
+                np.clip(place - np.arange(self._curve - 1)[:, None], 0, 1) - 0.5,
+            )
+        elif self._curve:
             out[0, rows] = np.interp(values, self.knots, self.scores)
-        if self.levels:
+        if self.levels and self._curve and self.additive:
+            share, below = np.modf(np.interp(values, self.levels, np.arange(len(self.levels))))
+            out[self._curve + below.astype(int) + (share > 0), rows] = share
+            out[self._curve + below.astype(int), rows] = 1 - share
+        elif self.levels:
             levels = np.array(self.levels)
             known = levels.take(at := levels.searchsorted(values), mode="clip") == values
-            out[bool(len(self.knots)) + at[known], rows[known]] = 1
+            out[self._curve + at[known], rows[known]] = 1
 
     def _values(self, column: Column) -> np.ndarray:
         if (column.values.dtype.kind == "U") != self.text:
@@ -108,8 +158,9 @@ class Encoding(NamedTuple):
         raise ValueError(f"{column.title} {found}. The correction would not work as it was certified. {REMEDY}")
 
 
-def fit(table: Gappy) -> list[Encoding]:
-    found = [Encoding.fit(*column) for column in table[: c.MAX_FEATURES]]
+def fit(table: Gappy, signs: list[int], additive: bool, rough: Rough) -> list[Encoding]:
+    parts = zip(table[: c.MAX_FEATURES], signs, strict=False)
+    found = [Encoding.fit(*column, bool(sign), additive, rough) for column, sign in parts]
     if max(len(table), size := sum(encoding.size for encoding in found)) > c.MAX_FEATURES:
         raise ValueError(f"x makes more than {c.MAX_FEATURES:,} features, which is the limit. Pass fewer columns.")
     if not size:

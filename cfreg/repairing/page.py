@@ -3,12 +3,15 @@
 from importlib.util import find_spec
 from typing import Any
 
-from ..auditing.figures import ratio_text
+from ..auditing.constants import MAX_TABLE_ROWS
+from ..auditing.figures import decimals, ratio_text
 from ..auditing.labels import plain, shown
 from ..auditing.rendering import page
 from ..auditing.rendering.tables import Table
 from ..auditing.verdict import ASSUMED, UNNAMED
 from .certificate import Search
+
+_WEIGHED = {"approval_rate": "Approval rate", "accuracy": "Accuracy", "auc": "AUC", "bad_rate": "Bad rate"}
 
 
 def summary(record: Search) -> str:
@@ -58,14 +61,18 @@ def _why_not(record: Search) -> str:
     return f"Even the fairest correction does not pass. {reasons} {remedy}".rstrip()
 
 
-def document(record: Search) -> str:
+def document(record: Search, points: list[dict[str, Any]] | None) -> str:
     audits = {"before": record.before, "after": record.after}
     outcome = "pass" if record.certified else "fail" if record.fairest.outcome == "fail" else "undecided"
-    frontier = None
+    frontier, curves, columns = None, [], dict[str, list[dict[str, Any]]]()
+    for point in points or ():
+        columns.setdefault(shown(point["column"]) + f", class {point.get('class')}" * ("class" in point), []).append(
+            point
+        )
     if find_spec("matplotlib"):  # without it, the page says so
-        from .frontier import draw
+        from . import plots
 
-        frontier = draw(record)
+        frontier, curves = plots.frontier(record), plots.curves(columns)
     return page.document(
         audits,
         {},
@@ -78,17 +85,22 @@ def document(record: Search) -> str:
         frontier=frontier,
         alternatives=_alternatives(record),
         changes=_changes(record),
+        directions=_directions(record),
+        curves=curves,
+        points=_points(columns),
     )
 
 
 def _alternatives(record: Search) -> Table:
+    known = {key: any(found.get(key) is not None for found in record.alternatives) for key in _WEIGHED}
+
     def cells(found: dict[str, Any]) -> dict[str, str]:
         number = record.after.number
         role = "chosen" if found["strength"] == record.strength else "" if found["strength"] else "frozen"
         return {
             "Strength": f"{found['strength']:.2f} {role}".strip(),
             "Mean change" if record.after.target == "mean" else "Decisions changed": f"{found['changed']:.1%}",
-            **({} if found["accuracy"] is None else {"Accuracy": f"{found['accuracy']:.3f}"}),
+            **{title: ratio_text(found[key]) for key, title in _WEIGHED.items() if known[key]},
             "Gap": f"{number(found['gap'])} ({' to '.join(map(number, found['interval']))})",
             "Worst ratio": ratio_text(found["ratio"]),
             "Verdict": found["outcome"],
@@ -113,3 +125,25 @@ def _changes(record: Search) -> Table:
         for found in record.changes
     ]
     return Table(caption, ["Group", "Before", "After", *(("Rise", "Fall") if mean else ("Gain it", "Lose it"))], rows)
+
+
+def _directions(record: Search) -> Table:
+    caption = (
+        "The share of the rows for which a higher value moves the correction against the frozen model's direction."
+    )
+    rows = [
+        [shown(found["column"]), "rises" if found["direction"] > 0 else "falls", f"{found['against']:.1%}"]
+        for found in sorted(record.directions, key=lambda found: -found["against"])[:MAX_TABLE_ROWS]
+    ]
+    return Table(caption, ["Column", "The frozen score", "Against it"], rows, (0, 1))
+
+
+def _points(columns: dict[str, list[dict[str, Any]]]) -> Table:
+    caption = "Between two numbers the points run in a straight line. A category that is not listed gets none."
+    size = max((abs(point["points"]) for points in columns.values() for point in points), default=0)
+    rows = [
+        [name, "missing" if value is None else shown(value) if isinstance(value, str) else f"{value:,.8g}", points]
+        for name, own in columns.items()
+        for value, points in ((point["value"], decimals(point["points"], size / 10)) for point in own)
+    ]
+    return Table(caption, ["Column", "Value", "Points"], rows, (0, 1))

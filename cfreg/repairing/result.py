@@ -41,7 +41,7 @@ class Repair:
     def features(self, scores: Any, x: Any, strict: bool = True) -> "Tensor":
         """The input of `module`."""
         frozen, table = self._only("features", "inputs").read(scores, x, strict)
-        return self._correction.inputs(frozen.logits(), table)
+        return self._correction.inputs(frozen.margins(), table)
 
     def _only(self, name: str, part: str) -> Any:
         if not hasattr(self._correction, part):
@@ -51,8 +51,27 @@ class Repair:
 
     @property
     def module(self) -> "nn.Sequential":
-        """Plain torch layers, from `features(scores, x)` to the (n, 1) that is added to the logits."""
+        """Plain torch layers, from `features(scores, x)` to the (n, outputs) that is added to the logits."""
         return self._only("module", "module").module
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        """Of an additive repair: the points that each `value` of each `column` adds to the logit.
+
+        Between two numbers the points run in a straight line, and beyond the last they stay. The value None stands for
+        a missing one. Any other that has no row gets no points.
+        """
+        if (points := self._points()) is None:
+            raise AttributeError("Only a repair from cfreg.repair(..., additive=True) has .points.")
+        return points
+
+    def _points(self) -> list[dict[str, Any]] | None:
+        return self._correction.points() if hasattr(self._correction, "points") else None
+
+    @property
+    def directions(self) -> list[dict[str, Any]]:
+        """For each numeric `column`: the frozen score's `direction`, and the share of rows corrected `against` it."""
+        return list(self._record.directions)
 
     @property
     def booster(self) -> Any:
@@ -70,7 +89,7 @@ class Repair:
 
     @property
     def strength(self) -> float:
-        """0 is the frozen model, and 1 the correction as it was trained to close the gap."""
+        """0 is the frozen model, and 1 the correction as it was trained."""
         return self._record.strength
 
     @property
@@ -93,7 +112,7 @@ class Repair:
 
     @property
     def alternatives(self) -> list[dict[str, Any]]:
-        """From the frozen model to the fairest: strength, changed, accuracy, gap, ratio, outcome and gap's interval."""
+        """A dict for each strength that was tried, from the frozen model to the fairest."""
         return self._record.alternatives
 
     @property
@@ -110,7 +129,7 @@ class Repair:
 
     def to_html(self, path: str | PathLike[str]) -> Path:
         """Write the record of the search as one self-contained page. Its plots need matplotlib."""
-        return files.write(path, page.document(self._record.withheld()).encode())
+        return files.write(path, page.document(self._record.withheld(), self._points()).encode())
 
     def save(self, path: str | PathLike[str]) -> Path:
         """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 rows."""

@@ -26,13 +26,23 @@ class FrozenScores(NamedTuple):
         values = np.array([column.values for column in columns], np.float64).T
         if link in ("identity", "log") and len(columns) > 1:
             raise ValueError(f"scores has {len(columns)} columns, but a regression's repair takes one.")
-        if not from_logits and link != "identity" and ((values < 0) | (values > 1) & (link != "log")).any():
+        if not from_logits and link in ("logistic", "softmax") and ((values < 0) | (values > 1)).any():
             raise ValueError("from_logits=False promises probabilities, but scores has values outside 0 to 1.")
         if not from_logits and len(columns) > 1 and (np.abs(values.sum(1) - 1) > 0.01).any():
             raise ValueError("scores has columns that do not sum to 1, so they are not the classes' probabilities.")
-        return cls(
-            given, values, from_logits, "softmax" if len(columns) > 2 else "logistic" if len(columns) > 1 else link
-        )
+        if link in ("logistic", "softmax"):
+            link = "softmax" if len(columns) > 2 else "logistic"
+        return cls(given, values, from_logits, link)
+
+    @classmethod
+    def given_for(cls, target: str, given: Any, from_logits: bool, additive: bool) -> "FrozenScores":
+        """A regression that is never negative is corrected by a factor, and so stays so, unless it gets points."""
+        if target != "mean":
+            return cls.read(given, from_logits)
+        found = cls.read(given, False, "identity")
+        if not from_logits and found.values.min(initial=0) >= 0 and found.values.max(initial=0) <= 1:
+            return found._replace(link="logistic")
+        return found if additive or found.values.min(initial=0) < 0 else found._replace(link="log")
 
     def take(self, rows: np.ndarray) -> "FrozenScores":
         return self._replace(given=None, values=self.values[rows])
@@ -64,6 +74,8 @@ class FrozenScores(NamedTuple):
         values, shift = self.values.copy(), np.broadcast_to(shift, (margins := self.margins()).shape)
         if self.from_logits:
             values[:, -len(shift) :] += shift.T
+        elif self.link == "log":
+            values *= np.exp(shift.T)
         elif (moves := shift.any(0)).any():
             margins = (margins + shift)[:, moves]
             values[moves] = expit(margins.T * [-1, 1]) if values.shape[1] == 2 else response(self.link, margins).T

@@ -1,26 +1,27 @@
 """`repair`: fit a correction on some rows, and find the mildest strength that the others certify."""
 
+import copy
 import math
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import logit
 
 from ..alerts import warn
-from ..constraint import Pace, Penalty
-from ..data import Batches, ColumnChoice, Declared, Rows
+from ..constraint import Pace
+from ..data import Cohort, ColumnChoice, Declared, Rows
 from ..data.ranks import anonymous
 from ..loops.modes import own_arithmetic
 from . import constants as c
-from . import features, population
-from .attempt import Attempt, drawn, terms_of
-from .certificate import Certifier
-from .correction import STRENGTHS, Trainer, layers, weights
+from . import directions, features, population
+from .adjustment import Adjustment
+from .attempt import Attempt, terms_of
+from .landing import Lander
 from .network import NetworkCorrection
 from .result import Repair
 from .scores import FrozenScores
+from .training import Form, Trainer
 
 
 def repair(
@@ -37,6 +38,8 @@ def repair(
     from_logits: bool = True,
     threshold: float = 0.5,
     favourable: int | None = None,
+    additive: bool = False,
+    monotone: Mapping[Any, int] | None = None,
     confidence: float = 0.95,
     cluster: Any = None,
     sample_weight: Any = None,
@@ -50,78 +53,68 @@ def repair(
     with another seed or other columns, spends that promise.
 
     Args:
-        scores: The frozen model's logits, or with `from_logits=False` its probabilities: one a row, or two classes'.
+        scores: The frozen model's logits, or with `from_logits=False` its probabilities: one a row, or one for each
+            class. For target="mean", its predictions.
         x: The columns that the correction may read. Text, categories and missing values are fine. Leave S out.
         max_gap: The largest ΔCF allowed. Give it, `min_ratio` or both.
         min_ratio: The least ratio allowed between two groups' adjusted rates of the `favourable` decision, 0 or 1.
             If that is not named, the ratio must hold for both.
-        y: The true labels, 0 or 1, only to report accuracy.
+        y: The true labels, as 0 and 1 or the classes' numbers. They are only reported on.
         certify: The share of the rows to keep for the certificate, or a mask of them. They must be new to the model.
-        target: "decision", at `threshold`; or "score", at every cut-off.
+        target: "decision", at `threshold`; "score", at every cut-off; or "mean", which keeps the overall mean.
+        additive: The correction is a sum of one curve or table for each column. `.points` lists them.
+        monotone: Columns of `x` with which the score only rises (1) or only falls (-1). The corrected one does too.
 
     The other arguments are those of `audit`.
     """
-    frozen, table = FrozenScores.read(scores, from_logits), features.read_table(x)
-    if target == "mean" or frozen.link == "softmax":
-        raise ValueError('cfreg.repair takes one score a row, or two classes\', with target="decision" or "score".')
-    terms = terms_of(target, max_gap, min_ratio, threshold, favourable, confidence, seed)
+    frozen, table = FrozenScores.given_for(target, scores, from_logits, additive), features.read_table(x)
+    margins, signs = frozen.margins(), directions.required(monotone, table)
+    terms = terms_of(target, max_gap, min_ratio, threshold, favourable, confidence, seed, len(margins))
+    if len(margins) > 1 and any(signs):
+        raise ValueError(f"monotone is about one score, but there is one for each of {len(margins)} classes.")
     arguments = {"x": x, "f": f, "s": s, "y": y, "cluster": cluster, "certify": certify}
     attempt = Attempt(frozen, arguments, sample_weight, Declared(categorical, continuous), terms)
-    cohort, generator, certifier = attempt.cohort, attempt.generator, attempt.certifier
-    fitting = cohort.take(used := attempt.fitting)
 
-    encodings = features.fit(columns := features.taken(table, fitting.everyone.positions))
+    def of(cohort: Cohort) -> tuple[np.ndarray, features.Gappy]:
+        return margins[:, cohort.everyone.positions], features.taken(table, cohort.everyone.positions)
+
+    growing = attempt.growing
+    encodings = features.fit(of(growing)[1], signs, additive, attempt.rough)
     encodings = [encoding.profiled(*column) for encoding, column in zip(encodings, table, strict=True)]
-    most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
-    if len(used) > most:
-        fitting = cohort.take(used := used[np.sort(generator.permutation(len(used))[:most])])
-        columns = features.taken(table, fitting.everyone.positions)
-    logits = frozen.logits()[fitting.everyone.positions]
-    centre = float(
-        anonymous(np.sort(logits), np.array([len(logits) // 2]))[0] if target == "score" else logit(threshold)
-    )
+    if growing.everyone.size > (most := c.MAX_VALUES // sum(encoding.size for encoding in encodings)):
+        growing = growing.take(np.sort(attempt.generator.permutation(growing.everyone.size)[:most]))
+    own, columns = of(growing)
+    fitted = Adjustment(own, frozen.link, growing, attempt.as_audited, attempt.options, c.PROVING, Pace.batches())
+    logits, bands = population.telling(own), population.bands(population.telling(margins))
+    centre = fitted.cut if target == "decision" else float(anonymous(np.sort(logits), np.array([len(logits) // 2]))[0])
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
-    bands = population.bands(frozen.logits())
     correction = NetworkCorrection(
-        encodings, centre, deviation, torch.nn.Sequential(), from_logits, float(threshold), bands
+        encodings, centre, deviation, torch.nn.Sequential(), frozen.from_logits, float(threshold), bands, frozen.link
     )
-    inputs = correction.inputs(logits, columns)
-    for name, rows in fitting.attributes.items():
-        _notice_s(inputs[fitting.known(name), 1:], encodings, rows)
+    inputs = correction.inputs(own, columns)
+    for name, rows in growing.attributes.items():
+        _notice_s(inputs[growing.known(name), 1:], encodings, rows)
 
-    theirs = attempt.certifier_of(fitting)
-    half = drawn(attempt.people[used], 0.5, generator)
-    if min(half.sum(), (~half).sum()) < c.FEWEST_ROWS / 10:
-        raise ValueError("The fitting rows lie in too few clusters to be split in two. Pass rows from more clusters.")
-    with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
-        network, course = Trainer(inputs, *_fitted(theirs), terms.either).best(half)
+    each = np.concatenate([[0], *map(features.Encoding.signs, encodings, signs)])
+    trainer, held = Trainer(fitted, inputs, deviation, each), of(attempt.held)
 
-    def at(strength: float) -> NetworkCorrection:
-        *first, (weight, bias) = weights(network)
-        scale = strength * deviation / c.SPREAD
-        return correction._replace(module=layers(*first, (weight * scale, bias * scale)).requires_grad_(False).eval())
+    def trained(form: Form) -> tuple[NetworkCorrection, Lander]:
+        with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
+            found = correction._replace(module=trainer.train(form))
+        (grown := copy.copy(fitted)).sums = found.apply(inputs)
+        return found, Lander(grown, attempt.held, held[0], found.shift(*held))
 
-    def best_effort() -> int:
-        """Chosen on the fitting rows, so that the audit of the result is still one of rows that played no part."""
-        return 0 if theirs.seems_within() else course.mildest(c.AIM)
+    correction, lander = trained("additive" if additive else "wide")
+    if not additive and len(inputs) < c.ROWS_PER_FEATURE * max(inputs.shape[1], c.HIDDEN):
+        rival = trained("narrow")
+        correction, lander = (correction, lander) if lander.beats(rival[1]) else rival
 
-    shift = at(1).shift(certifier.frozen.logits(), features.taken(table, certifier.rows.positions))
-    strengths = STRENGTHS[course.fairest()] * np.linspace(0, 1, c.STRENGTHS + 1)
-    record = certifier.search(
-        lambda strength: strength * shift, strengths, lambda: float(STRENGTHS[best_effort()]), len(used)
-    )
-    return Repair(at(record.strength), record)
-
-
-def _fitted(fitting: Certifier) -> tuple[Penalty, Batches]:
-    """The propensities of the fitting rows, with F read as their audit reads it."""
-    auditors, rows = fitting.panel.auditors, fitting.rows
-    parts = {
-        name: replace(a.batch, keep=None if len(a.known) == rows.size else a.known) for name, a in auditors.items()
-    }
-    penalty = Penalty(fitting.options, Pace.batches())
-    penalty.fit(list(auditors), {name: auditor.schema for name, auditor in auditors.items()}, parts)
-    return penalty, Batches.counted(dict(sorted(parts.items())), rows.size, rows.weight)
+    certifying, bias = of(attempt.certifying), lander.fitted.bias
+    sums, unit = (correction.scaled(*each).shift(*certifying) for each in ((1, 0), (0, 1)))
+    record = attempt.search(lander, lambda strength: strength * sums + bias(strength) * unit)
+    correction = correction.scaled(record.strength, bias(record.strength))
+    seen = directions.observed(correction, own, columns, signs) if len(margins) == 1 else ()
+    return Repair(correction, record._replace(directions=seen))
 
 
 def _notice_s(inputs: torch.Tensor, encodings: list[features.Encoding], rows: Rows) -> None:

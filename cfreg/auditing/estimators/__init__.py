@@ -8,11 +8,11 @@ from .categorical import Stratified
 from .continuous import Modelled
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Estimator, Findings
+from .findings import Bounds, Estimator, Findings, Learnt
 from .probable import Probable, ProbableModelled
 from .worst import Worst, shared
 
-__all__ = ["Bounds", "Coverage", "Design", "Estimator", "Findings", "Worst", "estimator_for", "shared"]
+__all__ = ["Bounds", "Coverage", "Design", "Estimator", "Findings", "Learnt", "Worst", "estimator_for", "shared"]
 
 
 def estimator_for(design: Design) -> Estimator:

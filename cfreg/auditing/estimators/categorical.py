@@ -6,7 +6,7 @@ from ..constants import FOLDS, MOST_REPEATS, PRIOR_ROWS, WORK
 from .cells import Cells, Grid
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Findings, overlap_histogram
+from .findings import Bounds, Findings, Learnt, overlap_histogram
 from .gap import Gap, PlugIn, contrast
 from .noise import Noise, divide
 from .pairs import Pairs
@@ -24,11 +24,14 @@ class Stratified:
         generator, cell = design.generator("folds"), design.stratum * shape[0] + design.group
         self.folds = [design.folds(cell, FOLDS, generator) for _ in range(repeats)]
 
-    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
+    def learn(self, outcome: np.ndarray) -> Learnt:
+        return ()
+
+    def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
         outcome = outcome[:, self.design.order]
         return self._bounds(outcome, self.grid.cells(outcome), output)
 
-    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
+    def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
         design, grid, outcome = self.design, self.grid, outcome[:, self.design.order]
         cells = grid.cells(outcome)
         bounds, floor = self._bounds(outcome, cells, output), np.nan

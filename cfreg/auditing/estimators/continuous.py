@@ -13,7 +13,7 @@ from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
+from .findings import Bounds, Curve, Findings, Learnt, overlap_histogram, tenths
 from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
 from .learners import Features, calibrated, in_turn, neighbourhoods, splits, weakened
 from .noise import Noise, divide
@@ -28,6 +28,7 @@ class _Scores(NamedTuple):
     departure: np.ndarray  # (groups, outputs, n)
     rival: np.ndarray  # the departure as a model of other rows has it
     correction: np.ndarray  # (groups, outputs, n): a row's residual over its propensity, in its own group
+    error: np.ndarray  # (outputs,) of the mean, as far as a refit on fewer rows shows it
     tails: tuple[float, float] | None
 
 
@@ -55,11 +56,11 @@ class Modelled:
         self.propensity_error = self.weak.size(divide(shift * self.found, self.propensity), design.weight)
         self.neighbourhoods = self._grid(neighbourhoods(design, self.features.ranks))
 
-    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
-        return self._bounds(self._scores(outcome), output)
+    def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
+        return self._bounds(self._scores(outcome, learnt), output)
 
-    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
-        design, scores = self.design, self._scores(outcome)
+    def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
+        design, scores = self.design, self._scores(outcome, learnt)
         bounds, generator = self._bounds(scores, output), design.generator("floor")
         columns = zip(design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return Findings(
@@ -74,7 +75,7 @@ class Modelled:
         design = self.design
         return Grid(design.group, place, (len(design.groups), place.max() + 1), design.weight, design.cluster)
 
-    def _scores(self, outcome: np.ndarray) -> _Scores:
+    def learn(self, outcome: np.ndarray) -> Learnt:
         outcome, group = outcome[:, self.design.order], self.design.group
         mean, learnt = np.zeros(outcome.shape), np.zeros((2, len(self.found), *outcome.shape))
         turns = in_turn(self.splits) if self.found.any() else []
@@ -85,11 +86,17 @@ class Modelled:
                 mean[output, split.test] = shared[split.test]
                 for number in np.flatnonzero(self.found.any(1)):
                     self.features.departure(values - shared, split, other, group == number, learnt[:, number, output])
-        departure, rival = learnt
+        error = np.zeros(len(outcome))
+        if turns:
+            weak = [self.features.predict(values, self.weak, network=True) for values in outcome]
+            error = self.weak.size(weak - mean, self.design.weight)
+        return mean, *learnt, error
+
+    def _scores(self, outcome: np.ndarray, learnt: Learnt) -> _Scores:
+        outcome, (mean, departure, rival, error) = outcome[:, self.design.order], learnt
         correction = (outcome - mean - departure) * divide(self.member, self.propensity)[:, None]
-        return _Scores(
-            outcome, mean, departure, rival, correction, None if outcome.dtype == bool else tails_of(outcome - mean)
-        )
+        tails = None if outcome.dtype == bool else tails_of(outcome - mean)
+        return _Scores(outcome, mean, departure, rival, correction, error, tails)
 
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
         rows = self._rows(scores)
@@ -97,9 +104,7 @@ class Modelled:
         pairs = Pairs.of(rows, output, self.rows, ends, scores.mean[output] + scores.departure[:, output])
         gap = None
         if self.found.any():
-            weak = [self.features.predict(values, self.weak, network=True) for values in scores.outcome]
-            error = self.weak.size(weak - scores.mean, self.design.weight)
-            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, error)
+            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, scores.error)
             gap = self._gap(scores, rows, two_largest(rows.scale * bias.sum(1)))
             pairs = pairs.allowing(bias[:, output])
         residual = (scores.outcome - scores.mean)[0] if scores.tails else None

@@ -34,7 +34,7 @@ def error_rates(
     return [(rate(group, 0), rate(group, 1)) for group in np.argsort(design.groups)]
 
 
-def auc(scores: np.ndarray, deserved: np.ndarray, weight: np.ndarray) -> float | None:
+def auc(scores: np.ndarray, deserved: np.ndarray, weight: np.ndarray | None) -> float | None:
     from sklearn.metrics import roc_auc_score
 
     return float(roc_auc_score(deserved, scores, sample_weight=weight)) if 0 < deserved.mean() < 1 else None

@@ -80,6 +80,9 @@ class Findings(NamedTuple):
     overlap: np.ndarray  # (groups, bins): each group's histogram of the propensity for the schema's last group
 
 
+Learnt = tuple[np.ndarray, ...]  # what models of an outcome given F predict. A mixture of two is one too
+
+
 class Estimator(Protocol):
     """`outcome` is (outputs, n) in the user's order: bool for decisions, float for regression.
 
@@ -88,10 +91,13 @@ class Estimator(Protocol):
 
     coverage: Coverage
 
-    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
+    def learn(self, outcome: np.ndarray) -> Learnt:
+        """The slow part, where F is continuous."""
+
+    def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
         """The quick way: no resampling test, and no tables."""
 
-    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings: ...
+    def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings: ...
 
 
 def overlap_histogram(design: Design, probability: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from ..constants import (
 from .cells import Cells
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Curve, Findings, overlap_histogram, tenths
+from .findings import Bounds, Curve, Findings, Learnt, overlap_histogram, tenths
 from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
 from .learners import Features, in_turn, neighbourhoods, splits, weakened
 from .noise import Noise, divide
@@ -40,16 +40,18 @@ class Probable:
         self.slices = self._unmixing(design.stratum)
         self.coverage = Coverage.of(design, self.slices.present, design.stratum)
 
-    def bounds(self, outcome: np.ndarray, output: int = -1) -> Bounds:
-        outcome = outcome[:, self.design.order]
-        expected, bias = self._expected(outcome)
-        return self._bounds(outcome, self.slices.unmix(outcome, expected), bias, output)
+    def learn(self, outcome: np.ndarray) -> Learnt:
+        """With models: what F explains within a slice, the bias that this may leave, and each group's departure."""
+        return ()
 
-    def findings(self, outcome: np.ndarray, output: int = -1) -> Findings:
-        design, outcome = self.design, outcome[:, self.design.order]
-        expected, bias = self._expected(outcome)
+    def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
+        outcome = outcome[:, self.design.order]
+        return self._bounds(outcome, self.slices.unmix(outcome, learnt[0] if learnt else None), learnt, output)
+
+    def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
+        design, outcome, expected = self.design, outcome[:, self.design.order], learnt[0] if learnt else None
         unmixed = self.slices.unmix(outcome, expected)
-        bounds = self._bounds(outcome, unmixed, bias, output)
+        bounds = self._bounds(outcome, unmixed, learnt, output)
         return Findings(
             bounds,
             noise_floor(unmixed.for_gap, design.generator("floor")) if bounds.gap else np.nan,
@@ -64,10 +66,6 @@ class Probable:
     def _propensity(self) -> np.ndarray:
         return (self.slices.mass / self.slices.grid.total)[:, self.design.stratum]
 
-    def _expected(self, outcome: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
-        """What F explains of the outcome within a slice, and the bias that this may leave, (groups, outputs)."""
-        return None, np.zeros((len(self.design.groups), len(outcome)))
-
     def _curves(self, outcome: np.ndarray, expected: np.ndarray | None) -> list[Curve]:
         return []
 
@@ -76,24 +74,25 @@ class Probable:
         cells = slices.unmix(outcome, expected).for_gap
         return cells._replace(rows=slices.rows, rates=cells.rates if cells.tails else cells.rates.clip(0, 1))
 
-    def _bounds(self, outcome: np.ndarray, unmixed: Unmixed, bias: np.ndarray, output: int) -> Bounds:
+    def _bounds(self, outcome: np.ndarray, unmixed: Unmixed, learnt: Learnt, output: int) -> Bounds:
+        bias = learnt[1] if learnt else np.zeros((len(self.design.groups), len(outcome)))
         slices, cells, ends = self.slices, unmixed.for_gap, (float(outcome.min()), float(outcome.max()))
         worth = np.floor((slices.effective * slices.present).sum(1) + 1e-6).astype(int)
         pairs = Pairs.of(unmixed.for_pairs, output, worth, ends).allowing(bias[:, output])
         gap = None
         if slices.compared.any():
-            gap = self._gap(unmixed, two_largest(cells.scale * bias.sum(1)), int(worth.sum()))
+            gap = self._gap(unmixed, learnt, two_largest(cells.scale * bias.sum(1)), int(worth.sum()))
         known = (slices.mass * slices.present)[:, None]
         raw = divide((known * cells.rates).sum(2), known.sum(2), np.nan).clip(*ends)
         residual = unmixed.centred[0] if cells.tails else None
         return Bounds.of(self.design, gap, pairs, raw, slices.compared[:, slices.grid.place], residual)
 
-    def _gap(self, unmixed: Unmixed, bias: np.ndarray, rows: int) -> Gap:
+    def _gap(self, unmixed: Unmixed, learnt: Learnt, bias: np.ndarray, rows: int) -> Gap:
         slices, cells, cluster = self.slices, unmixed.for_gap, self.design.cluster
         compared = slices.compared.any(0)
         mass = cells.share @ compared
         share, found = cells.share * compared / mass, []
-        for direction, values, hidden in self._trials(unmixed.centred):
+        for direction, values, hidden in self._trials(unmixed.centred, learnt):
             terms = np.einsum("gon,gn,on->n", direction, slices.part, values)
             gaps, terms = slices.sums(terms), share[slices.grid.place] * terms
             variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
@@ -105,7 +104,7 @@ class Probable:
         plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
         return Gap(float(estimate), noise, plug_in, rows, np.inf if cells.tails else 1.0, coarse, float(hidden))
 
-    def _trials(self, centred: np.ndarray) -> Iterator[_Trial]:
+    def _trials(self, centred: np.ndarray, learnt: Learnt) -> Iterator[_Trial]:
         """Each fold of a stratum takes its direction, and the mean that it is measured from, from the other folds."""
         design, slices, generator = self.design, self.slices, self.design.generator("folds")
         weighted, size = slices.part[:, None] * centred, FOLDS * len(design.strata)
@@ -164,21 +163,22 @@ class ProbableModelled(Probable):
     def _propensity(self) -> np.ndarray:
         return self.propensity
 
-    def _expected(self, outcome: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+    def learn(self, outcome: np.ndarray) -> Learnt:
         if not self.slices.compared.any():
-            return super()._expected(outcome)
-        mean = np.zeros(outcome.shape)
+            return ()
+        outcome, mean = outcome[:, self.design.order], np.zeros(outcome.shape)
         for split in progress(self.splits, "learning the outcome from F"):
             mean[:, split.test] = [self.features.predict(row, split, network=True)[split.test] for row in outcome]
         weak = [self.features.predict(row, self.weak, network=True) for row in outcome]
         error = self.weak.size(weak - mean, self.design.weight)
-        return mean, ERRORS_CORRELATION * np.outer(self.propensity_error, error)
+        bias = ERRORS_CORRELATION * np.outer(self.propensity_error, error)
+        return mean, bias, self._departures(self.slices.unmix(outcome, mean).centred)
 
     def _curves(self, outcome: np.ndarray, expected: np.ndarray | None) -> list[Curve]:
         columns = zip(self.design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return [Curve.of(column, place, self._shown(place, outcome, expected)) for column, place in columns]
 
-    def _trials(self, centred: np.ndarray) -> Iterator[_Trial]:
+    def _departures(self, centred: np.ndarray) -> np.ndarray:
         """Trees learn each group's departure from the mean, which may change sign within a neighbourhood."""
         slices, place = self.slices, self.slices.grid.place
         found, learnt = slices.compared[:, place], np.zeros((2, len(slices.part), *centred.shape))
@@ -187,5 +187,9 @@ class ProbableModelled(Probable):
             for split, other in in_turn(self.splits):
                 for output, values in enumerate(scores):
                     self.features.departure(values, split, other, found[group], learnt[:, group, output])
-        direction = contrast(learnt[0], found)
-        yield _Trial(direction, centred, missed(direction, learnt[1], found, self.design.weight))
+        return learnt
+
+    def _trials(self, centred: np.ndarray, learnt: Learnt) -> Iterator[_Trial]:
+        (departure, rival), found = learnt[2], self.slices.compared[:, self.slices.grid.place]
+        direction = contrast(departure, found)
+        yield _Trial(direction, centred, missed(direction, rival, found, self.design.weight))

@@ -72,6 +72,12 @@ def codes(batch: Batch, outcome: np.ndarray, cluster: np.ndarray | None, declare
     return aimless if len(aimless) == len(batch.continuous) else []
 
 
+def jumps(column: np.ndarray, batch: Batch, outcome: np.ndarray) -> bool:
+    """The groups' mix or the outcome differs between neighbouring values, as no smooth function of them would."""
+    counts = _Counts.of(numbered(column), batch, outcome, None)
+    return counts is not None and counts.rates_are_rough()
+
+
 def _spaced(column: np.ndarray) -> bool:
     """Many whole numbers, which unlike a score's skip most of those between them."""
     values = np.unique(column)

@@ -1,7 +1,7 @@
 """Audits as HTML, from the templates beside this file. Jinja2 escapes every piece of text."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -39,8 +39,7 @@ def summary(audits: Audits) -> str:
 
 def document(audits: Audits, checks: Mapping[str, Check], template: str = "audit.html", **more: Any) -> str:
     attributes, limits = words.by_attribute(audits), next((check.limits for check in checks.values()), None)
-    if hint := _HINT * (find_spec("matplotlib") is None):
-        warn(hint)
+    if hint := _hint():
         plots: dict[str, Any] = dict.fromkeys(attributes, dict.fromkeys(("groups", "parts", "along_f"), ()))
     else:
         from .plots import draw
@@ -48,3 +47,24 @@ def document(audits: Audits, checks: Mapping[str, Check], template: str = "audit
         plots = {name: draw(own, limits) for name, own in attributes.items()}
     page = _templates().get_template(template)
     return page.render(audits=audits, attributes=attributes, checks=checks, plots=plots, hint=hint, **more)
+
+
+def brief(title: str, figure: Callable[[], Any], contents: list[tables.Table], notes: list[str]) -> str:
+    """A page of one plot and some tables."""
+    plots = []
+    if not (hint := _hint()):
+        from .plots import plot, styled
+
+        with styled():
+            plots.append(plot(title, "", figure()))
+    return (
+        _templates()
+        .get_template("brief.html")
+        .render(title=title, plots=plots, contents=contents, notes=notes, hint=hint)
+    )
+
+
+def _hint() -> str:
+    if hint := _HINT * (find_spec("matplotlib") is None):
+        warn(hint)
+    return hint

@@ -1,4 +1,4 @@
-"""The page's plots, as SVG. This is the only module that imports matplotlib."""
+"""The page's plots, as SVG. matplotlib is an extra, so this is imported only to draw."""
 
 import io
 import math
@@ -67,7 +67,7 @@ def plot(title: str, caption: str, figure: Figure) -> Plot:
     return Plot(title, caption, image.getvalue())
 
 
-def _fitted(labels: Iterable[Any]) -> list[str]:
+def fitted(labels: Iterable[Any]) -> list[str]:
     """Labels wrapped to three lines or so. A longer one loses its middle, unless that is what tells it apart."""
     texts = [shown(label) for label in labels]
     cut = [text if len(text) <= 3 * LABEL_WIDTH else f"{text[:LABEL_WIDTH]} … {text[-LABEL_WIDTH:]}" for text in texts]
@@ -77,7 +77,7 @@ def _fitted(labels: Iterable[Any]) -> list[str]:
 def _legend(axes: Axes, handles: list[Any], labels: list[Any]) -> None:
     if any(label != "" for label in labels):
         # The space keeps a label that starts with an underscore from being hidden.
-        names = [f" {name}".replace("\n", "\n ") for name in _fitted(labels)]
+        names = [f" {name}".replace("\n", "\n ") for name in fitted(labels)]
         axes.legend(handles, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
@@ -97,7 +97,7 @@ def _groups(audits: Audits, limits: Limits | None) -> Iterator[Plot]:
     if not (ends := [end for records in others for record in records for end in record[f"{key}_interval"] or ()]):
         return
     rows = {group: row for row, group in enumerate(dict.fromkeys(r["group"] for records in others for r in records))}
-    figure, axes, offsets = _rows(_fitted(rows), audits)
+    figure, axes, offsets = _rows(fitted(rows), audits)
     parity, caption = float(key == "ratio"), f"Each group's {key} against the reference, with its 95% interval."
     ends.append(parity)
     if key == "ratio":
@@ -145,7 +145,7 @@ def _cutoffs(audits: Audits, max_gap: float | None) -> Plot:
 
 def _labels(audits: Audits, max_gap: float | None) -> Plot:
     names = list(dict.fromkeys(record["label"] for audit in audits.values() for record in _worst_labels(audit)))
-    (figure, axes, offsets), handles = _rows(_fitted(names), audits), []
+    (figure, axes, offsets), handles = _rows(fitted(names), audits), []
     for number, (audit, offset) in enumerate(zip(audits.values(), offsets, strict=True)):
         records = [record for record in audit.by_label if record["label"] in names]
         rows = [names.index(record["label"]) + offset for record in records]
@@ -179,7 +179,7 @@ def _pair(audits: Audits) -> list[Any] | None:
 
 def _axis_label(audits: Audits) -> str:
     pair = _pair(audits)
-    return " minus ".join(_fitted(pair[::-1])) if pair else "largest gap between two groups"
+    return " minus ".join(fitted(pair[::-1])) if pair else "largest gap between two groups"
 
 
 def _signed(records: list[Record], audits: Audits) -> list[float]:
@@ -198,7 +198,7 @@ def _forest(audits: Audits) -> Iterator[Plot]:
     if len(sizes) < 2:
         return
     largest = sorted(sizes, key=lambda stratum: -sizes[stratum])[:MAX_PLOTTED_STRATA]
-    labels = _fitted(largest)
+    labels = fitted(largest)
     largest = largest[: MAX_PLOTTED_STRATA * 2 // (2 + max(label.count("\n") for label in labels))]  # to fit a page
     labels = [f"{label} ({sizes[stratum]:,})" for label, stratum in zip(labels, largest, strict=False)]
     (figure, axes, offsets), handles = _rows(labels, audits), []
@@ -233,7 +233,7 @@ def _curves(audits: Audits) -> Iterator[Plot]:
                 axes.errorbar(middles, _signed(records, audits), yerr=margins, fmt="o-", markersize=4, linewidth=1.2)
             )
         axes.axhline(0, color="0.3", linewidth=0.8)
-        axes.set(xlabel=_fitted([variable])[0], ylabel=_axis_label(audits).replace(" minus ", "\nminus "))
+        axes.set(xlabel=fitted([variable])[0], ylabel=_axis_label(audits).replace(" minus ", "\nminus "))
         _legend(axes, handles, list(audits))
         yield plot(
             f"The gap along {plain(variable)}",
@@ -249,17 +249,29 @@ def _overlap(audits: Audits) -> Iterator[Plot]:
             continue  # audits of the same rows have the same overlap
         if not audit.categorical and not audit.continuous:
             continue
-        lines = sum(label.count("\n") + 1.5 for label in _fitted(audit.groups[:MAX_OVERLAP_GROUPS]))
+        lines = sum(label.count("\n") + 1.5 for label in fitted(audit.groups[:MAX_OVERLAP_GROUPS]))
         figure = Figure((_WIDTH, max(3, 0.8 + _LINE * lines)), layout="constrained")
         axes = figure.subplots()
         handles = [
             axes.stairs(row, np.linspace(0, 1, len(row) + 1), linewidth=1.5)
             for row in audit.overlap[:MAX_OVERLAP_GROUPS]
         ]
-        axes.set(
-            xlabel=f"share of {_fitted(audit.groups)[-1]}\namong rows with the same F", ylabel="share of the group"
-        )
+        axes.set(xlabel=f"share of {fitted(audit.groups)[-1]}\namong rows with the same F", ylabel="share of the group")
         _legend(axes, handles, audit.groups[:MAX_OVERLAP_GROUPS])
         caption = "Groups can be compared where their histograms meet. Near 0 and 1, F all but gives S away."
         yield plot(f"Overlap: {plain(name)}" if drawn else "Overlap", caption, figure)
         drawn.append(audit)
+
+
+def contributions(comparisons: dict[str, list[Record]]) -> Figure:
+    """A panel of bars for each of the first comparisons."""
+    panels = list(comparisons.items())[:MAX_CURVES]
+    with styled():
+        figure = Figure((_WIDTH, sum(0.9 + 0.25 * len(records) for _, records in panels)), layout="constrained")
+        for axes, (title, records) in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+            at = -np.arange(len(records))
+            axes.barh(at, [record["difference"] for record in records], color="#3b6ea5")
+            axes.hlines(at, *np.transpose([record["difference_interval"] for record in records]), color="#1c2430")
+            axes.set_yticks(at, fitted(record["input"] for record in records))
+            axes.set(title=fitted([title])[0], xlabel="Difference in the score, given F")
+    return figure

@@ -13,8 +13,12 @@ def text(audits: Audits) -> str:
 
 
 def _one(audits: Audits) -> str:
-    parts = ["\n".join(words.summaries(audits))]
-    for caption, headers, rows, labels in tables.overview(audits):
+    return "\n\n".join(["\n".join(words.summaries(audits)), laid_out(tables.overview(audits))])
+
+
+def laid_out(contents: list[tables.Table]) -> str:
+    parts = []
+    for caption, headers, rows, labels in contents:
         align = ["left" if column in labels else "right" for column in range(len(rows[0]))]
         parts.append(f"{caption}\n{tabulate(rows, headers, disable_numparse=True, colalign=align)}".lstrip("\n"))
     return "\n\n".join(parts)

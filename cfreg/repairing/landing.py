@@ -1,4 +1,4 @@
-"""The least strength of a stage at which its budget holds on new rows, in 19 runs of 20."""
+"""The least strength of a correction at which its budget holds on new rows, in 19 runs of 20."""
 
 from typing import Any, NamedTuple
 
@@ -8,12 +8,11 @@ from ..constraint.penalty import Stats
 from ..constraint.space import ONE_SIDED
 from ..constraint.strata import Strata
 from ..data import Batch, Cohort
-from .inputs import BoosterRows
-from .stage import FairStage
+from .adjustment import Adjustment
+from .constants import AS_FAIR, STRONGEST
 
-STRONGEST = 2.0
 COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
-FLATTERY = 0.005  # by which the stage's own rows may understate a gap
+FLATTERY = 0.005  # by which the correction's own rows may understate a gap
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
 GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
 SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
@@ -55,16 +54,27 @@ def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
 
 
 class Lander:
-    """For the held-out rows of a cohort."""
+    """For held-out rows, with their frozen margins and what the correction adds to them."""
 
-    def __init__(self, stage: FairStage, rows: BoosterRows, cohort: Cohort) -> None:
+    def __init__(self, fitted: Adjustment, cohort: Cohort, margins: np.ndarray, sums: np.ndarray) -> None:
         cohort.require_groups(" among the held-out rows")
-        self.stage, self.cohort, self.goal, positions = stage, cohort, stage.options.goal, cohort.everyone.positions
-        self.margins, self.sums = rows.margins(positions), rows.sums(stage.trees, positions)
-        self.judge, self.batches = stage.judge().with_rows(stage.rounds.batches, cohort.alone())
+        self.fitted, self.cohort, self.goal, self.margins, self.sums = (
+            fitted,
+            cohort,
+            fitted.options.goal,
+            margins,
+            sums,
+        )
+        self.judge, self.batches = fitted.judge().with_rows(fitted.batches, cohort.alone())
+        self._tried: dict[float, Landing] = {}
 
     def at(self, strength: float) -> Landing:
-        z = self.stage.outcome(self.margins, self.sums, strength)
+        if strength not in self._tried:
+            self._tried[strength] = self._measure(strength)
+        return self._tried[strength]
+
+    def _measure(self, strength: float) -> Landing:
+        z = self.fitted.outcome(self.margins, self.sums, strength)
         self.judge.target = self.judge.new_target(z, self.batches)
         (max_gap, min_ratio), unit, outcome = self.goal, self.judge.target.unit, self.judge.target.hard(z)
         used, shown = [], {}  # each limit's share that is used up: at most, and at least
@@ -85,8 +95,8 @@ class Lander:
         return Landing(strength, most, bool(self.goal) and least > 1, self.judge.worst(shown))
 
     def _signed(self, name: str, outcome: np.ndarray, error: np.ndarray, strength: float) -> list[Estimate]:
-        """With each stratum's direction taken from the stage's own rows."""
-        constraint, stage, fitted = self.judge.constraints[name], self.stage, self.stage.rounds.batches.parts[name]
+        """With each stratum's direction taken from the correction's own rows."""
+        constraint, stage, fitted = self.judge.constraints[name], self.fitted, self.fitted.batches.parts[name]
         space, sample = constraint.controller.space, constraint.sample(fitted)
         assert isinstance(space, Strata)
         held = space.table_of(constraint.sample(self.batches.parts[name]), outcome)
@@ -100,7 +110,7 @@ class Lander:
         moved = np.abs(1.0 * outcome - frozen).mean() / (np.abs(1.0 * made - before).mean() or np.inf)
         own = own + (moved - 1) * (own - guide.signed_gaps(guide, space.distance))
         own_error, luck = constraint.hold_out(fitted, made, False)[1]
-        # The stage's rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
+        # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
         doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)
         trust = doubt / (doubt + error**2)
         unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
@@ -113,11 +123,29 @@ class Lander:
             return landing.missed
         return landing.used > max(CLOSED, self.at(0.0).used / 2)
 
+    def beats(self, other: "Lander") -> bool:
+        """It is plainly fairer, or else about as fair and cheaper."""
+        least = self.fairest().used, other.fairest().used
+        if abs(least[0] - least[1]) > AS_FAIR:
+            return least[0] < least[1]
+        return self._cost(max(least) + AS_FAIR) < other._cost(max(least) + AS_FAIR)
+
+    def _cost(self, used: float) -> float:
+        """What the frozen model expects to lose by the mildest strength that uses no more of the budget."""
+        strength = min(at for at, landing in self._tried.items() if landing.used <= used)
+        before, after = (self.fitted.outcome(self.margins, self.sums, at) for at in (0, strength))
+        if self.fitted.options.target != "decision":
+            return float(np.square(after - before).mean())
+        if len(before) == 1:
+            return float(np.abs(np.tanh(before / 2))[(after > 0) != (before > 0)].sum())
+        return float((before.max(0) - np.take_along_axis(before, after.argmax(0)[None], 0)).sum())
+
     def fairest(self, tried: list[Landing] | None = None) -> Landing:
         """The one that uses least of the budget. Rows that are alike flip together, so it looks closely."""
         tried = tried or [self.at(step * COARSE) for step in range(1, round(STRONGEST / COARSE) + 1)]
         centre = min(tried, key=lambda landing: landing.used).strength
-        tried = tried + [self.at(centre + step * COARSE / 4) for step in (-3, -2, -1, 1, 2, 3) if centre or step > 0]
+        near = (centre + step * COARSE / 4 for step in (-3, -2, -1, 1, 2, 3))
+        tried = tried + [self.at(strength) for strength in near if 0 < strength <= STRONGEST]
         return min(tried, key=lambda landing: (landing.used, landing.strength))
 
     def land(self) -> Landing:

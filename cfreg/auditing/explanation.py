@@ -1,0 +1,165 @@
+"""`explain`: which inputs a gap comes from. Each input's contribution is audited as a regression's output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..alerts import progress
+from ..data import Column, ColumnChoice, Declared, Outcome, read_each
+from ..storage import files
+from ..storage.records import public
+from .auditor import Auditor
+from .constants import CONFIDENCE
+from .decided import Decided
+from .figures import Record, decimals, json_safe
+from .labels import shown
+from .panel import Panel
+from .rendering import page, terminal
+from .rendering.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_PRINTED = 15  # inputs for each group, in the terminal and in the plot
+_METHOD = (
+    "Each figure is a group's mean contribution less the reference's, at the same F, with its 95% interval. They sum "
+    "to the difference in the model's score. They say how this model comes by its gap, and not what would happen "
+    "without an input, whose proxies may take its place."
+)
+
+
+@public
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """What `cfreg.explain` found. Under `Each`, every record also names its `attribute`."""
+
+    by_input: list[Record]  # input, group, difference and difference_interval, the largest in size first
+    totals: list[Record]  # group, reference, difference and difference_interval, of the rows' sums
+
+    @property
+    def by_attribute(self) -> "dict[str, Explanation]":
+        names = dict.fromkeys(total["attribute"] for total in self.totals if "attribute" in total)
+        return {
+            name: Explanation(*([r for r in records if r["attribute"] == name] for records in vars(self).values()))
+            for name in names
+        }
+
+    def _comparisons(self) -> dict[str, list[Record]]:
+        """Under a title for each group: its total, and then its inputs."""
+        found = {}
+        for total in self.totals:
+            title = f"{shown(total['attribute'])}: " if "attribute" in total else ""
+            own = [r for r in self.by_input if all(r.get(key) == total.get(key) for key in ("attribute", "group"))]
+            found[f"{title}{shown(total['group'])} against {shown(total['reference'])}"] = [total, *own]
+        return found
+
+    def _tables(self, most: int | None = None) -> list[Table]:
+        tables = []
+        for title, records in self._comparisons().items():
+            size, rows = max(abs(record["difference"]) for record in records), []
+            for record in records[: most and most + 1]:
+                low, high = (decimals(end, size) for end in record["difference_interval"])
+                name = shown(record["input"]) if "input" in record else "All inputs"
+                rows.append([name, f"{decimals(record['difference'], size)} ({low} to {high})"])
+            rest = len(records) - len(rows)
+            tables.append(
+                Table(title + f" ({rest} smaller inputs not shown)" * bool(rest), ["Input", "Difference"], rows)
+            )
+        return tables
+
+    def __repr__(self) -> str:
+        return terminal.laid_out(self._tables(_PRINTED))
+
+    def plot(self) -> "Figure":
+        """The largest inputs for each group. It needs matplotlib."""
+        from .rendering.plots import contributions
+
+        return contributions({title: own[1 : _PRINTED + 1] for title, own in self._comparisons().items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        return json_safe({**vars(self), "method": _METHOD})
+
+    def to_html(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained page."""
+        return files.write(path, page.brief("Where the gap comes from", self.plot, self._tables(), [_METHOD]).encode())
+
+
+def explain(
+    contributions: Any,
+    *,
+    f: Any,
+    s: Any,
+    inputs: Sequence[Any] | None = None,
+    reference: Any = None,
+    sample_weight: Any = None,
+    cluster: Any = None,
+    categorical: ColumnChoice = None,
+    continuous: ColumnChoice = None,
+    seed: int = 0,
+) -> Explanation:
+    """Split each group's difference in a model's score, given `f`, among the model's inputs.
+
+    Args:
+        contributions: (rows, inputs), what each input adds to each row's score: SHAP values or SHAP's `Explanation`,
+            a booster's own contributions, or a linear model's terms.
+        inputs: Their names, if `contributions` has none. A booster's last column, its base value, needs none.
+
+    The other arguments are those of `audit`. A group that is too small to be judged is left out.
+    """
+    if hasattr(contributions, "feature_names"):  # SHAP's
+        contributions, inputs = contributions.values, contributions.feature_names if inputs is None else inputs
+    if len(shape := getattr(contributions, "shape", ())) > 2:
+        raise ValueError(f"contributions has shape {tuple(shape)}. Pick one class's, as in contributions[:, :, 1].")
+    given = {"contributions": contributions, "f": f, "s": s} | ({} if cluster is None else {"cluster": cluster})
+    cohort = read_each(given, sample_weight, probable=True)
+    cohort.require_groups()
+    columns = cohort.everyone.columns["contributions"]
+    named = _named(columns, inputs)
+    total = _output(sum(column.values.astype(np.float64) for column in columns))
+    panel = Panel(cohort, Declared(categorical, continuous), reference=reference, seed=seed, ties=total)
+    by_input, totals = list[Record](), list[Record]()
+    for attribute, auditor in panel.auditors.items():
+        parts, own = _split(auditor, total, named)
+        more = {"attribute": attribute} if attribute else {}
+        by_input, totals = by_input + [more | part for part in parts], totals + [more | each for each in own]
+    if not totals:
+        raise ValueError("No group has enough rows at the same F as the reference to be compared with it.")
+    return Explanation(sorted(by_input, key=lambda record: -abs(record["difference"])), totals)
+
+
+def _output(values: Any) -> Decided:
+    return Decided(Outcome(np.array([values], np.float64), []))
+
+
+def _named(columns: list[Column], inputs: Sequence[Any] | None) -> list[tuple[Any, np.ndarray]]:
+    if text := [column.title for column in columns if column.values.dtype.kind == "U"]:
+        raise ValueError(f"{text[0]} holds text. Pass what each input adds to the score, and not the inputs.")
+    names = [at if column.name is None else column.name for at, column in enumerate(columns)]
+    if inputs is not None:
+        names = np.array(list(inputs), object).tolist()
+        base = len(names) == len(columns) - 1 and not np.ptp(columns[-1].values * 1.0)
+        if len(names) + base != len(columns):
+            raise ValueError(f"inputs has {len(names)} names, but contributions has {len(columns)} columns.")
+    return [(name, column.values) for name, column in zip(names, columns, strict=False)]
+
+
+def _split(auditor: Auditor, total: Decided, named: list[tuple[Any, np.ndarray]]) -> tuple[list[Record], list[Record]]:
+    reference, whole = auditor.reference, auditor.judge(total).withheld().bounds.pairs
+    every = [whole, *(auditor.judge(_output(values)).bounds.pairs for _, values in progress(named, "each input"))]
+    found = np.array([[p.rate - p.rate.T, *p.difference_interval(CONFIDENCE)] for p in every])[..., reference]
+    # Models of a continuous F are not linear in the outcome. What that leaves over goes to the least certain inputs.
+    doubt = np.square(found[1:, 2] - found[1:, 1]) + 1e-300
+    found[1:] += (doubt / doubt.sum(0) * (found[0, 0] - found[1:, 0].sum(0)))[:, None]
+    parts, totals = [], []
+    for group in np.flatnonzero(whole.met[:, reference]):
+        first, *others = (
+            {"group": auditor.groups[group], "difference": difference, "difference_interval": (low, high)}
+            for difference, low, high in found[:, :, group].tolist()
+        )
+        totals.append(first | {"reference": auditor.groups[reference]})
+        parts += [{"input": name} | record for (name, _), record in zip(named, others, strict=True)]
+    return parts, totals
