@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..constraint.penalty import Stats
-from ..constraint.space import ONE_SIDED
+from ..constraint.space import ONE_SIDED, Summary
 from ..constraint.strata import Strata
 from ..data import Batch, Cohort
 from .adjustment import Adjustment
-from .constants import AS_FAIR, STRONGEST
+from .constants import STRONGEST
 
 COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
 FLATTERY = 0.005  # by which the correction's own rows may understate a gap
@@ -25,6 +25,7 @@ class Landing(NamedTuple):
     used: float  # of the budget, with room for the held-out rows' error; with no budget, the gap
     missed: bool  # even without that room
     stats: Stats
+    seen: tuple[float, float] = (0.0, 0.0)  # the same share by the plain figures: of the held-out rows, and its own
 
 
 class Estimate(NamedTuple):
@@ -77,7 +78,7 @@ class Lander:
         z = self.fitted.outcome(self.margins, self.sums, strength)
         self.judge.target = self.judge.new_target(z, self.batches)
         (max_gap, min_ratio), unit, outcome = self.goal, self.judge.target.unit, self.judge.target.hard(z)
-        used, shown = [], {}  # each limit's share that is used up: at most, and at least
+        used, shown, own = [], {}, {}  # each limit's share that is used up: at most, and at least
         for name, batch in self.batches.parts.items():
             theirs = _own(outcome, batch)
             found, (error, bias) = self.judge.constraints[name].hold_out(batch, theirs, False)
@@ -85,17 +86,29 @@ class Lander:
             estimates = [Estimate(gap, error)]
             if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
                 gap = np.sqrt(np.maximum(np.maximum(gap - error, 0) ** 2 - bias**2, 0))
-                estimates = [_guard(gap, error), *self._signed(name, theirs, error, strength)]
+                flattered, signed = self._signed(name, theirs, error, strength)
+                own[name], estimates = self.judge.figures(flattered), [_guard(gap, error), *signed]
             if max_gap is not None or not self.goal:
                 used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
             if min_ratio is not None:
                 shortfall = Estimate(1 - found.ratios(), error / np.maximum(found.highest(), 1e-9))
                 used.append(shortfall.used(1 - min_ratio))
         most, least = np.nan_to_num(used).max(0).tolist()
-        return Landing(strength, most, bool(self.goal) and least > 1, self.judge.worst(shown))
+        stats = self.judge.worst(shown)
+        seen = self._share(stats), self._share(self.judge.worst(shown | own))
+        return Landing(strength, most, bool(self.goal) and least > 1, stats, seen)
 
-    def _signed(self, name: str, outcome: np.ndarray, error: np.ndarray, strength: float) -> list[Estimate]:
-        """With each stratum's direction taken from the correction's own rows."""
+    def _share(self, stats: Stats) -> float:
+        max_gap, min_ratio = self.goal
+        shares = [] if min_ratio is None else [(1 - stats["ratio"]) / (1 - min_ratio)]
+        return float(
+            np.nan_to_num(shares + [stats["gap"] / (max_gap or 1)] * (max_gap is not None or not shares)).max()
+        )
+
+    def _signed(
+        self, name: str, outcome: np.ndarray, error: np.ndarray, strength: float
+    ) -> tuple[Summary, list[Estimate]]:
+        """The figures of the correction's own rows, and estimates that take each stratum's direction from those."""
         constraint, stage, fitted = self.judge.constraints[name], self.fitted, self.fitted.batches.parts[name]
         space, sample = constraint.controller.space, constraint.sample(fitted)
         assert isinstance(space, Strata)
@@ -109,13 +122,14 @@ class Lander:
         frozen = _own(self.judge.target.hard(stage.outcome(self.margins, self.sums, 0)), self.batches.parts[name])
         moved = np.abs(1.0 * outcome - frozen).mean() / (np.abs(1.0 * made - before).mean() or np.inf)
         own = own + (moved - 1) * (own - guide.signed_gaps(guide, space.distance))
-        own_error, luck = constraint.hold_out(fitted, made, False)[1]
+        flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
         # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
         doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)
         trust = doubt / (doubt + error**2)
         unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
         likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
-        return [likeliest, _guard(held.signed_gaps(after, space.distance) - error, error)]  # where it has gone too far
+        too_far = _guard(held.signed_gaps(after, space.distance) - error, error)
+        return flattered, [likeliest, too_far]
 
     def unmoved(self, landing: Landing) -> bool:
         """Much of the frozen model's excess is left."""
@@ -123,40 +137,22 @@ class Lander:
             return landing.missed
         return landing.used > max(CLOSED, self.at(0.0).used / 2)
 
-    def beats(self, other: "Lander") -> bool:
-        """It is plainly fairer, or else about as fair and cheaper."""
-        least = self.fairest().used, other.fairest().used
-        if abs(least[0] - least[1]) > AS_FAIR:
-            return least[0] < least[1]
-        return self._cost(max(least) + AS_FAIR) < other._cost(max(least) + AS_FAIR)
+    def fairest(self) -> Landing:
+        """Past it, the gap opens the other way. Rows that are alike flip together, so it looks closely."""
 
-    def _cost(self, used: float) -> float:
-        """What the frozen model expects to lose by the mildest strength that uses no more of the budget."""
-        strength = min(at for at, landing in self._tried.items() if landing.used <= used)
-        before, after = (self.fitted.outcome(self.margins, self.sums, at) for at in (0, strength))
-        if self.fitted.options.target != "decision":
-            return float(np.square(after - before).mean())
-        if len(before) == 1:
-            return float(np.abs(np.tanh(before / 2))[(after > 0) != (before > 0)].sum())
-        return float((before.max(0) - np.take_along_axis(before, after.argmax(0)[None], 0)).sum())
+        def best(strengths: np.ndarray) -> Landing:
+            return min(map(self.at, strengths[strengths <= STRONGEST].tolist()), key=lambda landing: sum(landing.seen))
 
-    def fairest(self, tried: list[Landing] | None = None) -> Landing:
-        """The one that uses least of the budget. Rows that are alike flip together, so it looks closely."""
-        tried = tried or [self.at(step * COARSE) for step in range(1, round(STRONGEST / COARSE) + 1)]
-        centre = min(tried, key=lambda landing: landing.used).strength
-        near = (centre + step * COARSE / 4 for step in (-3, -2, -1, 1, 2, 3))
-        tried = tried + [self.at(strength) for strength in near if 0 < strength <= STRONGEST]
-        return min(tried, key=lambda landing: (landing.used, landing.strength))
+        centre = best(np.arange(1, STRONGEST / COARSE + 1) * COARSE).strength
+        return best(centre + np.arange(-3, 4) * COARSE / 4)
 
     def land(self) -> Landing:
-        tried = []
         for step in range(round(STRONGEST / COARSE) + 1):
-            tried.append(self.at(step * COARSE))
-            if self.goal and tried[-1].used <= 1:
+            if self.goal and (best := self.at(step * COARSE)).used <= 1:
                 break
         else:
-            return self.fairest(tried)
-        low, best = max(tried[-1].strength - COARSE, 0), tried[-1]
+            return min(self.at(0.0), self.fairest(), key=lambda landing: landing.used)
+        low = max(best.strength - COARSE, 0)
         for _ in range(HALVINGS if best.strength else 0):
             middle = self.at((low + best.strength) / 2)
             low, best = (low, middle) if middle.used <= 1 else (middle.strength, best)

@@ -107,7 +107,8 @@ def repair(
     correction, lander = trained("additive" if additive else "wide")
     if not additive and len(inputs) < c.ROWS_PER_FEATURE * max(inputs.shape[1], c.HIDDEN):
         rival = trained("narrow")
-        correction, lander = (correction, lander) if lander.beats(rival[1]) else rival
+        if rival[1].fairest().seen[0] < lander.fairest().seen[0] - c.AS_FAIR:
+            correction, lander = rival
 
     certifying, bias = of(attempt.certifying), lander.fitted.bias
     sums, unit = (correction.scaled(*each).shift(*certifying) for each in ((1, 0), (0, 1)))
