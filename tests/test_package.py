@@ -39,6 +39,8 @@ SIGNATURES = {
     "strip": "model",
     "repair": "scores, x, *, f, s, max_gap=None, min_ratio=None, y=None, certify=0.5, target='decision', "
     "from_logits=True, threshold=0.5, favourable=None, confidence=0.95, cluster=None, sample_weight=None, "
+    "categorical=None, continuous=None, seed=0, additive=False, monotone=None",
+    "explain": "contributions, *, f, s, inputs=None, reference=None, sample_weight=None, cluster=None, "
     "categorical=None, continuous=None, seed=0",
     "Repair.__call__": "self, scores, x, strict=True",
     "Repair.decide": "self, scores, x, strict=True",
@@ -96,6 +98,7 @@ def test_the_public_names():
         "__version__",
         "audit",
         "compare",
+        "explain",
         "probe",
         "strip",
         "repair",

@@ -10,8 +10,10 @@ import polars as pl
 import pytest
 import torch
 from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
 
 import cfreg
+from cfreg.auditing.estimators.continuous import Modelled
 from cfreg.metrics import delta_cf
 from cfreg.repairing import constants
 from tests.support import Variant
@@ -288,3 +290,41 @@ def test_a_released_repair_gives_the_scores_that_it_gave(tmp_path):
     fixed, (scores, x, _) = cfreg.load_repair(Path(__file__).with_name("fixtures") / "repair-1.pt"), FEW
     assert fixed(scores, x)[:3] == pytest.approx([0.59326, -2.943712, -3.315867], abs=1e-5) and fixed.certified
     assert "Gain it" in fixed.to_html(tmp_path / "record.html").read_text(encoding="utf-8")
+
+
+def test_the_corrected_score_never_falls_as_the_frozen_one_rises():
+    for fixed in (repaired(), cfreg.repair(*FEW[:2], **FEW[2], max_gap=0.01, target="score")):
+        rising = [fixed(np.full(200, score), X[:200], strict=False) for score in np.linspace(-9, 9, 73)]
+        assert fixed.strength and (np.diff(rising, axis=0) > 0).all()
+
+
+def test_the_record_says_how_often_the_correction_runs_against_the_model(tmp_path):
+    found = {each["column"]: each for each in cfreg.load_repair(repaired().save(tmp_path / "r.pt")).directions}
+    assert list(found) == ["income", "distance"] and [each["direction"] for each in found.values()] == [1, 1]
+    assert found["distance"]["against"] > 0.7
+
+
+def test_the_alternatives_carry_what_a_lender_weighs(hasty):
+    (scores, x, rest), mask = FEW, np.arange(600) < 300
+    for good in (0, 1):
+        frozen = cfreg.repair(scores, x, **rest, max_gap=0.1, favourable=good, certify=mask).alternatives[0]
+        approved, y = (scores[mask] > 0) == good, rest["y"][mask]
+        expected = approved.mean(), roc_auc_score(y, scores[mask]), (y[approved] != good).mean()
+        assert (frozen["approval_rate"], frozen["auc"], frozen["bad_rate"]) == pytest.approx(expected)
+
+
+def test_whole_numbers_that_are_codes_are_read_as_such():
+    generator = np.random.default_rng(0)
+    job = generator.integers(80, size=30_000)
+    mix = generator.uniform(0.02, 0.98, 80)[job]
+    scores, given = generator.normal(size=30_000) + 2 * mix - 1, {"f": None, "s": generator.random(30_000) < mix}
+    fixed = cfreg.repair(scores, {"job": 7 * job}, **given, max_gap=0.06)
+    assert fixed.before.gap > 0.2 and fixed.certified
+
+
+def test_a_continuous_f_learns_the_outcome_twice_for_all_strengths(hasty, monkeypatch):
+    calls, learn = [], Modelled.learn
+    monkeypatch.setattr(Modelled, "learn", lambda *given: calls.append(1) or learn(*given))
+    scores, x, rest = people(2_000, 3)
+    fixed = cfreg.repair(scores, x, f=rest["f"] + np.linspace(0, 1, 2_000), s=rest["s"], max_gap=0.5, certify=0.7)
+    assert fixed.certified and len(fixed.alternatives) > 4 and len(calls) == 2

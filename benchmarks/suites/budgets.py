@@ -1,17 +1,18 @@
-"""Whether a stated budget holds on test rows: oxonfair against fair trees and the repair."""
+"""Whether a stated budget holds on test rows: oxonfair and the ceiling against fair trees and the repair."""
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 import cfreg
 
-from .. import data
+from .. import ceiling, data
 from ..data import Part
 from ..markdown import table
 from ..sweep import Job
@@ -20,6 +21,8 @@ from .trees import LIBRARIES, estimator
 BUDGET = {"sex": 0.05, "work": 0.05, "race": 0.05, "adult": 0.08}
 TITLES = {name: f"ACS, {title}" for name, title in data.ACS_TASKS.items()} | {"adult": "Adult, sex given occupation"}
 TRAINING, VALIDATION = 100_000, 100_000
+PRICES = np.geomspace(0.01, 0.6, 14)  # for the ceiling
+SAME_GAP = 1.2  # times the budget, at which the methods' accuracies are set side by side
 TIGHTER = np.linspace(1, 0, 11)  # of the budget, for oxonfair's own metric
 
 Rows = tuple[Any, Part]  # the trees' inputs, and the rest
@@ -35,9 +38,10 @@ class _Setting(NamedTuple):
 
 
 def jobs(size: str) -> Iterator[Job]:
-    for seed in range({"quick": 1, "standard": 4, "full": 20}[size]):
+    for seed in range({"quick": 1, "standard": 5, "full": 20}[size]):
         for name in ("adult",) if size == "quick" else BUDGET:
-            yield {"task": name, "seed": seed, "rounds": 60 if size == "quick" else 200}
+            for ours in (False, True):
+                yield {"task": name, "seed": seed, "rounds": 60 if size == "quick" else 200, "ours": ours}
 
 
 def _load(name: str, seed: int) -> list[Rows]:
@@ -86,7 +90,14 @@ def _oxonfair(scores: list[np.ndarray], parts: list[Part], budget: float, inferr
         yield made, float(metric(test["target"], made, test["groups"], test["cond_fact"])[0]) <= budget
 
 
-def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
+def _at_gap(path: Iterable[np.ndarray], test: Part, gap: float) -> float:
+    """The accuracy where ever stronger decisions first come down to this gap."""
+    accuracies, gaps = np.transpose([((made == test.y.numpy()).mean(), _gap(made, test)) for made in path])
+    end = gaps.argmin() + 1
+    return round(float(np.interp(-gap, -np.minimum.accumulate(gaps[:end]), accuracies[:end], right=np.nan)), 5)
+
+
+def run(task: str, seed: int, rounds: int, ours: bool) -> dict[str, Any]:
     (x, train), (held_x, held), (new, test) = _load(task, seed)
     budget, found = BUDGET[task], {}
 
@@ -94,14 +105,25 @@ def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
         accuracy = float((made == test.y.numpy()).mean())
         found[method] = {"accuracy": round(accuracy, 5), "cf": round(_gap(made, test), 5), **more}
 
+    def corrected(method: str, before: np.ndarray, after: np.ndarray, **more: Any) -> None:
+        path = (before + strength * (after - before) > 0 for strength in np.linspace(0, 1.5, 16))
+        record(method, after > 0, same_gap=_at_gap(path, test, SAME_GAP * budget), **more)
+
     plain = estimator("LightGBM", seed, rounds).fit(x, train.y.numpy())
     guess = estimator("LightGBM", seed, rounds // (1 if train.s.max() < 2 else 2)).fit(x, train.s.numpy())
     scores = [np.hstack([plain.predict_proba(rows), guess.predict_proba(rows)]) for rows in (held_x, new)]
-    record("plain LightGBM", scores[1][:, 1] > 0.5)
-    for name, inferred in (("oxonfair, S given", False), ("oxonfair, S inferred", True)):
-        (stated, own), (best, _) = _oxonfair(scores, [held, test], budget, inferred)
-        record(name, stated, own=own)
-        record(f"{name}, tuned on ΔCF", best)
+    if not ours:
+        record("plain LightGBM", scores[1][:, 1] > 0.5)
+        for name, inferred in (("oxonfair, S given", False), ("oxonfair, S inferred", True)):
+            (stated, own), (best, _) = _oxonfair(scores, [held, test], budget, inferred)
+            record(name, stated, own=own)
+            record(f"{name}, tuned on ΔCF", best)
+        return {"methods": found}
+
+    rules = [ceiling.rule(scores[0], held, price) for price in PRICES]
+    mildest = np.argmin([max(_gap(rule(scores[0], held.f.numpy()), held), budget) for rule in rules])
+    path = [rule(scores[1], test.f.numpy()) for rule in rules]
+    record("the ceiling", path[mildest], same_gap=_at_gap(path, test, SAME_GAP * budget))
 
     given: dict[str, Any] = {"max_gap": budget, "categorical": True, "seed": seed}
     for library in LIBRARIES:
@@ -109,11 +131,11 @@ def run(task: str, seed: int, rounds: int) -> dict[str, Any]:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", cfreg.FairnessWarning)
             model.fit(x, train.y, f=train.f, s=train.s, validation=(held_x, held.f, held.s))
-        record(f"cfreg, {library}", model.predict(new), warned=any(w.category is cfreg.FairnessWarning for w in caught))
-    if task != "adult":  # the repair takes a column of many integers for a quantity
-        held_x, new = (rows.astype({"OCCP": "category", "POBP": "category"}) for rows in (held_x, new))
-    fixed = cfreg.repair(scores[0][:, 1], held_x, f=held.f, s=held.s, from_logits=False, **given)
-    record("cfreg, repair", fixed.decide(scores[1][:, 1], new), certified=fixed.certified)
+        first = plain if library == "LightGBM" else estimator(library, seed, rounds).fit(x, train.y.numpy())
+        before, after = (logit(each.predict_proba(new)[:, 1]) for each in (first, model))
+        corrected(f"cfreg, {library}", before, after, warned=any(w.category is cfreg.FairnessWarning for w in caught))
+    fixed = cfreg.repair(logit(scores[0][:, 1]), held_x, f=held.f, s=held.s, **given)
+    corrected("cfreg, repair", before := logit(scores[1][:, 1]), fixed(before, new), certified=fixed.certified)
     return {"methods": found}
 
 
@@ -123,9 +145,10 @@ def _count(flags: pd.Series) -> str:
 
 def section(results: pd.DataFrame, figures: Path) -> str:
     rows = []
-    for name, runs in results.groupby("task", sort=False):
-        for number, method in enumerate(runs.methods.iloc[0]):
-            found = pd.DataFrame([run[method] for run in runs.methods])
+    for name in (name for name in BUDGET if name in set(results.task)):
+        runs = results[results.task == name].sort_values("ours")
+        for number, method in enumerate(dict.fromkeys(method for run in runs.methods for method in run)):
+            found = pd.DataFrame([run[method] for run in runs.methods if method in run])
             held = found.cf <= BUDGET[name]
             claim = None
             if "own" in found:
@@ -140,10 +163,11 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                     "method": method,
                     "accuracy / ΔCF": f"{found.accuracy.mean():.3f} / {found.cf.mean():.3f}",
                     "ΔCF within budget": _count(held),
+                    "accuracy at the same gap": found.same_gap.mean() if "same_gap" in found else None,
                     "what it reported": claim,
                 }
             )
-    return f"""## Trees and frozen models against oxonfair
+    return f"""## Trees and frozen models against oxonfair and the ceiling
 
 All methods get the trees of [the section below](#boosted-trees), the same budget, and the same rows: {TRAINING:,} to
 train on and {VALIDATION:,} more to meet the budget with (on Adult, 20,000 and the rest). S is not among the inputs.
@@ -152,6 +176,10 @@ Each of {results.seed.nunique()} runs draws those rows anew, and is judged on th
 oxonfair moves each group's threshold. It needs S for every decision, or else infers it with a second LightGBM model.
 It is given the budget on its conditional metric, in which strata may cancel. "Tuned" is the most accurate of its
 settings whose ΔCF meets the budget on the validation rows, or else the fairest that is not nearly constant.
+
+The ceiling is the best known rule that does not read S: Xian and Zhao's LinearPost with strata, on the same two
+LightGBM models. It gets the mildest price that meets the budget on the validation rows. The "same gap" is
+{SAME_GAP} times the budget on the test rows, which each method's strength is turned to afterwards.
 
 {table(rows)}
 """

@@ -19,7 +19,7 @@ from torch import nn
 
 import cfreg
 
-from .. import data, methods
+from .. import data, methods, synthetic
 from ..markdown import table
 from ..sweep import Job, timed
 from . import trees
@@ -52,6 +52,7 @@ def jobs(size: str) -> Iterator[Job]:
         yield {"measure": "resnet", "turns": 40}
         yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
         yield from ({"measure": "trees", "library": library} for library in trees.LIBRARIES)
+        yield {"measure": "repair"}
     if size == "full":
         yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
 
@@ -202,6 +203,24 @@ def _trees(library: str) -> dict[str, float]:
     return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 
+def _repair() -> dict[str, float]:
+    """Over one audit of the same 100,000 rows."""
+    census, made_up = data.acs()[0], synthetic.continuous_rows(200_000, torch.Generator().manual_seed(1))
+    cases = {
+        "synthetic, continuous F": (made_up.x.numpy(), made_up, 0.1),
+        "ACS, sex given hours and age": (census.table(), census.part(["WKHP", "AGEP"]), 0.03),
+    }
+
+    def ratio(x: Any, part: data.Part, budget: float) -> float:
+        frozen = trees.estimator("LightGBM", 0, 100).fit(x[:100_000], part.y[:100_000].numpy())
+        x, rows = x[100_000:200_000], part[100_000:200_000]
+        scores, given = frozen.predict(x, raw_score=True), {"f": rows.f, "s": rows.s, "continuous": True}
+        works = (lambda: cfreg.audit(scores > 0, **given), lambda: cfreg.repair(scores, x, max_gap=budget, **given))
+        return statistics.median(timed(works[1])[1] / timed(works[0])[1] for _ in range(3))
+
+    return {f"a repair over an audit: {name}": ratio(*case) for name, case in cases.items()}
+
+
 def _in_new_process(work: Callable[[str], dict[str, float]], argument: str) -> dict[str, float]:
     """So that the peak of memory is this work's own."""
     with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
@@ -214,6 +233,7 @@ MEASURES: dict[str, Callable[..., dict[str, float]]] = {
     "scaling": _scaling,
     "endurance": lambda target: _in_new_process(_endure, target),
     "trees": _trees,
+    "repair": _repair,
 }
 
 
@@ -241,6 +261,11 @@ of 64 × 64.
         {"library": library} | {k: f"{v:.2f}" for k, v in runs.figures.iloc[0].items()}
         for library, runs in results.groupby("library")
     ]
+    others = [
+        {"measure": name, "ratio": f"{ratio:.2f}"}
+        for found in results[results.measure.isin(["repair", "files"])].figures
+        for name, ratio in found.items()
+    ]
     return f"""{text}
 The regularizer alone at ten times the usual rows (512), strata (100) and width of z (64, or 4 classes), over its cost
 at the usual size; memory there is its saved state. With `--full`, "steps" is step 100,000 over an early one.
@@ -250,4 +275,8 @@ at the usual size; memory there is its saved state. With `--full`, "steps" is st
 A fair fit over the plain fit, of 200 rounds and with a categorical F unless stated: one thread, timed in turns.
 
 {table(fits)}
+
+Repairs and audits. A repair and its audit have the same 100,000 rows.
+
+{table(others)}
 """

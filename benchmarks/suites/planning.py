@@ -15,7 +15,12 @@ from ..markdown import table
 from ..sweep import Job, timed
 
 GROUPS = {"two": (2 / 3, 1 / 3), "three": (0.5, 0.3, 0.2)}
-ROWS = {"two": (1_000, 2_000, 4_000, 8_000, 40_000), "three": (2_000, 4_000, 8_000, 16_000, 40_000)}
+UNEVEN = {"two in 99 strata": ((0.5, 0.5), 99, 0.036), "four in 24 strata": ((0.78, 0.09, 0.06, 0.07), 24, 0.03)}
+ROWS: dict[str, tuple[int, ...]] = {
+    "two": (1_000, 2_000, 4_000, 8_000, 40_000),
+    "three": (2_000, 4_000, 8_000, 16_000, 40_000),
+}
+ROWS |= dict.fromkeys(UNEVEN, (50_000, 100_000, 200_000, 400_000))
 SCALED: dict[str, Any] = {
     "categorical": lambda rows: populations.strata(0, 0.03, rows=rows),
     "categorical, weights and clusters": lambda rows: populations.strata(0, rows=rows, weights="by group", repeats=8),
@@ -27,7 +32,10 @@ def jobs(size: str) -> Iterator[Job]:
     if size == "quick":
         yield from ({"measure": "passing", "case": "two", "rows": rows, "draws": 3} for rows in (1_000, 40_000))
         return
-    yield from ({"measure": "passing", "case": case, "rows": n, "draws": 200} for case in ROWS for n in ROWS[case])
+    for case, sizes in ROWS.items():
+        yield from (
+            {"measure": "passing", "case": case, "rows": n, "draws": 40 if case in UNEVEN else 200} for n in sizes
+        )
     yield from ({"measure": "scaling", "case": case, "rows": 100_000, "draws": 1} for case in SCALED)
 
 
@@ -38,10 +46,28 @@ def fair_rows(seed: int, rows: int, groups: tuple[float, ...]) -> dict[str, Any]
     return {"y_pred": generator.random(rows) < 0.2 + 0.1 * f, "f": f, "s": s, "favourable": True}
 
 
+def uneven_rows(seed: int, rows: int, groups: tuple[float, ...], strata: int, gap: float) -> dict[str, Any]:
+    """Strata of unlike sizes, mixes and gaps, as occupations are. The true ΔCF is `gap`."""
+    fixed, generator = np.random.default_rng(0), np.random.default_rng([seed, rows])
+    size, mix = fixed.dirichlet(np.ones(strata)), fixed.dirichlet(30 * np.array(groups) / min(groups) / 10, strata)
+    apart = fixed.normal(size=mix.shape)
+    rates = fixed.uniform(0.2, 0.8, (strata, 1)) + apart * gap / (size @ np.ptp(apart, axis=1))
+    f, s = np.divmod(generator.choice(mix.size, rows, p=(size[:, None] * mix).ravel()), len(groups))
+    return {"y_pred": generator.random(rows) < rates[f, s], "f": f, "s": s, "favourable": True, "categorical": True}
+
+
 def _passing(case: str, rows: int, draws: int) -> dict[str, Any]:
-    audits = (cfreg.audit(**fair_rows(seed, rows, GROUPS[case])) for seed in range(draws))
+    drawn = (
+        uneven_rows(seed, rows, *UNEVEN[case]) if case in UNEVEN else fair_rows(seed, rows, GROUPS[case])
+        for seed in range(draws)
+    )
+    audits = [cfreg.audit(**arguments) for arguments in drawn]
     checks = [audit.check(max_gap=0.05, min_ratio=0.8) for audit in audits]
-    return {"passes": float(np.mean([bool(check) for check in checks])), "needed": [c.rows_needed for c in checks]}
+    return {
+        "passes": float(np.mean([bool(check) for check in checks])),
+        "high": float(np.mean([audit.interval[1] for audit in audits])),
+        "needed": [check.rows_needed for check in checks],
+    }
 
 
 def _scaling(case: str, rows: int, draws: int) -> dict[str, Any]:
@@ -72,6 +98,7 @@ def _plans(runs: pd.DataFrame) -> Iterator[dict[str, Any]]:
         yield {
             "groups": run.case,
             "rows": f"{run.rows:,}",
+            "upper end": run.high,
             "passes": f"{run.passes:.1%}",
             "rows truly needed": f"{round(truth, -2):,.0f}",
             "median rows_needed": f"{np.median(needed):,.0f}",
@@ -84,7 +111,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     passing, scaling = results[results.measure == "passing"].sort_values("rows"), results[results.measure == "scaling"]
     text = f"""## The rows that an audit needs
 
-A fair model in five strata against `check(max_gap=0.05, min_ratio=0.8)`, {passing.draws.min()} draws a line.
+Against `check(max_gap=0.05, min_ratio=0.8)`. First a fair model in five strata, with 200 draws a line. Then 40 draws of
+uneven strata, with a true gap of 0.036 between two groups, and of 0.03 among four.
 
 {table(row for _, runs in passing.groupby("case", sort=False) for row in _plans(runs))}
 """

@@ -11,7 +11,7 @@ Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # of the st
 
 # The fair trees. They need little detail, and more would let them learn which rows belong to which group.
 LEAVES, RATE, BINS = 31, 0.15, 127
-ROWS_PER_LEAF = 700  # on average
+ROWS_PER_LEAF = 500  # on average
 LEAF_SHARE, LEAF_ROWS = 0.002, 20  # the least in a leaf
 
 ELSEWHERE = "Correct its scores with cfreg.repair, which takes any model."

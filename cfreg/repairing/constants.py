@@ -8,7 +8,7 @@ SHOWN_EVERY = 6  # of them, where an audit takes seconds and the strength is tri
 STRONGEST = 2.0  # the most strength that is tried, since a correction does less on rows that it has not seen
 LANDING = 0.25  # of the fitting rows, which the correction is not trained on. They show how strong it should be
 PROVING = 0.5  # of the budget. A certificate needs room for the whole interval, so the correction aims at this
-AS_FAIR = 0.1  # of the budget. A narrow network costs more accuracy, so it must be fairer by more than this
+AS_FAIR = 0.1  # of the budget. With few rows, a wide network must be fairer than a narrow one by more than this
 LEFT_ALONE = 0.6  # of the budget. A frozen model that seems to use less is the best effort, where none is certified
 
 # Reading x.
@@ -34,8 +34,8 @@ EDGE = 0.3  # the 20th score's distance from 0 over the 200th's: about 0.1 where
 SPREAD = 2.5  # the deviation that the logits are scaled to, as of a model that is right six times in seven
 FARTHEST = 4.0  # deviations from the threshold, beyond which the network does not see a logit grow
 HIDDEN = 64
-STEPS, BATCH, RATE = 900, 768, 0.01  # the prices settle in a few hundred steps. The rate falls to 0 over the last half
+STEPS, BATCH, RATE = 700, 768, 0.01  # the prices settle in a few hundred steps. The rate falls to 0 over the last half
 DECAY = 3.0  # AdamW's. Adam moves a rare level's weights as fast as any, so they must forget within some 30 steps
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
-ROWS_PER_FEATURE = 200  # rows a feature, at which a network on all of x has little to learn by heart
+ROWS_PER_FEATURE = 200  # for each that a row has, at which a network on all of x has little to learn by heart
 PROBED_VALUES = 100_000_000  # rows × columns × features, over which the correction's directions are counted

@@ -50,6 +50,14 @@ def _guard(value: np.ndarray, error: np.ndarray) -> Estimate:
     return Estimate(value, 1.5 * error, room=SECOND)
 
 
+def _excess(values: np.ndarray, others: np.ndarray) -> float:
+    """Of one mean over another, as a part of it, shrunk towards 0 as far as it may be chance."""
+    if not others.any() or not (excess := float(values.mean() / others.mean() - 1)):
+        return 0.0
+    variance = (values.var() / len(values) + others.var() / len(others)) / others.mean() ** 2
+    return excess * max(1 - ONE_SIDED**2 * float(variance) / excess**2, 0)
+
+
 def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
     return outcome if batch.keep is None else outcome[:, batch.keep]
 
@@ -120,8 +128,9 @@ class Lander:
         theirs, own = held.signed_gaps(guide, space.distance), after.signed_gaps(guide, space.distance)
         # A booster is surer of its own rows, so the same trees move fewer of them. New rows show how many more.
         frozen = _own(self.judge.target.hard(stage.outcome(self.margins, self.sums, 0)), self.batches.parts[name])
-        moved = np.abs(1.0 * outcome - frozen).mean() / (np.abs(1.0 * made - before).mean() or np.inf)
-        own = own + (moved - 1) * (own - guide.signed_gaps(guide, space.distance))
+        own = own + _excess(np.abs(1.0 * outcome - frozen).sum(0), np.abs(1.0 * made - before).sum(0)) * (
+            own - guide.signed_gaps(guide, space.distance)
+        )
         flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
         # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
         doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)

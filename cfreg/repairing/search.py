@@ -105,9 +105,9 @@ def repair(
         return found, Lander(grown, attempt.held, held[0], found.shift(*held))
 
     correction, lander = trained("additive" if additive else "wide")
-    if not additive and len(inputs) < c.ROWS_PER_FEATURE * max(inputs.shape[1], c.HIDDEN):
+    if not additive and len(inputs) < c.ROWS_PER_FEATURE * max(int(inputs.count_nonzero()) / len(inputs), c.HIDDEN):
         rival = trained("narrow")
-        if rival[1].fairest().seen[0] < lander.fairest().seen[0] - c.AS_FAIR:
+        if rival[1].fairest().seen[0] < lander.fairest().seen[0] + c.AS_FAIR:
             correction, lander = rival
 
     certifying, bias = of(attempt.certifying), lander.fitted.bias

@@ -102,6 +102,12 @@ class PlugIn(NamedTuple):
             low, high = (middle, high) if self.least(middle, z) < self.value else (low, middle)
         return high
 
+    def likeliest(self) -> float:
+        """The true gap, if the strata's own are of unlike sizes, as is usual. It then adds to the noise in squares."""
+        excess = max(self.value - (floor := _FOLDED * self.likely), 0)
+        evidence = max(1 - float(divide(self.noise.variance, excess**2, 1)), 0)
+        return math.sqrt(excess * (self.value + floor) * evidence)
+
     def chance(self, gap: float, limit: float, z: float, times: float) -> float:
         """That with `times` the rows, and this true gap, the upper end is within the limit."""
         likely = self.likely / math.sqrt(times)
@@ -109,7 +115,7 @@ class PlugIn(NamedTuple):
         grown = PlugIn(self.value, self.noise.grown(times), sure, likely, self.foldable / times)
         if grown.noise.margin(z) > limit:
             return 0.0
-        slack = grown.least(limit, z) - folded_mean(gap, likely)
+        slack = grown.least(limit, z) - math.hypot(gap, _FOLDED * likely)
         return float(ndtr(divide(slack, math.sqrt(grown.variance(gap, likely)), np.inf)))
 
 
@@ -150,6 +156,7 @@ class Gap(NamedTuple):
     def chance(self, limit: float, confidence: float, times: float) -> float:
         """That with `times` the rows the interval lies within the limit, if the estimate less its noise is true."""
         gap, z = math.sqrt(max(self.value**2 - self.noise.variance, 0)), quantile(confidence, self.rows * times)
+        gap = gap if self.coarse else max(gap, self.plug_in.likeliest())  # many small strata pull the estimate down
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
         if self.coarse:
             return min(
