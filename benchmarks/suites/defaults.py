@@ -20,8 +20,8 @@ CASES: dict[str, tuple[str, list[dict[str, Any]]]] = {
     ),
     "dutch": ("Dutch census by sex given education", [{}, DECISION, HIDDEN]),
     "compas": ("COMPAS by race given charge degree", [{}, DECISION, HIDDEN]),
-    "adult-intersections": ("Adult by (white or not) × sex", [DECISION]),
-    "adult-sparse": ("Adult given occupation × hours × education", [DECISION]),
+    "adult-intersections": ("Adult by (white or not) × sex", [{}, DECISION]),
+    "adult-sparse": ("Adult given occupation × hours × education", [{}, DECISION]),
     "synthetic": (
         "Synthetic, continuous F (true ΔCF)",
         [
@@ -34,10 +34,11 @@ CASES: dict[str, tuple[str, list[dict[str, Any]]]] = {
             HIDDEN,
         ],
     ),
-    "synthetic-3": ("The same with three classes", [DECISION]),
+    "synthetic-3": ("The same with three classes", [{}, DECISION]),
     "cps-log": ("CPS log earnings by gender given education and age (RMSE)", [{}, MEAN]),
     "cps-dollars": ("The same in dollars an hour", [{}, MEAN]),
 }
+HEADLINES = ("adult", "dutch", "compas")  # their decisions get 20 seeds, as where a run ends is partly luck
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -46,6 +47,8 @@ def jobs(size: str) -> Iterator[Job]:
         for name, (_, variants) in list(CASES.items())[: 1 if quick else None]:
             for options in (None, *variants[: 1 if quick else None]):
                 yield {"data_set": name, "options": options, "seed": seed}
+    for name in () if quick else HEADLINES:
+        yield from ({"data_set": name, "options": DECISION, "seed": seed} for seed in range(5, 20))
 
 
 def run(data_set: str, options: dict[str, Any] | None, seed: int) -> dict[str, Any]:
@@ -81,8 +84,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                 )
     return f"""## The defaults
 
-One set of defaults and no `fit`, with S among the inputs on real data. Each figure is the mean of
-{results.seed.nunique()} seeds, ± their standard deviation.
+One set of defaults and no `fit`, with S among the inputs on real data. Each figure is the mean of 5 seeds, ± their
+standard deviation; `target='decision'` alone has 20 on the first three data sets.
 The representation is the hidden layer. With no options, the target is the output's score.
 
 {table(rows)}

@@ -10,7 +10,7 @@ from ..repairing.links import Link
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # of the stage's sums. All are (outputs, n)
 
 # The fair trees. They need little detail, and more would let them learn which rows belong to which group.
-LEAVES, RATE, BINS = 31, 0.15, 127
+LEAVES, RATE, BINS = 31, 0.15, 255
 ROWS_PER_LEAF = 500  # on average
 LEAF_SHARE, LEAF_ROWS = 0.002, 20  # the least in a leaf
 

@@ -55,7 +55,7 @@ def _excess(values: np.ndarray, others: np.ndarray) -> float:
     if not others.any() or not (excess := float(values.mean() / others.mean() - 1)):
         return 0.0
     variance = (values.var() / len(values) + others.var() / len(others)) / others.mean() ** 2
-    return excess * max(1 - ONE_SIDED**2 * float(variance) / excess**2, 0)
+    return excess * max(1 - float(variance) / excess**2, 0)
 
 
 def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
