@@ -20,6 +20,7 @@ def figures(name, output):
         pytest.param("plain_loop.py", 0.03, marks=slow),
         pytest.param("with_boosting.py", 0.06, marks=slow),
         pytest.param("continuous_dataframe.py", 0.07, marks=slow),
+        pytest.param("lenders_table.py", 0.05, marks=slow),
         pytest.param("with_lightning.py", 0.05, marks=slow),
         pytest.param("with_lightning.py 2", 0.05, marks=slow),
         pytest.param("with_accelerate.py", 0.04, marks=slow),
@@ -29,7 +30,7 @@ def figures(name, output):
 def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     output = python(RECIPES / recipe.split()[0], *recipe.split()[1:], cwd=tmp_path)
-    assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > 0.78
+    assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > (0.65 if "lender" in recipe else 0.78)
 
 
 @slow

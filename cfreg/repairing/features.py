@@ -54,12 +54,9 @@ class Encoding(NamedTuple):
         distinct, counts = np.unique(values, return_counts=True)
         category = text or column.typed_category
         if not category and len(distinct) > 1 and len(values) >= FEWEST_SHOWN:
-            ranks = midranks(counts)
-            at = np.unique(
-                ranks.searchsorted(np.linspace(0, 1, c.CURVE_KNOTS if additive else c.KNOTS)).clip(
-                    max=len(distinct) - 1
-                )
-            )
+            ranks, steps = midranks(counts), c.CURVE_KNOTS if additive else c.KNOTS
+            spaced = midranks(counts.clip(max=len(values) // steps + 1))  # or a common value would take all the knots
+            at = np.unique(spaced.searchsorted(np.linspace(0, 1, steps)).clip(max=len(distinct) - 1))
             knots, first = np.unique(anonymous(np.sort(values), (counts.cumsum() - counts)[at]), return_index=True)
             scores = (normal_scores(ranks[at]) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
         whole = len(distinct) > 2 and column.whole() and not monotone
