@@ -54,7 +54,7 @@ SIGNATURES = {
     "boosting.FairRegressor": f"estimator, *, target='mean', {TREES}",
     "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, validation=None, **fit_params",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
-    "seed=0, reference=None, favourable=None, cluster=None, scores=None",
+    "seed=0, reference=None, favourable=None, cluster=None, scores=None, count=None, data=None",
     "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8, pairs='all'",
     "Audit.to_dict": "self",
     "Audit.to_html": "self, path, check=None",
@@ -85,9 +85,10 @@ LAYERS = [
     {"loops"},
     {"regularizer", "repairing"},
     {"boosting"},
-    {"huggingface", "training"},
+    {"huggingface", "training", "cli"},
     {"__init__"},
     {"demo"},
+    {"__main__"},
 ]
 
 

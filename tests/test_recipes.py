@@ -30,7 +30,9 @@ def figures(name, output):
 def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     output = python(RECIPES / recipe.split()[0], *recipe.split()[1:], cwd=tmp_path)
-    assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > (0.65 if "lender" in recipe else 0.78)
+    assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > (
+        0.65 if "lender" in recipe else 0.78
+    )
 
 
 @slow

@@ -2,6 +2,7 @@
 
 - `run`, `explanation` and `probe` are what users call. `auditor` takes checked columns to a result, and `panel` holds
   one for each attribute.
+- `engines` has a table's own engine add it up or sample it, and `counts` reads rows that stand for several people.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
 - `privacy` takes out of figures what must not be filed.

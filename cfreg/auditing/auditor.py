@@ -1,5 +1,7 @@
 """From checked columns to verdicts and audits under the user's labels."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from typing import Any
@@ -14,7 +16,7 @@ from ..gaps import check_cells
 from . import doubts, performance, records
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
-from .estimators import Bounds, Design, Estimator, Learnt, estimator_for
+from .estimators import Bounds, Design, Estimator, Learnt, People, estimator_for
 from .estimators.noise import divide
 from .estimators.ties import codes, copies
 from .labels import apart, joined, listed, plain, position, shown
@@ -40,15 +42,16 @@ class Auditor:
         seed: int = 0,
         ties: Decided | None = None,
         doubt: str = "",
+        notes: Sequence[str] = (),
     ) -> None:
         self.everyone, self.rows, self.known = cohort.everyone, cohort.attributes[attribute], cohort.known(attribute)
-        self.doubt, self.notes, self.chosen_reference = doubt, list[str](), reference is not None
+        self.doubt, self.notes, self.chosen_reference = doubt, list(notes), reference is not None
         self.schema, self.batch = encode_for_audit(self.rows, declared)
         self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
-        content = None if ties is None else ties.content()[:, self.known]
+        self.people, content = People.of(self.everyone), None if ties is None else ties.content()
         if (ids := clusters(self.everyone)) is not None:
             ids = ids[self.known]
-        elif (ids := copies(self.batch, content)) is not None:
+        elif (ids := copies(self.batch, None if content is None else content[:, self.known])) is not None:
             self.notes.append(
                 "Rows with the very same F and group were taken to be copies of one person, as a join makes. If they "
                 "are not, pass each person's id as cluster=."
@@ -59,11 +62,10 @@ class Auditor:
         parts = self.schema.groups.labels()
         self.groups = joined(parts)
         if reference is None:
-            self.reference = int(batch.totals(len(parts)).argmax())
+            self.reference = int(replace(batch, weight=self.people.mass[self.known]).totals(len(parts)).argmax())
         else:
             self.reference = position("reference", reference, self.groups, described(attribute), parts)
-        design = Design.of(self.schema, batch, int(seed), ids, content)
-        self.design = design._replace(order=self.known[design.order])
+        self.design = Design.of(self.schema, batch, self.people, self.known, int(seed), ids, content)
         self._ends: list[list[tuple[np.ndarray, Learnt]]] = []
 
     def _read_codes(self, declared: Declared, outcome: np.ndarray, cluster: np.ndarray | None) -> None:
@@ -128,7 +130,7 @@ class Auditor:
                 ours |= more
             record |= figures | {"by_group": by_group}
         unknown = np.delete(np.arange(rows.size), self.known)
-        weight = None if rows.weight is None else rows.weight[unknown]
+        known, others = self.people.take(self.known), self.people.take(unknown)
         return Audit(
             gap=gap.value if gap else np.nan,
             interval=gap.interval(CONFIDENCE) if gap else (np.nan, np.nan),
@@ -138,12 +140,12 @@ class Auditor:
             noise_floor=findings.noise_floor,
             delta_dp=max(part.raw_gap for part in judge.parts),
             **overall,
-            rows=self.rows.size,
-            unknown_rows=len(unknown),
-            unknown_rate=float(np.average(outcome.values[output, unknown], weights=weight)) if len(unknown) else None,
+            rows=known.total,
+            unknown_rows=others.total,
+            unknown_rate=others.mean(outcome.values[output, unknown]) if len(unknown) else None,
             target=decided.target,
             decisions=outcome.labels,
-            outcome_deviation=float(outcome.values[:, design.order].std()),
+            outcome_deviation=known.deviation(outcome.values[output, self.known]),
             sensitive=[field.name or field.title for field in schema.s],
             categorical=[field.name or field.title for field in schema.categorical],
             continuous=[field.name or field.title for field in schema.continuous],
@@ -168,6 +170,7 @@ class Auditor:
     def _judge(self, parts: list[Bounds], decided: Decided) -> Judge:
         each, names = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names
         groups, names = list(map(shown, self.groups)), apart(names) if each == "cut-off" else list(map(shown, names))
+        count = self.people.counts[self.known]
         return Judge(
             parts,
             groups,
@@ -179,10 +182,10 @@ class Auditor:
             part_names=names,
             probable=self.schema.probable,
             continuous=bool(self.schema.continuous),
-            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome, self.known)) if doubt],
+            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome, self.known, count)) if doubt],
             notes=self.notes,
             chosen_reference=self.chosen_reference,
-            unknown_rows=self.everyone.size - self.rows.size,
+            unknown_rows=self.people.total - round(count.sum()),
         )
 
     def _check_size(self, outputs: int) -> None:
@@ -206,14 +209,14 @@ def clusters(rows: Rows) -> np.ndarray | None:
 
 
 def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
+    return encode_all(rows._replace(columns=rows.columns | {"f": fair_columns(rows)}), declared)
+
+
+def fair_columns(rows: Rows) -> list[Column]:
     """With all rows in view, a float column of two whole values is plainly a label, and gets the exact method."""
 
     def is_label(column: Column) -> bool:
         values = column.values
         return values.dtype.kind == "f" and column.whole() and bool(np.isin(values, (values.min(), values.max())).all())
 
-    f = [
-        column._replace(typed_category=True) if rows.size and is_label(column) else column
-        for column in rows.columns["f"]
-    ]
-    return encode_all(rows._replace(columns=rows.columns | {"f": f}), declared)
+    return [c._replace(typed_category=True) if rows.size and is_label(c) else c for c in rows.columns["f"]]

@@ -36,6 +36,14 @@ PRIOR_ROWS = 10  # shrinks a small cell when a direction is chosen, or its noise
 FEWEST_DRAWS, MOST_DRAWS = 199, 999  # of a test's null: p-values down to 0.005 and to 0.001
 WORK = 2_000_000  # array elements that take some tens of milliseconds, and that are held at once
 
+# Adding up rows
+EXACT_ROWS = 10_000  # people, up to which only equal outputs and weights count as alike
+OUTPUT_BIN = 0.2  # in the logarithm of an output's distance: some 20 bins for a bell curve, and enough to see a tail
+WEIGHT_BIN = 0.1  # in the logarithm of a weight. It moves a standard error by under 0.1%
+WRITTEN_OUT = 200_000  # people that are resampled one by one, shared among the strata. Larger strata go by counts
+FEWEST_WRITTEN_OUT = 50  # in a stratum. Among so many, independent draws are as good as a shuffle
+MAX_SAMPLE = 1_000_000  # rows that are drawn from a table, for what sums cannot give
+
 # Continuous F
 OVERLAP = 0.05  # a group is found at F if it is at least this part as common there as overall; bounds each 1 / π
 # The models' errors leave a bias of their product, times their correlation. Each error's size is gauged by a refit on

@@ -33,7 +33,7 @@ def served(rows: Rows, design: Design, decided: Decided) -> tuple[Record, list[S
         squares, known = _squared_errors(rows), design.chances is None
         by_group = np.sqrt(design.means(squares[:, design.order])[np.argsort(design.groups), 0]) if known else []
         served = Served({}, [{"rmse": float(rmse)} for rmse in by_group])
-        return {"rmse": math.sqrt(np.average(squares[0], weights=rows.weight))}, [served] * len(parts)
+        return {"rmse": math.sqrt(design.people.mean(squares[0]))}, [served] * len(parts)
     found, confidence = [], shared(CONFIDENCE, len(parts))
     for part, columns in zip(parts, _columns(rows, decided), strict=True):
         given, (outcome, output, *_) = rows._replace(columns=rows.columns | columns), part
@@ -76,7 +76,7 @@ def _overall(rows: Rows, design: Design, outcome: Outcome) -> Record:
     if shifted or (predicted.dtype.kind == "U") != (truth.dtype.kind == "U"):
         raise ValueError(f"y and y_pred are coded differently: {labels[:5].tolist()} and {decisions[:5].tolist()}.")
     check_cells(len(design.groups), len(outcome.values), len(labels))
-    found = {"accuracy": float(np.average(predicted == truth, weights=rows.weight))}
+    found = {"accuracy": design.people.mean(predicted == truth)}
     return found if design.chances is not None else found | {"delta_eo": plain_gap(design, outcome.values, stratum)}
 
 
@@ -98,7 +98,7 @@ def _by_group(rows: Rows, design: Design, decided: np.ndarray, favourable: Any, 
         scores, are_probabilities = _toward(decided, rows.columns["scores"])
         for number, record in zip(np.argsort(design.groups), records, strict=True):
             own = design.group == number
-            given = scores[design.order[own]], deserved[design.order[own]], design.weight[own]
+            given = scores[design.order[own]], deserved[design.order[own]], design.mass[own]
             record |= {
                 "auc": auc(*given),
                 "calibration_error": calibration_error(*given) if are_probabilities else None,

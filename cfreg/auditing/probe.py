@@ -9,7 +9,7 @@ from ..data import ColumnChoice, Declared, read
 from ..storage.records import public
 from .auditor import encode_for_audit
 from .constants import PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
-from .estimators import Design
+from .estimators import Design, People
 from .estimators.learners import Features, Fold, splits
 from .estimators.noise import divide
 from .estimators.ties import copies
@@ -48,7 +48,9 @@ def probe(
         raise ValueError("z must be numbers, but holds text.")
     schema, batch = encode_for_audit(rows, Declared(categorical, continuous))
     z = np.stack([column.values for column in rows.columns["z"]], axis=1, dtype=np.float32)
-    design = Design.of(schema, batch, int(seed), copies(batch, z[None, :, 0]), z[None, :, 0])
+    design = Design.of(
+        schema, batch, People.of(rows), np.arange(rows.size), int(seed), copies(batch, z[None, :, 0]), z[None, :, 0]
+    )
     groups, z = len(design.groups), z[design.order]
     playable = np.flatnonzero(np.bincount(design.group) >= PROBE_FEWEST_ROWS)
     if len(playable) < 2:

@@ -53,7 +53,7 @@ def by_part(judge: Judge, design: Design, outcome: Outcome) -> list[Record]:
     return [
         {
             outcome.each: name,
-            "rate": float(np.average(values[design.order], weights=design.weight)),
+            "rate": float(np.average(values[design.order], weights=design.mass)),
             "gap": part.gap.value if part.gap else math.nan,
             "interval": interval,
             "plug_in": part.gap.uncorrected if part.gap else math.nan,

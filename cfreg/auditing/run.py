@@ -6,9 +6,11 @@ import numpy as np
 
 from ..data import ColumnChoice, Declared, Probabilities, Rows, read_each
 from ..data.each import attributes
+from . import counts, engines
 from .constants import SCORE_LIKE
 from .decided import Decided
 from .doubts import memorised
+from .estimators import People
 from .panel import Panel
 from .result import Audit
 
@@ -28,6 +30,8 @@ def audit(
     favourable: Any = None,
     cluster: Any = None,
     scores: Any = None,
+    count: Any = None,
+    data: Any = None,
 ) -> Audit:
     """Estimate how far any model's decisions depend on `s` given `f`, overall and for each group.
 
@@ -51,6 +55,8 @@ def audit(
             must hold for both of two decisions, and cannot be checked if the labels are text, or more than two.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.
         scores: The probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
+        count: The number of people that each row stands for.
+        data: A table of pandas, Polars, Arrow, DuckDB, Dask or Spark. The arguments above then name its columns.
     """
     if scores is not None and (y is None or target != "decision"):
         raise ValueError('scores give each group\'s AUC and calibration error, which need y and target="decision".')
@@ -58,20 +64,24 @@ def audit(
         raise ValueError(
             "scores give each group's AUC and calibration error, which need known groups, not Probabilities."
         )
-    optional = {name: data for name, data in {"y": y, "cluster": cluster, "scores": scores}.items() if data is not None}
-    cohort = read_each({"y_pred": y_pred, "f": f, "s": s, **optional}, sample_weight, probable=True)
+    if count is not None and cluster is not None:
+        raise ValueError("count stands for different people, and cluster for rows that belong together. Give one.")
+    optional = {"y": y, "cluster": cluster, "scores": scores, "count": count, "sample_weight": sample_weight}
+    given = {"y_pred": y_pred, "f": f, "s": s} | {name: value for name, value in optional.items() if value is not None}
+    declared, notes = Declared(categorical, continuous), list[str]()
+    if data is not None:
+        given, declared, notes = engines.gathered(data, given, target, declared, seed)
+    weight = given.pop("sample_weight", None)
+    cohort = read_each(given, weight, probable=True)
+    if "count" in given:
+        cohort = counts.counted(cohort, declared, seed, notes)
     cohort.require_groups()
     rows = cohort.everyone
-    decided = Decided.read(rows.columns["y_pred"], target, favourable, rows.weight)
-    panel = Panel(
-        cohort, Declared(categorical, continuous), reference=reference, seed=seed, ties=decided, doubt=_memorised(rows)
-    )
+    decided = Decided.read(rows.columns["y_pred"], target, favourable, People.of(rows).mass)
     column, classes = rows.columns["y_pred"][0], len(decided.outcome.labels)
     if classes >= SCORE_LIKE and column.values.dtype.kind != "U" and not column.typed_category:
-        for auditor in panel.auditors.values():
-            auditor.notes.append(
-                f'The {classes} numbers were read as classes. If they are a score, pass target="score".'
-            )
+        notes.append(f'The {classes} numbers were read as classes. If they are a score, pass target="score".')
+    panel = Panel(cohort, declared, reference=reference, seed=seed, ties=decided, doubt=_memorised(rows), notes=notes)
     return panel.audit(decided)
 
 
@@ -80,4 +90,5 @@ def _memorised(rows: Rows) -> str:
     if "scores" not in rows.columns or (scores := rows.columns["scores"][0].values).dtype.kind == "U":
         return ""
     labels, truth = np.unique(rows.columns["y"][0].values, return_inverse=True)
-    return memorised(scores * 1.0, truth > 0) if len(labels) == 2 and 0 <= scores.min() <= scores.max() <= 1 else ""
+    chances = len(labels) == 2 and 0 <= scores.min() <= scores.max() <= 1
+    return memorised(scores * 1.0, truth > 0, People.of(rows).counts) if chances else ""

@@ -58,6 +58,10 @@ def is_tensor(data: Any) -> bool:
     return "torch" in sys.modules and isinstance(data, sys.modules["torch"].Tensor)
 
 
+def is_names(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and all(isinstance(name, str) for name in data)
+
+
 def title(argument: str, name: Any, position: int | None = None) -> str:
     if name is not None:
         return f"{argument}[{name!r}]"

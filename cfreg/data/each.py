@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..storage.records import public
-from .containers import PerRow, as_table, indexable, length, take
+from .containers import PerRow, as_table, indexable, is_names, length, take
 
 MAX_ATTRIBUTES = 32
 
@@ -22,7 +22,7 @@ class Each(PerRow):
     """
 
     def __init__(self, columns: Any) -> None:
-        if isinstance(columns, list | tuple) and all(isinstance(name, str) for name in columns):
+        if is_names(columns):
             columns = {name: name for name in columns}
         elif not isinstance(columns, Mapping) and hasattr(table := as_table("Each", columns), "columns"):
             columns = {name: table.get_column(name).to_native() for name in table.columns}

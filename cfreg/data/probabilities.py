@@ -7,7 +7,7 @@ import numpy as np
 
 from ..storage.records import public
 from .columns import read, read_with_gaps
-from .containers import Chances
+from .containers import Chances, is_names
 
 MAX_GROUPS = 32  # a matrix of groups × groups is kept for each stratum
 OFF_ONE = 0.01  # as when probabilities were rounded to a few digits
@@ -20,13 +20,18 @@ class Probabilities(Chances):
         s = Probabilities({"white": table.p_white, "Black": table.p_black, "other": table.p_other})
 
     It takes a dict of columns or a DataFrame, and `s[rows]` picks rows by position. A row that is all missing is
-    unknown.
+    unknown. Where `s` names columns, it takes their names: a list, or a dict from each group to its column.
 
     Every figure made from it rests on two assumptions. The probabilities are calibrated given F. And they tell nothing
     about the decision that S and F do not, which fails if the model reads what they were made from, such as location.
     """
 
+    names: dict[Any, str] | None = None
+
     def __init__(self, columns: Any) -> None:
+        named = columns if isinstance(columns, dict) else {name: name for name in columns} if is_names(columns) else {}
+        if is_names(list(named.values())):
+            self.names, columns = named, dict.fromkeys(named, ())
         given, there = zip(*read_with_gaps("Probabilities", columns), strict=True)
         if given[0].name is None or not 2 <= len(given) <= MAX_GROUPS:
             found = f"{len(given)} {'unnamed ' * (given[0].name is None)}column(s)"

@@ -90,7 +90,9 @@ class Certifier:
                 )
             self.y = y[0].values.astype(np.int64) if labelled else None
         binary = self.y is not None and frozen.link == "logistic"
-        doubt = memorised(expit(frozen.logits()), self.y > 0) if binary and self.y is not None else ""
+        doubt = (
+            memorised(expit(frozen.logits()), self.y > 0, np.ones(len(self.y))) if binary and self.y is not None else ""
+        )
         self.panel = Panel(cohort, declared, seed=self.options.seed, ties=self._decided(frozen), doubt=doubt)
 
     def _column(self, scores: FrozenScores) -> Column:

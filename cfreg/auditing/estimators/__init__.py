@@ -9,10 +9,22 @@ from .continuous import Modelled
 from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Estimator, Findings, Learnt
+from .people import People
 from .probable import Probable, ProbableModelled
 from .worst import Worst, shared
 
-__all__ = ["Bounds", "Coverage", "Design", "Estimator", "Findings", "Learnt", "Worst", "estimator_for", "shared"]
+__all__ = [
+    "Bounds",
+    "Coverage",
+    "Design",
+    "Estimator",
+    "Findings",
+    "Learnt",
+    "People",
+    "Worst",
+    "estimator_for",
+    "shared",
+]
 
 
 def estimator_for(design: Design) -> Estimator:

@@ -1,5 +1,7 @@
 """The gap given a categorical F. It assumes only that rows, or clusters of them, are independent."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..constants import FOLDS, MOST_REPEATS, PRIOR_ROWS, WORK
@@ -8,53 +10,81 @@ from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Findings, Learnt, overlap_histogram
 from .gap import Gap, PlugIn, contrast
+from .lumps import Lumps, written_out
 from .noise import Noise, divide
 from .pairs import Pairs
 from .significance import significance
 
 
+def _grid(design: Design) -> Grid:
+    shape = len(design.groups), len(design.strata)
+    return Grid(design.group, design.stratum, shape, design.weight, design.cluster, design.counts)
+
+
 class Stratified:
+    """Its figures depend only on the rows' `Lumps`, so a table of counts gives the same."""
+
     def __init__(self, design: Design) -> None:
         self.design, self.rows = design, design.independent_rows()
-        shape = len(design.groups), len(design.strata)
-        self.grid = Grid(design.group, design.stratum, shape, design.weight, design.cluster)
-        self.compared = (self.grid.rows > 0).sum(0) > 1
-        self.coverage = Coverage.of(design, self.grid.rows > 0, design.stratum)
-        repeats = np.clip(WORK // (len(design.group) + FOLDS * self.grid.rows.size), 1, MOST_REPEATS)
-        generator, cell = design.generator("folds"), design.stratum * shape[0] + design.group
-        self.folds = [design.folds(cell, FOLDS, generator) for _ in range(repeats)]
+        sizes = design.table(np.ones(len(design.group)), design.stratum, len(design.strata))
+        self.compared = (sizes > 0).sum(0) > 1
+        self.coverage = Coverage.of(design, sizes > 0, design.stratum)
+        generator, cell = design.generator("folds"), design.stratum * len(sizes) + design.group
+        if design.cluster is None:
+            cell = np.arange(sizes.size).repeat((sizes * written_out(design)).T.ravel().astype(int))
+        repeats = np.clip(WORK // (len(cell) + FOLDS * sizes.size), 1, MOST_REPEATS)
+        self.folds = [design.folds(cell, FOLDS, generator) for _ in range(repeats)]  # of the rows that are one person
 
     def learn(self, outcome: np.ndarray) -> Learnt:
         return ()
 
     def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
-        outcome = outcome[:, self.design.order]
-        return self._bounds(outcome, self.grid.cells(outcome), output)
+        return self._bounds(lumps := Lumps.of(self.design, outcome), _grid(lumps.design), output)[0]
 
     def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
-        design, grid, outcome = self.design, self.grid, outcome[:, self.design.order]
-        cells = grid.cells(outcome)
-        bounds, floor = self._bounds(outcome, cells, output), np.nan
+        design, outcome, _ = lumps = Lumps.of(self.design, outcome)
+        (bounds, cells), floor = self._bounds(lumps, grid := _grid(design), output), np.nan
         if bounds.gap:
             p_value, floor = significance(grid, outcome, design.generator("test"))
             bounds = bounds._replace(gap=bounds.gap._replace(tested=p_value))
         last = grid.total[design.groups.argmax()] / grid.total.sum(0)
         return Findings(bounds, floor, cells, [], overlap_histogram(design, last[design.stratum]))
 
-    def _bounds(self, outcome: np.ndarray, cells: Cells, output: int) -> Bounds:
-        residual = self.grid.residuals(outcome) if cells.tails else None
-        gap = self._gap(outcome if residual is None else residual[None], cells) if self.compared.any() else None
+    def _bounds(self, lumps: Lumps, grid: Grid, output: int) -> tuple[Bounds, Cells]:
+        design, outcome, distinct = lumps
+        cells, gap = grid.cells(outcome), None
+        residual = grid.residuals(outcome) if cells.tails else None
+        if self.compared.any():
+            gap = self._gap(self._tables(design, grid, outcome if residual is None else residual[None]), cells)
         pairs = Pairs.of(cells, output, self.rows, (float(outcome.min()), float(outcome.max())))
-        return Bounds.of(
-            self.design, gap, pairs, self.design.means(outcome), self.compared[self.design.stratum], residual
-        )
+        compared = self.compared[design.stratum]
+        return Bounds.of(design, gap, pairs, design.means(outcome), compared, residual, distinct), cells
 
-    def _gap(self, outcome: np.ndarray, cells: Cells) -> Gap:
-        mass = cells.share @ self.compared
-        share, weighted = cells.share * self.compared / mass, outcome * self.grid.weight
-        gaps, direction, usage = np.zeros(len(share)), np.zeros_like(cells.rates), np.zeros_like(cells.effective)
+    def _tables(self, design: Design, grid: Grid, outcome: np.ndarray) -> Iterator[np.ndarray]:
+        """For each split: the rows, the weight and the outcome's sums, (groups, 2 + outputs, strata, folds)."""
+        values, generator = (
+            np.vstack([np.ones(len(grid.cell)), grid.weight, outcome * grid.weight]),
+            design.generator("lumps"),
+        )
+        single = np.ones(len(grid.cell), bool) if design.counts is None else written_out(design)[design.stratum]
+        own, others = values[:, single], values[:, ~single, None]
+        cells = (grid.cell[~single, None] * FOLDS + np.arange(FOLDS)).ravel()
         for fold in self.folds:
-            for total, part in zip((gaps, direction, usage), self._cross_fitted(weighted, fold), strict=True):
+            drawn = generator.multinomial(design.counted(1)[~single].astype(np.int64), [1 / FOLDS] * FOLDS)
+            table = [
+                np.bincount(
+                    np.r_[grid.cell[single] * FOLDS + fold, cells], np.r_[row, more.ravel()], FOLDS * grid.rows.size
+                )
+                for row, more in zip(own, others * drawn, strict=True)
+            ]
+            yield np.reshape(table, (-1, *grid.shape, FOLDS)).swapaxes(0, 1)
+
+    def _gap(self, tables: Iterator[np.ndarray], cells: Cells) -> Gap:
+        mass = cells.share @ self.compared
+        share = cells.share * self.compared / mass
+        gaps, direction, usage = np.zeros(len(share)), np.zeros_like(cells.rates), np.zeros_like(cells.effective)
+        for table in tables:
+            for total, part in zip((gaps, direction, usage), self._cross_fitted(table), strict=True):
                 total += part / len(self.folds)
         estimate = float(share @ gaps)
         variance = np.square(share) @ (usage * cells.side_variance()).sum(0)
@@ -63,24 +93,21 @@ class Stratified:
         noise = Noise.of(variance, share * usage.clip(0, 1) * cells.side_reach(), cells.effective)
         return Gap(estimate, noise, PlugIn.of(cells), int(self.rows.sum()), np.inf if cells.tails else 1.0, False)
 
-    def _cross_fitted(self, weighted: np.ndarray, fold: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    @staticmethod
+    def _cross_fitted(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each stratum's gap, measured on one fold in the direction that the other folds show.
 
         With it come the mean direction, and the factor by which each cell's variance enters the gap's.
         """
-        grid = self.grid
-        total, sums = grid.total, grid.by_cell(weighted, grid.cell)
+        whole = table.sum(3)
+        rows, total, sums = whole[:, 0], whole[:, 1], whole[:, 2:]
         # How each group departs from its strata's means in all *other* strata. It breaks ties, and stands in for the
         # other folds where a stratum has too few rows to be split.
         departure = sums - total[:, None] * sums.sum(0) / total.sum(0)
         elsewhere = (departure.sum(2, keepdims=True) - departure) / total.sum(1)[:, None, None]
 
         # Each fold of each stratum becomes a slice of its own.
-        cell, size = grid.cell * FOLDS + fold, FOLDS * total.size
-        table = np.stack(
-            [np.bincount(cell, row, size).reshape(len(total), -1) for row in (None, grid.weight, *weighted)], 1
-        )
-        whole = np.concatenate([grid.rows[:, None], total[:, None], sums], axis=1).repeat(FOLDS, 2)
+        table, whole = table.reshape(*whole.shape[:2], -1), whole.repeat(FOLDS, 2)
         (rest_rows, rest_total, rest_sums), (_, held_total, held_sums) = (
             np.split(part, [1, 2], axis=1) for part in (whole - table, table)
         )
@@ -97,7 +124,7 @@ class Stratified:
                 1,
             )
         )
-        unsplit = contrast(elsewhere, grid.rows > 0) * (mass == 0)
+        unsplit = contrast(elsewhere, rows > 0) * (mass == 0)
         return (
             divide(gaps, mass) + (unsplit * divide(sums, total[:, None])).sum((0, 1)),
             divide(direction, mass) + unsplit,

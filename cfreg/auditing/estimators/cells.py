@@ -1,6 +1,6 @@
 """Each group's outcome in each slice of F, with what is known of its error. A cell is one group in one slice."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -97,8 +97,11 @@ class Grid:
         shape: tuple[int, int],
         weight: np.ndarray,
         cluster: np.ndarray | None,
+        count: np.ndarray | None = None,
     ) -> None:
-        self.shape, self.place, self.weight = shape, place, weight
+        """A row stands for `count` people, who then have no clusters."""
+        self.shape, self.place, self.weight, self.count = shape, place, weight, count
+        self.each: Any = 1 if count is None else count
         self.cell = self.unit_cell = group * shape[1] + place
         self.unit = self.unit_cluster = None
         # Each row's weight times that of the rows it moves with: its whole cluster, and those of them in its group.
@@ -110,11 +113,11 @@ class Grid:
             part = np.unique(cluster * shape[0] + group, return_inverse=True)[1]
             moved, moved_in_group = (weight * np.bincount(ids, weight)[ids] for ids in (cluster, part))
         self.unit_weight = self.by_unit(weight[None])[0]
-        self.rows = np.bincount(self.cell, minlength=shape[0] * shape[1]).reshape(shape)
+        self.rows = np.bincount(self.cell, count, shape[0] * shape[1]).reshape(shape).astype(np.int64)
         self.total, squares = self.by_cell(np.array([weight, moved_in_group]), self.cell).swapaxes(0, 1)
         self.effective = divide(np.square(self.total), squares)
-        self.share = self.total.sum(0) / weight.sum()
-        self.share_variance = np.bincount(place, moved, shape[1]) / weight.sum() ** 2
+        self.share = self.total.sum(0) / self.total.sum()
+        self.share_variance = np.bincount(place, moved * self.each, shape[1]) / self.total.sum() ** 2
         self.part = self.unit_weight / self.total.ravel()[self.unit_cell]  # of its cell
 
     def by_unit(self, values: np.ndarray) -> np.ndarray:
@@ -124,6 +127,7 @@ class Grid:
     def by_cell(self, values: np.ndarray, cell: np.ndarray | None = None) -> np.ndarray:
         """Sums of (outputs, units) as (groups, outputs, slices)."""
         cell, size = self.unit_cell if cell is None else cell, self.shape[0] * self.shape[1]
+        values = values if self.count is None else values * self.count
         return np.stack([np.bincount(cell, row, size).reshape(self.shape) for row in values], axis=1)
 
     def at_units(self, table: np.ndarray) -> np.ndarray:
@@ -147,7 +151,7 @@ class Grid:
     def residuals(self, outcome: np.ndarray) -> np.ndarray:
         """(n,) a regression's outputs less the mean of their slice; exactly 0 where the slice is constant."""
         above = outcome[0] - self.ends(outcome)[0][self.place]
-        sums = np.bincount(self.place, self.weight * above, self.shape[1])
+        sums = np.bincount(self.place, self.weight * self.each * above, self.shape[1])
         return above - divide(sums, self.total.sum(0))[self.place]
 
     def cells(self, outcome: np.ndarray) -> Cells:

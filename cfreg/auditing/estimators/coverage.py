@@ -28,9 +28,9 @@ class Coverage(NamedTuple):
         share = divide(inside, inside + outside)
         np.fill_diagonal(rows, count.sum(1))
         mass = design.table(design.weight, design.stratum, len(design.strata))
-        met = 1 - (1 - count.sum(1, keepdims=True) / len(place)) ** (np.bincount(design.stratum) - 1)
+        met = 1 - (1 - count.sum(1, keepdims=True) / count.sum()) ** (np.bincount(design.stratum, design.counts) - 1)
         expected, order = divide(mass @ met.T, mass.sum(1, keepdims=True)), np.argsort(design.groups)
-        overall = float(np.average(found.any(0)[place], weights=design.weight))
+        overall = float(np.average(found.any(0)[place], weights=design.mass))
         return cls(share[order][:, order], expected[order][:, order], rows[order][:, order], overall)
 
     def thin(self, least: float) -> np.ndarray:

@@ -1,10 +1,11 @@
 """The audited rows apart from their outcome, in an order that their content alone decides."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data import Batch, Schema
+from .people import People
 
 
 class Design(NamedTuple):
@@ -14,27 +15,38 @@ class Design(NamedTuple):
     group: np.ndarray  # (n,)
     stratum: np.ndarray  # (n,) ascending
     continuous: np.ndarray  # (columns, n)
-    weight: np.ndarray  # (n,) of mean 1
+    weight: np.ndarray  # (n,) of each person, with a mean of 1
     cluster: np.ndarray | None  # (n,) numbered from 0; None if every row is independent
     groups: np.ndarray  # the schema's number for each group
     strata: np.ndarray  # and for each stratum
     members: np.ndarray  # (strata, columns): the levels that make up each stratum
     seed: int
     chances: np.ndarray | None  # (groups, n) if S is only probable. Then `group` is just the likeliest
+    people: People  # behind all the user's rows, in that order
+    counts: np.ndarray | None  # (n,) that each of these rows stands for; None for one each
 
     @classmethod
     def of(
-        cls, schema: Schema, batch: Batch, seed: int, cluster: np.ndarray | None = None, ties: np.ndarray | None = None
+        cls,
+        schema: Schema,
+        batch: Batch,
+        people: People,
+        known: np.ndarray,
+        seed: int,
+        cluster: np.ndarray | None = None,
+        ties: np.ndarray | None = None,
     ) -> "Design":
-        """`ties` is an outcome, (outputs, n). It only orders rows that are otherwise alike."""
+        """The batch has the `known` rows of `people`. `ties`, an outcome of them all, orders rows that are alike."""
         n, shape = len(batch.group), (schema.groups.size, schema.strata.size)
         weight = np.ones(n) if batch.weight is None else batch.weight / batch.weight.max()
         # Whole numbers, so that no rounding depends on the order of the sums.
-        traits = [numbered(column) for column in (*batch.continuous, weight) if np.ptp(column)]
+        count = None if (people.counts == 1).all() else people.counts[known]
+        traits = [numbered(c) for c in (*batch.continuous, people.alike_weights()[known]) if np.ptp(c)]
         traits += [] if batch.chances is None else [numbered(batch.chances.max(0).round(9))]
-        traits += [] if ties is None else [_content(ties)]
+        traits += [] if ties is None else [numbered(people.alike_outcomes(ties)[known])]
         cell = batch.group * shape[1] + batch.stratum
-        sums = np.array([np.bincount(cell, trait, shape[0] * shape[1]).reshape(shape) for trait in (*traits, None)])
+        counted = [*traits, None] if count is None else [trait * count for trait in (*traits, 1)]
+        sums = np.array([np.bincount(cell, trait, shape[0] * shape[1]).reshape(shape) for trait in counted])
         groups = np.lexsort([*np.square(sums).sum(2), *sums.sum(2)])
         strata = np.lexsort(sums[:, groups].reshape(-1, shape[1]))
         group, stratum = np.argsort(groups)[batch.group], np.argsort(strata)[batch.stratum]
@@ -45,29 +57,41 @@ class Design(NamedTuple):
             keys = [cluster, _signatures(keys, cluster)[cluster], *keys]
         order = np.lexsort(keys)
         return cls(
-            order,
+            known[order],
             group[order],
             stratum[order],
             batch.continuous[:, order],
-            weight[order] / weight.mean(),
+            weight[order] / np.average(weight, weights=count),
             None if cluster is None else numbered_as_they_come(cluster[order]),
             groups,
             strata,
             schema.strata.members[strata],
             seed,
             None if batch.chances is None else batch.chances[groups][:, order],
+            people,
+            None if count is None else count[order],
         )
+
+    def counted(self, values: Any) -> np.ndarray:
+        """Each row's values, summed over its people."""
+        return values * (np.ones(len(self.group)) if self.counts is None else self.counts)
+
+    @property
+    def mass(self) -> np.ndarray:
+        return self.counted(self.weight)
 
     def membership(self) -> np.ndarray:
         """(groups, n): an indicator for each group, or its chance."""
         return self.group == np.arange(len(self.groups))[:, None] if self.chances is None else self.chances
 
     def totals(self, values: np.ndarray) -> np.ndarray:
-        """Each group's sum of (n,) values. With chances, the values may differ by group too."""
+        """Each group's sum of (n,) values over its people. With chances, the values may differ by group too."""
+        values = self.counted(values)
         return np.bincount(self.group, values) if self.chances is None else (self.chances * values).sum(1)
 
     def table(self, values: np.ndarray, place: np.ndarray, places: int) -> np.ndarray:
         """The same at each row's place, (groups, places)."""
+        values = self.counted(values)
         if self.chances is not None:
             return np.array([np.bincount(place, chance * values, places) for chance in self.chances])
         return np.bincount(self.group * places + place, values, len(self.groups) * places).reshape(-1, places)
@@ -84,13 +108,13 @@ class Design(NamedTuple):
         """Each group's rows, counting a cluster once."""
         groups = len(self.groups)
         group = self.group if self.cluster is None else np.unique(self.cluster * groups + self.group) % groups
-        return np.bincount(group, minlength=groups)
+        return np.bincount(group, self.counts, groups).astype(np.int64)
 
     def folds(self, cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
         """A fold for each row. A cluster stays whole, and goes by the cell of its first row."""
         if self.cluster is None:
-            return _dealt(cell, count, generator)
-        return _dealt(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
+            return dealt(cell, count, generator)
+        return dealt(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
 
 
 def numbered(values: np.ndarray) -> np.ndarray:
@@ -102,14 +126,6 @@ def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(first))[inverse]
 
 
-def _content(outcome: np.ndarray) -> np.ndarray:
-    """Outputs by their rank, and decisions by how common they are, so that their coding is moot."""
-    if outcome.dtype != bool:
-        return numbered(outcome[0])
-    label = outcome[0].astype(int) if len(outcome) == 1 else outcome.argmax(0)
-    return np.argsort(np.argsort(-np.bincount(label), kind="stable"))[label]
-
-
 def _signatures(keys: list[np.ndarray], cluster: np.ndarray) -> np.ndarray:
     """A number for each cluster that follows from the content of its rows, whatever its id."""
     content = np.zeros(len(cluster), int)
@@ -118,7 +134,7 @@ def _signatures(keys: list[np.ndarray], cluster: np.ndarray) -> np.ndarray:
     return np.bincount(cluster, np.random.default_rng(0).integers(2**32, size=len(cluster))[content])
 
 
-def _dealt(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+def dealt(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
     """Folds dealt in turn within each cell from fold 0, so that small cells meet in the same folds."""
     order = np.argsort(cell + generator.random(len(cell)))
     sizes = np.bincount(cell)

@@ -20,8 +20,8 @@ def error_rates(
 ) -> list[tuple[Rate | None, Rate | None]]:
     """Each group's false and true positive rate, in the schema's order. The arrays are bool, in the user's order."""
     place, shape = deserved[design.order].astype(int), (len(design.groups), 2)
-    grid = Grid(design.group, place, shape, design.weight, design.cluster)
-    cells, units = grid.cells(decided[None, design.order]), np.bincount(grid.unit_cell, minlength=2 * shape[0])
+    grid = Grid(design.group, place, shape, design.weight, design.cluster, design.counts)
+    cells, units = grid.cells(decided[None, design.order]), np.bincount(grid.unit_cell, grid.count, 2 * shape[0])
 
     def rate(group: int, label: int) -> Rate | None:
         if not cells.present[group, label]:

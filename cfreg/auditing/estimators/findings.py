@@ -35,12 +35,15 @@ class Bounds(NamedTuple):
         raw: np.ndarray,
         compared: np.ndarray,
         residual: np.ndarray | None,
+        distinct: np.ndarray | None = None,
     ) -> "Bounds":
         """`compared` marks rows, for each group if S is only probable, and `residual` is a regression's."""
         order = np.argsort(design.groups)
         coverage = divide(design.totals(design.weight * compared), design.totals(design.weight))
-        heavy = residual is not None and has_heavy_tails(residual[np.atleast_2d(compared).any(0)], HEAVY_TAIL)
-        return cls(gap, pairs.take(order), raw[order], coverage[order], len(design.group), heavy)
+        met = np.atleast_2d(compared).any(0)
+        distinct = (np.zeros(len(design.group)) if distinct is None else distinct)[met]
+        heavy = residual is not None and has_heavy_tails(residual[met], distinct, HEAVY_TAIL)
+        return cls(gap, pairs.take(order), raw[order], coverage[order], round(design.counted(1).sum()), heavy)
 
     @property
     def raw_gap(self) -> float:

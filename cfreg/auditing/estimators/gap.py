@@ -227,6 +227,6 @@ def slice_margins(cells: Cells, confidence: float) -> np.ndarray:
 def plain_gap(design: Design, outcome: np.ndarray, stratum: np.ndarray) -> float:
     """The uncorrected gap given other strata than F's. The arrays are in the user's order."""
     shape = len(design.groups), stratum.max() + 1
-    grid = Grid(design.group, stratum[design.order], shape, design.weight, None)
+    grid = Grid(design.group, stratum[design.order], shape, design.weight, None, design.counts)
     table = CellSums(grid.total, grid.by_cell(outcome[:, design.order] * design.weight))
     return table.gaps(distance(len(outcome))).item()

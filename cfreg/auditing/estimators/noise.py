@@ -63,8 +63,14 @@ def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> np.ndarray:
     return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
 
 
-def has_heavy_tails(residual: np.ndarray, index: float) -> bool:
-    """Whether Hill's estimate of the tail index, from the √n largest residuals, is below `index`."""
-    sizes = np.unique(np.abs(residual[residual != 0]))  # distinct, or a rare second value would look like a tail
-    largest = sizes[len(sizes) - int(np.sqrt(len(sizes))) - 1 :]
-    return len(sizes) >= 100 and bool(np.log(largest[1:] / largest[0]).mean() * index > 1)
+def has_heavy_tails(residual: np.ndarray, distinct: np.ndarray, index: float) -> bool:
+    """Whether Hill's estimate of the tail index, from the √n largest residuals, is below `index`.
+
+    Equal ones count once, or a rare second value would look like a tail, unless they stand in for `distinct` ones.
+    """
+    sizes, at = np.unique(-np.abs(residual[residual != 0]), return_inverse=True)
+    ends = np.maximum(np.bincount(at, distinct[residual != 0]), 1).cumsum()
+    if not len(ends) or ends[-1] < 100:
+        return False
+    taken = np.diff(ends.clip(max=(top := int(np.sqrt(ends[-1])))), prepend=0)
+    return bool(taken @ np.log(sizes / sizes[ends.searchsorted(top + 1)]) / top * index > 1)

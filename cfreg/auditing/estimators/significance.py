@@ -17,15 +17,17 @@ from .noise import divide
 
 Draws = Callable[[int], np.ndarray]  # that many tables of residual sums, (draws, groups, outputs, strata)
 
+_MOST_COUNTED = 10**9  # NumPy's hypergeometric takes no more
+
 
 def significance(grid: Grid, outcome: np.ndarray, generator: np.random.Generator) -> tuple[float, float]:
     """The p-value and the noise floor. The grid's rows are sorted by stratum."""
     test = _Test(grid, outcome, generator)
-    if outcome.dtype != bool or grid.unit is not None or np.ptp(grid.weight):
+    if outcome.dtype != bool or grid.unit is not None or np.ptp(grid.weight) > 1e-9:
         p_value, floor = test.run(test.flipped)
         return max(p_value, test.run(test.shuffled, test.inflation())[0]), floor
     # The slowest part of a shuffle is the rows, and counts need none. One count costs about as much as ten rows.
-    if len(outcome) == 1 and 10 * grid.rows.size < outcome.size:
+    if len(outcome) == 1 and 10 * grid.rows.size < grid.rows.sum() < _MOST_COUNTED:
         return test.run(test.counted, cost=10 * grid.rows.size)
     return test.run(test.shuffled)
 
@@ -35,7 +37,7 @@ class _Test:
         self.grid, self.generator = grid, generator
         if outcome.dtype != bool:
             outcome = grid.residuals(outcome)[None]
-        elif len(outcome) == 1 and outcome.mean() > 0.5:
+        elif len(outcome) == 1 and np.average(outcome[0], weights=grid.count) > 0.5:
             outcome = ~outcome  # the same draws, whichever label is counted
         self.stratum = grid.unit_cell % grid.shape[1]
         self.units = grid.by_cell(np.ones((1, len(self.stratum))))  # (groups, 1, strata)
@@ -89,7 +91,7 @@ class _Test:
     def _rings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each stratum's units in a random ring: their cells, their places, and the residuals laid out twice round."""
         order = np.argsort(self.stratum + self.generator.random(len(self.stratum)))
-        size = self.size.astype(int)
+        size = np.bincount(self.stratum)
         place = np.arange(len(order)) + (size.cumsum() - size)[self.stratum]
         twice = np.empty((len(self.residual), 2 * len(order)))
         twice[:, place] = twice[:, place + size[self.stratum]] = self.residual[:, order]
@@ -97,13 +99,31 @@ class _Test:
 
     def shuffled(self, count: int) -> np.ndarray:
         """Turning a random ring is as exact as a fresh shuffle, and needs no sort."""
-        (cell, place, twice), size = self._rings, self.size.astype(int)
+        (cell, place, twice), size = self._rings, np.bincount(self.stratum)
         turns = self.generator.integers(size, size=(count, len(size)))
-        return np.array([self.grid.by_cell(twice.take(place + turn.repeat(size), axis=1), cell) for turn in turns])
+        sums = np.array([self.grid.by_cell(twice.take(place + turn.repeat(size), axis=1), cell) for turn in turns])
+        if (large := size < self.size).any():
+            sums[..., large] = self._scattered(count, large)
+        return sums
+
+    def _scattered(self, count: int, large: np.ndarray) -> np.ndarray:
+        """In strata that are held as counts, each person draws a group."""
+        stratum = self.stratum[lumps := large[self.stratum]]
+        people, mix = self.grid.each[lumps].astype(np.int64), self.mix[:, 0, stratum].T
+        residual = self.residual[:, lumps] * np.sqrt(1 + 1 / (self.size[stratum] - 1))  # to a shuffle's variance
+        starts = np.flatnonzero(np.diff(stratum, prepend=-1))
+        draws = (self.generator.multinomial(people, mix).T[:, None] * residual for _ in range(count))
+        return np.array([np.add.reduceat(draw, starts, 2) for draw in draws])
 
     def flipped(self, count: int) -> np.ndarray:
         cluster = np.arange(len(self.stratum)) if self.grid.unit_cluster is None else self.grid.unit_cluster
         signs = 2 * self.generator.integers(2, size=(count, cluster.max() + 1), dtype=bool).view(np.int8) - 1
+        if (each := self.grid.count) is not None:  # the mean sign of a lump's people
+            many = each > 1
+            signs = signs.astype(float)
+            signs[:, many] = (
+                2 * self.generator.binomial(each[many].astype(np.int64), 0.5, signs[:, many].shape) / each[many] - 1
+            )
         return np.array([self.grid.by_cell(self.left_out * sign[cluster]) for sign in signs])
 
     def inflation(self) -> float:

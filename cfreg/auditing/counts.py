@@ -1,0 +1,65 @@
+"""Rows that each stand for several people."""
+
+import numpy as np
+
+from ..data import Cohort, Column, Declared, Rows
+from ..data.spelling import respelt
+from .auditor import fair_columns
+from .constants import MAX_SAMPLE
+
+MAX_TOTAL = 2**53  # the whole numbers that a float holds
+
+
+def sample_note(drawn: int, total: int, what: str = "rows") -> str:
+    return f"This audit needs rows, so it is of a seeded random sample: {drawn:,} of the table's {total:,} {what}."
+
+
+def counted(cohort: Cohort, declared: Declared, seed: int, notes: list[str]) -> Cohort:
+    """Without the rows that stand for nobody. Where sums will not do, the people are written out."""
+    column, *more = cohort.everyone.columns["count"]
+    count = column.values
+    if more or count.dtype.kind == "U":
+        raise ValueError(f"count must be one number for each row, but {'has more' if more else 'holds text'}.")
+    if (bad := (count < 0) | (count % 1 != 0)).any():
+        raise ValueError(
+            f"{column.title} must be whole numbers of people, and not negative, but holds {count[bad][0]}. "
+            "A survey's weights go in sample_weight."
+        )
+    if not 0 < (total := count.sum(dtype=np.float64)) <= MAX_TOTAL:
+        raise ValueError(f"{column.title} adds up to {total:g} people. It must be from 1 to {MAX_TOTAL:.0e}.")
+    cohort, count = cohort.take(np.flatnonzero(count)).alone(), count[count > 0].astype(np.int64)
+    if not any(_needs_rows(rows, declared) for rows in cohort.attributes.values()):
+        attributes = {name: _spelt(rows, count[rows.positions]) for name, rows in cohort.attributes.items()}
+        return cohort._replace(attributes=attributes)
+    if total > MAX_SAMPLE:
+        drawn = np.random.default_rng(seed).choice(int(total), MAX_SAMPLE, replace=False)
+        count = np.bincount(count.cumsum().searchsorted(drawn, "right"), minlength=len(count))
+        notes.append(sample_note(MAX_SAMPLE, int(total), "people"))
+    return _written_out(cohort, count)
+
+
+def _needs_rows(rows: Rows, declared: Declared) -> bool:
+    return "continuous" in declared.kinds(fair_columns(rows)) or rows.columns["s"][0].chances is not None
+
+
+def _spelt(rows: Rows, count: np.ndarray) -> Rows:
+    """In the spelling that most people have."""
+    columns = {
+        name: [c if c.literal else c._replace(values=respelt(c.values, count=count)) for c in part]
+        for name, part in rows.columns.items()
+    }
+    return rows._replace(columns=columns)
+
+
+def _written_out(cohort: Cohort, count: np.ndarray) -> Cohort:
+    """Each gets a cluster of their own, so that none is taken for a copy that a join has made."""
+    row = np.arange(len(count)).repeat(count)
+
+    def of(rows: Rows) -> Rows:
+        people = np.flatnonzero(np.isin(row, rows.positions))
+        return rows.take(rows.positions.searchsorted(row[people]))._replace(keep=people, given=len(row))
+
+    everyone = of(cohort.everyone)
+    del everyone.columns["count"]
+    everyone.columns["cluster"] = [Column("cluster", None, None, np.arange(len(row)))]
+    return Cohort(everyone, {name: of(rows) for name, rows in cohort.attributes.items()})

@@ -1,0 +1,163 @@
+"""`audit(data=...)`: the engine that holds a table adds it up, or else draws a sample. narwhals speaks to it."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from ..data import Column, Declared
+from ..data.named import Named
+from ..data.outcomes import MAX_CLASSES
+from ..data.schema import MAX_STRATA
+from ..data.suspicions import MAX_GROUPS
+from .constants import EXACT_ROWS, MAX_SAMPLE
+from .counts import sample_note
+from .estimators.people import output_bins, weight_bins
+
+MAX_SUMS = 2_000_000  # rows that come back
+SPELLINGS = 4  # that a label may have, before the limit on labels applies
+FIRST_ROWS = 2 * MAX_STRATA  # that are looked at for a column of ids, before the engine groups by it
+
+
+def gathered(
+    data: Any, given: dict[str, Any], target: str, declared: Declared, seed: int
+) -> tuple[dict[str, Any], Declared, list[str]]:
+    """The arguments with columns in place of their names, and notes for the report."""
+    table = Named(data, given)
+    declared = Declared(*(table.chosen(choice) for choice in (declared.categorical, declared.continuous)))
+    kinds = declared.kinds([Column("f", name, None, np.zeros(0, table.kind(name))) for name in table.of("f")])
+    if "continuous" in kinds or target == "score" or table.probable or {"cluster", "scores"} & set(given):
+        rows, notes = _sample(table, seed)
+        return table.arguments(rows), declared, notes
+    sums, more = _sums(table, target)
+    return table.arguments(sums, more.get("count")) | more, declared, []
+
+
+def _figures(frame: Any, **wanted: Any) -> list[Any]:
+    return list(frame.select(**wanted).collect().row(0))
+
+
+def _sums(table: Named, target: str) -> tuple[Any, dict[str, np.ndarray]]:
+    """A row for each kind of person, and the arguments that the sums replace. See `estimators.people`."""
+    mean, summed = target == "mean", ["sample_weight", "count", *["y_pred", "y"] * (target == "mean")]
+    numbers = {name: table.numbers(name) for name in summed if table.of(name)}
+    keys = [table.alias[name] for name in table.used(set(table.given) - set(summed))]
+    _refuse_ids(table, summed, table.frame.head(FIRST_ROWS))
+    frame = table.frame
+    if not numbers:
+        sums = _grouped(table, frame, keys, [nw.len().alias("count")], summed)
+        return sums, {"count": sums["count"].to_numpy()}
+
+    one = nw.col(keys[0]).is_null().cast(nw.Float64) * 0 + 1
+    frame = frame.with_columns(**{"count": one, "sample_weight": one} | numbers)
+    count, weight, y = nw.col("count"), nw.col("sample_weight"), nw.col("y_pred")
+    _refuse_bad_numbers(table, frame, list(numbers))
+    frame = frame.filter(count > 0, weight > 0).with_columns(mass=count * weight)
+    frame = frame.with_columns(moment=nw.col("mass") * (y if mean else 0))
+    people, total, moment = _figures(
+        frame, people=count.sum(), total=nw.col("mass").sum(), moment=nw.col("moment").sum()
+    )
+    if not people:
+        raise ValueError("data has no rows, or every count or sample_weight is 0.")
+    mass, binned, centre = nw.col("mass"), people > EXACT_ROWS, moment / total
+    alike = {"weights": weight_bins(nw.Expr.log, weight / (total / people)).floor() if binned else weight}
+    terms, ends = {}, []
+    if mean:
+        (distance,) = _figures(frame.with_columns(moment=mass * (y - centre).abs()), moment=nw.col("moment").sum())
+        bins = output_bins(nw.Expr.log, (y - centre).abs() / (distance / total or 1)).floor()
+        alike |= {"outputs": bins if binned else y, "below": y < centre, "negative": y < 0}
+        terms = {"moment": mass * (y - centre), "square": mass * (y - centre) ** 2}
+        terms |= {"error": mass * (y - nw.col("y")) ** 2} if "y" in numbers else {}
+        ends = [y.min().alias("least"), y.max().alias("most")]
+    totals = [nw.col(name).sum() for name in ("count", "mass", *terms)]
+    sums = _grouped(table, frame.with_columns(**alike, **terms), [*keys, *alike], totals + ends, summed)
+    found = {name: sums[name].to_numpy() for name in ("count", "mass", *terms, *["least", "most"] * mean)}
+    more = {"count": found["count"], "sample_weight": found["mass"] / found["count"]}
+    if mean:
+        shift, varies = found["moment"] / found["mass"], found["least"] < found["most"]
+        more["y_pred"] = np.clip(centre + shift, found["least"], found["most"])
+        more["spread"] = np.maximum(found["square"] / found["mass"] - shift**2, 0) * varies
+    if "error" in found:  # labels that are as far off as the real ones
+        more["y"] = more["y_pred"] + np.sqrt(found["error"] / found["mass"])
+    return sums, more
+
+
+def _grouped(table: Named, frame: Any, keys: list[str], totals: list[Any], summed: list[str]) -> Any:
+    sums = frame.group_by(keys).agg(*totals).head(MAX_SUMS + 1).collect()
+    if len(sums) > MAX_SUMS:
+        _refuse_ids(table, summed, table.frame)
+        raise ValueError(f"These columns make more than {MAX_SUMS:,} cells. Use fewer, or merge their rare levels.")
+    return sums
+
+
+def _refuse_ids(table: Named, summed: list[str], frame: Any) -> None:
+    limits = {"f": MAX_STRATA, "s": SPELLINGS * MAX_GROUPS, "y_pred": MAX_CLASSES, "y": MAX_CLASSES}
+    names = [(role, name) for role in limits if role not in summed for name in table.of(role)]
+    sizes = _figures(frame, **{f"n{at}": nw.col(table.alias[name]).n_unique() for at, (_, name) in enumerate(names)})
+    for (role, name), size in zip(names, sizes, strict=True):
+        if size > limits[role]:
+            remedy = {
+                "f": "If it is a quantity, name it in continuous=. If it is an id, drop it",
+                "s": "Pass the sensitive attribute, or cut it into a few bands",
+            }.get(role, 'For scores pass target="score", and for a regression target="mean"')
+            limit = MAX_GROUPS if role == "s" else limits[role]
+            raise ValueError(f"{name!r} has {size:,} different values or more; the limit is {limit:,}. {remedy}.")
+
+
+def _refuse_bad_numbers(table: Named, frame: Any, roles: list[str]) -> None:
+    tests, matters = {}, (nw.col("count") != 0) & (nw.col("sample_weight") != 0)
+    for role in roles:
+        column = nw.col(role)
+        fine = column.abs() < np.inf if role.startswith("y") else (column >= 0) & (column < np.inf)
+        fine = fine & (column.floor() == column) if role == "count" else fine
+        bad = column.is_null() | ~fine
+        tests[f"bad {role}"] = (bad & matters if role.startswith("y") else bad).cast(nw.Int64)
+    found = _figures(frame.with_columns(**tests), **{name: nw.col(name).sum() for name in tests})
+    for role, bad in zip(roles, found, strict=True):
+        if bad:
+            what = {"count": ", negative or not whole", "sample_weight": ", negative or infinite"}.get(
+                role, " or infinite"
+            )
+            raise ValueError(f"{table.of(role)[0]!r} has {int(bad):,} value(s) that are missing{what}.")
+
+
+def _sample(table: Named, seed: int) -> tuple[Any, list[str]]:
+    """All the rows, or as many as are allowed. A cluster stays whole."""
+    frame, cluster = table.frame, [table.alias[name] for name in table.of("cluster")]
+    (total,) = _figures(frame, rows=nw.len())
+    if total <= MAX_SAMPLE:
+        return frame.collect(), []
+    if table.of("count"):
+        raise ValueError(f"This audit needs rows, so a table of counts may have {MAX_SAMPLE:,}, but has {total:,}.")
+    share, size = 1.0, total
+    while size > MAX_SAMPLE:
+        share *= 0.99 * MAX_SAMPLE / size
+        if cluster:
+            ids = _drawn(frame.select(cluster).unique().sort(cluster), share, seed)
+            some = nw.concat(
+                [frame.join(ids, on=cluster, how="semi"), frame.filter(nw.col(cluster[0]).is_null()).head(1)]
+            )
+        else:
+            some = _drawn(frame, share, seed)
+        (size,) = _figures(some, rows=nw.len())
+    return some.collect(), [sample_note(size, total, "rows, in whole clusters" if cluster else "rows")]
+
+
+def _drawn(frame: Any, share: float, seed: int) -> Any:
+    """Each row with that chance. narwhals has no word for it, so each engine is asked in its own."""
+    native, engine, seed = frame.to_native(), frame.implementation, int(seed) % 2**31
+    if engine.is_duckdb():
+        lot = f"hash(row_number() over (), {seed}) as lot"
+        native = native.project(f"*, {lot}").filter(f"lot < {int(share * 2**64)}").project("* exclude (lot)")
+    elif engine.is_polars():
+        import polars
+
+        native = native.filter(polars.int_range(polars.len()).hash(seed) < int(share * 2**64))
+    elif engine.is_pyspark() or engine.is_pyspark_connect():
+        native = native.sample(fraction=share, seed=seed)
+    elif engine.is_dask():
+        native = native.sample(frac=share, random_state=seed)
+    else:
+        rows = frame.collect()
+        return rows[np.flatnonzero(np.random.default_rng(seed).random(len(rows)) < share)].lazy()
+    return nw.from_native(native)

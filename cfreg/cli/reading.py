@@ -1,0 +1,131 @@
+"""A file as a table in DuckDB, and checks that its columns are what they seem."""
+
+import glob
+import shutil
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import narwhals as nw
+
+_WORKBOOKS, _PARQUET = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), (".parquet", ".pq")
+_CSV_FLAGS = ("separator", "decimal", "thousands", "encoding", "missing")
+_MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-", ".")  # as programs write it, or else a label
+_NUMBER = r"^[-+−(]?[$€£]?\s?\d[\d.,'\s  ]*(e[-+]?\d+)?\s?[%$€£]?\)?$"
+
+
+def is_typed(path: Path) -> bool:
+    """The file itself says what each column holds."""
+    return path.is_dir() or path.suffix.lower() in _PARQUET
+
+
+def opened(options: Namespace, scratch: Path) -> Any:
+    path = options.file
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        raise ValueError(f"{path} {'is empty' if path.exists() else 'does not exist'}.")
+    workbook = path.suffix.lower() in _WORKBOOKS
+    foreign = [*_CSV_FLAGS, "skip", "sheet"] if is_typed(path) else _CSV_FLAGS[:-1] if workbook else ["sheet"]
+    if flags := [flag for flag in foreign if getattr(options, flag) is not None]:
+        raise ValueError(f"--{flags[0]} does not apply to a file such as {path.name}.")
+    settings: Any = {"autoinstall_known_extensions": False, "temp_directory": str(scratch / "spill")}
+    engine, pattern = duckdb.connect(config=settings), glob.escape(str(path.resolve()))
+    engine.execute("set enable_progress_bar = false")
+    if is_typed(path):
+        pattern += "/**/*.parquet" * path.is_dir()
+        return nw.from_native(engine.read_parquet(pattern, hive_partitioning=path.is_dir(), union_by_name=True))
+    if workbook:
+        return nw.from_native(engine.from_arrow(_sheet(options)))
+    if options.encoding:  # DuckDB would download what it needs for most encodings
+        with (
+            path.open(encoding=options.encoding, newline="") as text,
+            open(scratch / "file.csv", "w", encoding="utf-8", newline="") as copy,
+        ):
+            shutil.copyfileobj(text, copy)
+        pattern = glob.escape(copy.name)
+    given = {
+        "sep": options.separator,
+        "decimal": options.decimal,
+        "thousands": options.thousands,
+        "skiprows": options.skip,
+    }
+    rows = engine.read_csv(
+        pattern,
+        header=True,
+        quotechar='"',
+        comment="",
+        sample_size=-1,  # a type that is guessed from the first rows may round the later ones
+        auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"],
+        hive_partitioning=False,
+        na_values=["", *(options.missing or ())],
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    return nw.from_native(rows)
+
+
+def _sheet(options: Namespace) -> Any:
+    import fastexcel
+
+    from ..data.named import resolved
+
+    book = fastexcel.read_excel(options.file)
+    names = [resolved(options.sheet, book.sheet_names, "sheet")] if options.sheet else book.sheet_names
+    filled = [name for name in names if len(names) == 1 or book.load_sheet(name, n_rows=1).width]
+    if len(filled) != 1:
+        raise ValueError(
+            f"{options.file.name} has the sheets {filled}. Name one with --sheet."
+            if filled
+            else "The workbook is empty."
+        )
+    return book.load_sheet(filled[0], header_row=options.skip or 0, schema_sample_rows=None).to_arrow()
+
+
+def tidied(frame: Any, used: list[str], options: Namespace, quantities: list[str]) -> Any:
+    """Of a file that holds only text or a spreadsheet's cells. `quantities` must be numbers, or may be meant to."""
+    schema, blank = frame.collect_schema(), ["", *(options.missing or ())]
+    text = [name for name, dtype in schema.items() if dtype == nw.String]
+    if text:
+        stripped = {name: nw.col(name).str.strip_chars() for name in text}
+        frame = frame.with_columns(
+            nw.when(~cell.is_in(blank)).then(cell).alias(name) for name, cell in stripped.items()
+        )
+    frame = frame.filter(~nw.all_horizontal(nw.all().is_null(), ignore_nulls=True))
+    floats = [name for name in used if schema[name].is_float()]
+    if floats:  # a spreadsheet cannot tell 3 from 3.0, so neither does a CSV here
+        whole = frame.select(
+            ((nw.col(n) == nw.col(n).floor()) & (nw.col(n).abs() < 2**53)).all() for n in floats
+        ).collect()
+        frame = frame.with_columns(nw.col(n).cast(nw.Int64) if whole[n][0] else nw.col(n) for n in floats)
+    for name in (name for name in used if name in text):
+        _check_text(frame, name, options, name in quantities)
+    return frame
+
+
+def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> None:
+    cell, lower = nw.col(name), nw.col(name).str.to_lowercase()
+    number = lower.str.contains(_NUMBER)
+    found = frame.select(
+        numbers=number.cast(nw.Int64).mean(),
+        marked=nw.when(number & ~cell.str.contains(r"^\d+$")).then(cell).max(),
+        other=nw.when(~number).then(cell).max(),
+        missing=nw.when(lower.is_in(_MISSING)).then(cell).max(),
+        header=(lower == name.strip().lower()).any(),
+    )
+    numbers, marked, other, missing, header = found.collect().row(0)
+    if missing and options.missing is None:
+        raise ValueError(
+            f"{name!r} holds {missing!r}. If that is a missing value, pass --missing {missing!r}. If it is a label, "
+            "pass --missing ''."
+        )
+    if header and name not in options.decision + options.truth:
+        raise ValueError(f"{name!r} holds its own name, as if the header were repeated. Remove those rows.")
+    if quantity and marked and numbers >= 0.5:
+        remedy = (
+            f"Remove values such as {other!r}"
+            if other
+            else "Pass --decimal or --thousands, or save them as plain numbers"
+        )
+        raise ValueError(
+            f"{name!r} holds numbers such as {marked!r} that were read as text. {remedy}. If they are categories, name "
+            "the column in --categorical."
+        )

@@ -1,0 +1,113 @@
+"""Arguments that name the columns of a table, which may lie in another engine."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from .containers import is_names
+from .each import Each
+from .probabilities import Probabilities
+from .spelling import folded
+
+_LISTED = 50  # columns, in an error
+
+
+def resolved(name: str, columns: Sequence[Any], what: str = "column") -> Any:
+    """The table's own name for a column. Case and surrounding spaces do not count."""
+    found = [name] if name in columns else [own for own in columns if folded(str(own)) == folded(name)]
+    if len(found) != 1:
+        more = f" and {len(columns) - _LISTED} more" * (len(columns) > _LISTED)
+        listed = ", ".join(map(repr, list(found or columns)[:_LISTED])) + more * (not found)
+        raise ValueError(
+            f"{name!r} could be any of {listed}." if found else f"There is no {what} {name!r}. There are {listed}."
+        )
+    return found[0]
+
+
+def _names(role: str, given: Any) -> list[str]:
+    if isinstance(given, Each):
+        return [name for part in given.columns.values() for name in _names(role, part)]
+    if isinstance(given, Probabilities) and given.names:
+        return list(given.names.values())
+    names = [given] if isinstance(given, str) else [] if given is None else given
+    names = names.tolist() if hasattr(names, "tolist") and len(names) <= 1_000 else names
+    if not (is_names(names) or (role == "f" and isinstance(names, list | tuple) and not names)):
+        raise TypeError(
+            f"With data=, {role} is the name of a column or a list of them, but is a {type(given).__name__}."
+        )
+    return list(names)
+
+
+class Named:
+    """`frame` is lazy, and has only the columns that `given` names. Each has an `alias`, so no name is ever code."""
+
+    def __init__(self, data: Any, given: dict[str, Any]) -> None:
+        frame = nw.from_native(data, pass_through=True)
+        if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
+            raise TypeError(
+                f"data must be a table of pandas, Polars, Arrow, DuckDB, Dask or Spark, but is a {type(data).__name__}."
+            )
+        self.given, schema = given, frame.collect_schema()
+        self._own = {name: resolved(name, list(schema)) for role in given for name in _names(role, given[role])}
+        self.dtypes = {name: schema[name] for name in self._own.values()}
+        self.alias = {name: f"c{at}" for at, name in enumerate(self.dtypes)}
+        self.frame = frame.lazy().select(**{alias: self._plain(name) for name, alias in self.alias.items()})
+        parts = given["s"].columns.values() if isinstance(given["s"], Each) else [given["s"]]
+        self.probable = any(isinstance(part, Probabilities) for part in parts)
+
+    def _plain(self, name: Any) -> nw.Expr:
+        """Dates are labels, and decimals are numbers."""
+        dtype, column = self.dtypes[name], nw.col(name)
+        return (
+            column.cast(nw.String)
+            if dtype.is_temporal()
+            else column.cast(nw.Float64)
+            if self.kind(name) is float
+            else column
+        )
+
+    def kind(self, name: Any) -> type:
+        dtype = self.dtypes[name]
+        return float if dtype.is_float() or (dtype.is_decimal() and getattr(dtype, "scale", True)) else int
+
+    def of(self, role: str) -> list[Any]:
+        return [self._own[name] for name in _names(role, self.given[role])] if role in self.given else []
+
+    def used(self, roles: Iterable[str]) -> list[Any]:
+        wanted = {name for role in roles for name in self.of(role)}
+        return [name for name in self.alias if name in wanted]
+
+    def chosen(self, choice: Any) -> Any:
+        """Among the columns of f."""
+        return choice if choice is True else [resolved(c, self.of("f")) if isinstance(c, str) else c for c in choice]
+
+    def numbers(self, role: str) -> nw.Expr:
+        name, *more = self.of(role)
+        if more:
+            raise ValueError(f"{role} must be one column of numbers, but {len(more) + 1} are named.")
+        if not (self.dtypes[name].is_numeric() or self.dtypes[name] == nw.Boolean):
+            raise ValueError(f"{role} must be numbers, but {name!r} holds text.")
+        return nw.col(self.alias[name]).cast(nw.Float64)
+
+    def arguments(self, rows: Any, count: np.ndarray | None = None) -> dict[str, Any]:
+        """With the columns that came back in place of their names. A row of sums stands for `count` people."""
+        if not len(rows):
+            raise ValueError("data has no rows.")
+
+        def columns(given: Any) -> Any:
+            if isinstance(given, Each):
+                return Each({name: columns(part) for name, part in given.columns.items()})
+            if isinstance(given, Probabilities) and given.names:
+                return Probabilities({group: column(name) for group, name in given.names.items()})
+            return {self._own[name]: column(name) for name in _names("f", given)}
+
+        def column(name: str) -> Any:
+            return rows[self.alias[self._own[name]]].to_native()
+
+        roles = [role for role in self.given if all(self.alias[name] in rows.columns for name in self.of(role))]
+        for name in self.used(set(roles) - {"s"}) if count is not None else ():
+            if missing := count @ rows[self.alias[name]].is_null().to_numpy():
+                raise ValueError(f"{name!r} is missing for {missing:,.0f} row(s). Fill it in, or leave those rows out.")
+        return {role: columns(self.given[role]) or None if role == "f" else columns(self.given[role]) for role in roles}

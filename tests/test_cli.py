@@ -1,0 +1,145 @@
+"""`cfreg audit FILE`, on files as people save them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cfreg
+from cfreg.cli import main
+from tests.support import python
+
+GENERATOR, N = np.random.default_rng(0), 3_000
+ROWS = pd.DataFrame(
+    {
+        "grade": GENERATOR.integers(1, 4, N),
+        "sex": GENERATOR.choice(["F", "M", None], N, p=[0.45, 0.45, 0.1]),
+        "race": GENERATOR.choice(["Métis", "O'Hara, white"], N),
+        "quarter": GENERATOR.choice(["Q1", "Q2"], N),
+        "weight": GENERATOR.choice([0.5, 1.25], N),
+    }
+)
+ROWS["approved"] = np.where(GENERATOR.random(N) < 0.7 - 0.3 * (ROWS.sex == "F") * (ROWS.quarter == "Q2"), "yes", "no")
+FLAGS = "--decision approved --favourable yes --sensitive sex race --given grade --weight weight"
+GIVEN = {"f": ROWS[["grade"]], "sample_weight": ROWS.weight, "favourable": "yes"}
+EXPECTED = cfreg.audit(ROWS.approved, s=cfreg.Each(ROWS[["sex", "race"]]), **GIVEN)
+CSV = ROWS.to_csv(index=False)
+
+
+@pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(content, flags="", name="rows [1].csv", usual=FLAGS):
+        if callable(content):
+            content(tmp_path / name)
+        else:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        code = main(["audit", name, *usual.split(), "--json", "out.json", *flags.split()])
+        printed = capsys.readouterr()
+        return code, printed.err if code == 2 else json.loads((tmp_path / "out.json").read_text()) | {
+            "out": printed.out
+        }
+
+    return run
+
+
+def workbook(path, sheets=("Loans",), **options):
+    with pd.ExcelWriter(path) as writer:
+        for sheet in sheets:
+            ROWS.to_excel(writer, sheet_name=sheet, index=False, **options)
+            if options:
+                writer.sheets[sheet]["A1"] = "Decisions in 2024"
+
+
+SAVED = {
+    "clean": (CSV,),
+    "semicolons, CRLF and a BOM": (ROWS.to_csv(index=False, sep=";", lineterminator="\r\n").encode("utf-8-sig"),),
+    "tabs": (ROWS.to_csv(index=False, sep="\t"),),
+    "empty rows": (CSV.replace("\n1,M", "\n\n,,,,,\n1,M", 5) + ",,,,,\n\n",),
+    "a title": ("Decisions in 2024\n\n" + CSV,),
+    "a padded title": ("Decisions in 2024,,,,,\n" + CSV, "--skip 1"),
+    "case and spaces": (CSV.replace("grade,sex", "Grade, SEX").replace(",yes", ",YES ", 40).replace(",F,", ", f,", 9),),
+    "whole floats": (ROWS.astype({"grade": float}).to_csv(index=False),),
+    "decimal commas": (ROWS.to_csv(index=False, sep=";", decimal=","), "--decimal ,"),
+    "NA": (ROWS.to_csv(index=False, na_rep="NA"), "--missing NA"),
+    "Windows": (CSV.encode("cp1252"), "--encoding cp1252"),
+    "UTF-16": (CSV.encode("utf-16"), "--encoding utf-16"),
+    "Parquet": (ROWS.to_parquet, "", "rows.parquet"),
+    "a folder": (lambda path: ROWS.to_parquet(path, partition_cols=["grade"]), "", "rows"),
+    "xlsx": (workbook, "", "rows.XLSX".lower()),
+    "a sheet with a title": (lambda p: workbook(p, ("Old", "Loans"), startrow=2), "--sheet loans --skip 2", "r.xlsx"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
+    code, found = command(*SAVED[form])
+    assert code == 0 and found["rows"] == N, found
+    for ours, theirs in zip(found["by_attribute"].values(), EXPECTED.by_attribute.values(), strict=True):
+        assert [ours["gap"], *ours["interval"]] == pytest.approx([theirs.gap, *theirs.interval])
+        assert ours["groups"] == theirs.groups
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (SAVED["a padded title"][:1], "no column 'approved'. There are 'Decisions in 2024'.*--skip"),
+        (SAVED["decimal commas"][:1], "'weight' holds numbers such as '1,25'.*--decimal"),
+        (
+            (ROWS.assign(grade=ROWS.grade / 2).to_csv(index=False, sep=";", decimal=","),),
+            "'grade' holds numbers.*--decimal",
+        ),
+        (SAVED["NA"][:1], "--missing 'NA'"),
+        (SAVED["Windows"][:1], "--encoding"),
+        ((CSV.encode("cp1252"), "--encoding utf-8"), "--encoding"),
+        ((SAVED["a sheet with a title"][0], "", "r.xlsx"), r"\['Old', 'Loans'\].*--sheet"),
+        (("",), "is empty"),
+        ((CSV.partition("\n")[0],), "no rows|holds text"),
+        ((CSV + CSV,), "header were repeated|holds numbers"),
+        ((CSV.replace("quarter", "sex"),), "two columns"),
+        ((CSV.replace(",yes\n", ",\n", 2),), "'approved' is missing for 2 row"),
+        ((CSV, "--given region"), "no column 'region'. There are 'grade', 'sex'"),
+        ((CSV, "--count weight"), "not whole"),
+        ((CSV, "--favourable ja"), "'ja', which does not occur in --decision"),
+        ((CSV, "--max-gap 5"), "--max-gap is 5"),
+        ((CSV, "--reference M"), "'sex=M'"),
+        ((CSV, "--by sex"), "no period"),
+        ((CSV, "--sheet 1"), "does not apply"),
+        ((CSV, "--html rows.csv", "rows.csv"), "a file of their own"),
+        ((CSV, "", "rows.parquet"), "Cannot read"),
+    ],
+)
+def test_bad_input_exits_with_2_and_names_the_cause(saved, cause, command):
+    code, message = command(*saved)
+    assert code == 2 and pd.Series([message]).str.contains(cause)[0], message
+
+
+@pytest.mark.parametrize(("limit", "code"), [("--max-gap 0.3", 0), ("--max-gap 0.05", 1), ("--min-ratio 0.78", 3)])
+def test_the_exit_code_is_the_verdict(limit, code, command):
+    found = command(CSV, limit)
+    assert found[0] == code and found[1]["check"]["outcome"].capitalize() + ", against" in found[1]["out"]
+
+
+def test_periods_side_by_side(command, tmp_path):
+    flags = "--by Quarter --min-ratio 0.8 --pairs reference --reference sex=m race=métis --html page.html"
+    code, found = command(CSV.replace(",Q1,", ",q1,", 3), flags)
+    assert code == 1 and [found[period]["check"]["outcome"] for period in ("Q1", "Q2")] == ["pass", "fail"]
+    assert found["Q1"]["rows"] == (ROWS.quarter == "Q1").sum()
+    assert "Q2: Fail" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_counts_numbered_labels_and_probabilities(command):
+    table = "group,ok,n,p,q\n1,1,300,1,0\n1,0,100,1,0\n2,1,200,0,1\n2,0,200,0,1\n"
+    found = command(table, usual="--decision ok --favourable 0 --sensitive group --reference 2 --count n")[1]
+    assert found["rows"] == 800 and found["by_group"][0]["ratio"] == pytest.approx(0.5)
+    assert command(table, usual="--decision ok --probabilities p q --count n")[1]["plug_in"] == pytest.approx(0.25)
+
+
+def test_it_runs_as_a_module_without_torch_and_its_help_has_an_example(tmp_path):
+    (tmp_path / "rows.csv").write_text(CSV, encoding="utf-8")
+    assert "cfreg audit decisions.csv --decision" in python("-m", "cfreg", "audit", "--help")
+    arguments = ["audit", str(tmp_path / "rows.csv"), *FLAGS.split()]
+    script = f"import sys, cfreg.cli; cfreg.cli.main({arguments}); print({{'torch', 'sklearn'}} & set(sys.modules))"
+    assert python("-c", script).endswith("set()\n")
