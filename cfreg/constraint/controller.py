@@ -163,7 +163,8 @@ class Controller(Stateful):
         self.integral = self.space.confine(
             self.integral + np.asarray(steps * pace.integral * haste * gain, step.dtype) * step, self.bound
         )
-        self.recent = self.recent + min(1.0, steps * fullness) * (pace.proportional * haste * gap - self.recent)
+        proportional = pace.proportional * max(haste, pace.damping)
+        self.recent = self.recent + min(1.0, steps * fullness) * (proportional * gap - self.recent)
         self._set_a()
 
     def hold_out(self, sample: Sample, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:

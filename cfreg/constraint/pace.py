@@ -21,6 +21,7 @@ class Pace(NamedTuple):
     stride: int  # steps between two tables of prices
     read_every: int  # steps between two looks at the budget
     steered_gain: float  # of the integral, once held-out rows steer
+    damping: float = 1.0  # times as high, at least, the proportional gain stays. Above 1, the stride stays short too
 
     @classmethod
     def batches(cls) -> "Pace":
@@ -48,7 +49,7 @@ class Pace(NamedTuple):
         """How many batches this step's table of prices waits for."""
         if step <= c.EAGER_STEPS * self.stride or self.stride == 1:
             return 1
-        late = 2 * self.stride  # by when the gains are low
+        late = self.stride * (2 if self.damping == 1 else 1)  # by when the gains are low
         return self.stride if step <= c.SETTLED // late * late else late
 
     def haste(self, step: int) -> float:

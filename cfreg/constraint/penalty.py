@@ -314,7 +314,8 @@ class Penalty(Learner):
         super().prepare(names, schemas, width)
 
     def _constraint(self, found: propensity.Propensity) -> Constraint:
-        return Constraint(found, self.target.kind, self.options, self.pace)
+        pace = self.pace._replace(damping=self.target.damping) if self.pace.memory else self.pace
+        return Constraint(found, self.target.kind, self.options, pace)
 
     def retune(self, options: Options) -> None:
         if self.width:

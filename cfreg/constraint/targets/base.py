@@ -32,6 +32,7 @@ class Target(Stateful):
     headroom = 1.0  # how far the dual variable may go without a budget
     unit = 1.0  # what a difference of 1 in `hard` is in the user's units
     common: np.ndarray | None = None  # (outputs, 1): a price that every row pays
+    damping = 1.0  # of the controller, where steps bring batches. See `Pace`
     force = 1.0  # the scale of the loss that a weight of 1 suits
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:

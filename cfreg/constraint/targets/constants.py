@@ -16,6 +16,7 @@ MOST_PUSH = 1.85  # with the other prices. At 2, rows that have no chance at all
 CUTOFFS = 12  # between two of them lie a twelfth of the rows
 NARROWEST = 0.05  # deviations: the least width of a sigmoid, where ties put two cut-offs together
 SCORE_FORCE = 0.6  # a logit's deviation is 2 or 3, so the median cut-off then pushes about as a decision does
+SCORE_DAMPING = 2.0  # the loss hardly resists a shift of one group's whole score, so the prices would swing
 SCORE_PULL = 0.38  # deviations of z: the mean |gradient| that this suits, as all the cut-offs push together
 
 # The mean target.

@@ -18,6 +18,7 @@ class Score(Target):
     """One decision at each of several running quantiles. Between two of them the gap has little room to grow."""
 
     saved = (*Target.saved, "quantiles")
+    damping = c.SCORE_DAMPING
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
