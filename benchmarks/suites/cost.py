@@ -3,6 +3,9 @@
 import platform
 import resource
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
@@ -13,6 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -52,7 +56,7 @@ def jobs(size: str) -> Iterator[Job]:
         yield {"measure": "resnet", "turns": 40}
         yield from ({"measure": "scaling", "target": target} for target in ("decision", "representation"))
         yield from ({"measure": "trees", "library": library} for library in trees.LIBRARIES)
-        yield {"measure": "repair"}
+        yield from ({"measure": measure} for measure in ("repair", "files"))
     if size == "full":
         yield from ({"measure": "endurance", "target": target} for target in ("decision", "representation"))
 
@@ -221,6 +225,46 @@ def _repair() -> dict[str, float]:
     return {f"a repair over an audit: {name}": ratio(*case) for name, case in cases.items()}
 
 
+def _command(*arguments: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a new Python. A small go-between starts it, as a peak is inherited."""
+    script = (
+        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); print(r.getrusage(-1).ru_maxrss)"
+    )
+    start = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-c", script, sys.executable, *arguments])
+    return time.perf_counter() - start, int(printed.split()[-1]) / (1e9 if platform.system() == "Darwin" else 1e6)
+
+
+def _files() -> dict[str, float]:
+    """Whole processes, in turns."""
+    import duckdb
+
+    columns = "hash(i) % 24 as grade, ['F', 'M'][1 + (hash(i, 1) % 2)::int] as sex, hash(i, 2) % 3 = 0 as approved"
+    flags = ("--decision", "approved", "--sensitive", "sex", "--given", "grade", "--max-gap", "0.9")
+    with tempfile.TemporaryDirectory() as folder:
+        large, small = f"{folder}/large.parquet", f"{folder}/small.csv"
+        duckdb.execute("set enable_progress_bar = false")
+        for name, size in ((large, 100_000_000), (small, 5_000)):
+            duckdb.execute(f"copy (select {columns} from range({size}) t(i)) to '{name}'")
+        rows = duckdb.read_parquet(large)
+        steps: dict[str, Any] = {
+            "bare": lambda: rows.aggregate("grade, sex, approved, count(*)").fetchall(),
+            "audit": lambda: cfreg.audit("approved", f="grade", s="sex", data=rows),
+        }
+        bare = f"import duckdb; duckdb.read_parquet({large!r}).aggregate('grade, sex, approved, count(*)').fetchall()"
+        commands: list[tuple[str, ...]] = [("-m", "cfreg", "audit", name, *flags) for name in (large, small)]
+        commands += [("-c", bare), ("-c", "import cfreg; cfreg.ConditionalFairnessRegularizer, cfreg.audit")]
+        (ours, peak), (quick, _), (theirs, _), (loading, _) = np.median(
+            [[_command(*c) for c in commands] for _ in range(5)], 0
+        )
+        return {
+            "100 million rows of Parquet: `audit` over DuckDB's group-by": _ratios(steps, 5, 1)["audit"],
+            "the same as whole commands": ours / theirs,
+            "that command's peak memory over 1 GB": peak,
+            "the command on a small CSV over importing the regularizer and the audit": quick / loading,
+        }
+
+
 def _in_new_process(work: Callable[[str], dict[str, float]], argument: str) -> dict[str, float]:
     """So that the peak of memory is this work's own."""
     with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
@@ -234,6 +278,7 @@ MEASURES: dict[str, Callable[..., dict[str, float]]] = {
     "endurance": lambda target: _in_new_process(_endure, target),
     "trees": _trees,
     "repair": _repair,
+    "files": _files,
 }
 
 

@@ -129,18 +129,15 @@ def _sample(table: Named, seed: int) -> tuple[Any, list[str]]:
         return frame.collect(), []
     if table.of("count"):
         raise ValueError(f"This audit needs rows, so a table of counts may have {MAX_SAMPLE:,}, but has {total:,}.")
-    share, size = 1.0, total
-    while size > MAX_SAMPLE:
-        share *= 0.99 * MAX_SAMPLE / size
-        if cluster:
-            ids = _drawn(frame.select(cluster).unique().sort(cluster), share, seed)
-            some = nw.concat(
-                [frame.join(ids, on=cluster, how="semi"), frame.filter(nw.col(cluster[0]).is_null()).head(1)]
-            )
-        else:
-            some = _drawn(frame, share, seed)
-        (size,) = _figures(some, rows=nw.len())
-    return some.collect(), [sample_note(size, total, "rows, in whole clusters" if cluster else "rows")]
+    if cluster and _figures(frame, missing=nw.col(cluster[0]).null_count())[0]:
+        raise ValueError(f"{table.of('cluster')[0]!r} is missing in some rows. Fill it in, or leave those rows out.")
+    share = 0.99 * MAX_SAMPLE / total
+    while True:
+        ids = _drawn(frame.select(cluster).unique().sort(cluster), share, seed) if cluster else None
+        some = _drawn(frame, share, seed) if ids is None else frame.join(ids, on=cluster, how="semi")
+        if len(rows := some.head(MAX_SAMPLE + 1).collect()) <= MAX_SAMPLE:
+            return rows, [sample_note(len(rows), total, "rows, in whole clusters" if cluster else "rows")]
+        share *= 0.9
 
 
 def _drawn(frame: Any, share: float, seed: int) -> Any:
