@@ -8,9 +8,9 @@ from .alerts import FairnessWarning
 from .storage import retired
 
 if TYPE_CHECKING:
+    from . import baselines, datasets, functional, metrics, training
     from . import boosting as boosting
-    from . import datasets, functional, metrics, training
-    from .auditing import Audit, audit, compare, explain, probe
+    from .auditing import Audit, audit, compare, explain, probe, tradeoff
     from .data import Each, Probabilities
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
@@ -26,6 +26,7 @@ __all__ = [
     "Repair",
     "__version__",
     "audit",
+    "baselines",
     "compare",
     "datasets",
     "explain",
@@ -35,13 +36,26 @@ __all__ = [
     "probe",
     "repair",
     "strip",
+    "tradeoff",
     "training",
 ]
 
 # Each is imported at first use. torch takes seconds to load, and on macOS its OpenMP clashes with LightGBM's.
-_MODULES = ("boosting", "datasets", "functional", "huggingface", "metrics", "training")
+_MODULES = ("baselines", "boosting", "datasets", "functional", "huggingface", "metrics", "training")
 _NAMES = {
-    "auditing": ("Audit", "Check", "Comparison", "Explanation", "Probe", "audit", "compare", "explain", "probe"),
+    "auditing": (
+        "Audit",
+        "Check",
+        "Comparison",
+        "Explanation",
+        "Probe",
+        "Tradeoff",
+        "audit",
+        "compare",
+        "explain",
+        "probe",
+        "tradeoff",
+    ),
     "data": ("Each", "Probabilities"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),

@@ -96,7 +96,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
         ((CSV.encode("cp1252"), "--encoding utf-8"), "--encoding"),
         ((SAVED["a sheet with a title"][0], "", "r.xlsx"), r"\['Old', 'Loans'\].*--sheet"),
         (("",), "is empty"),
-        ((CSV.partition("\n")[0],), "no rows|holds text"),
+        ((CSV.partition("\n")[0],), "no rows"),
         ((CSV + CSV,), "header were repeated|holds numbers"),
         ((CSV.replace("quarter", "sex"),), "two columns"),
         ((CSV.replace(",yes\n", ",\n", 2),), "'approved' is missing for 2 row"),

@@ -6,7 +6,7 @@ import torch
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = ("lending", "repair", "trees")
+LONG = ("comparing", "lending", "repair", "trees")
 
 
 def blocks(page, language):

@@ -37,6 +37,11 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer.stats": "self",
     "ConditionalFairnessRegularizer.remove": "self",
     "strip": "model",
+    **dict.fromkeys(
+        ("baselines.LAFTR", "baselines.ALFR", "baselines.CFAIR"),
+        "model=None, layer=None, *, weight=1.0, bins=4, select=None, **options",
+    ),
+    "tradeoff": "run, methods, *, f, s, y, seeds=3, **options",
     "repair": "scores, x, *, f, s, max_gap=None, min_ratio=None, y=None, certify=0.5, target='decision', "
     "from_logits=True, threshold=0.5, favourable=None, confidence=0.95, cluster=None, sample_weight=None, "
     "categorical=None, continuous=None, seed=0, additive=False, monotone=None",
@@ -85,7 +90,7 @@ LAYERS = [
     {"loops"},
     {"regularizer", "repairing"},
     {"boosting"},
-    {"huggingface", "training", "cli"},
+    {"huggingface", "training", "cli", "baselines"},
     {"__init__"},
     {"demo"},
     {"__main__"},
@@ -93,13 +98,14 @@ LAYERS = [
 
 
 def test_the_public_names():
-    modules = {"datasets", "functional", "metrics", "training"}
+    modules = {"baselines", "datasets", "functional", "metrics", "training"}
     classes = {"Audit", "ConditionalFairnessRegularizer", "Each", "FairnessWarning", "Probabilities", "Repair"}
     assert set(cfreg.__all__) == classes | modules | {
         "__version__",
         "audit",
         "compare",
         "explain",
+        "tradeoff",
         "probe",
         "strip",
         "repair",

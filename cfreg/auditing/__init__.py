@@ -1,7 +1,7 @@
 """The audit and the probe. Imports run down this list, never up.
 
-- `run`, `explanation` and `probe` are what users call. `auditor` takes checked columns to a result, and `panel` holds
-  one for each attribute.
+- `sweep`, `run`, `explanation` and `probe` are what users call. `auditor` takes checked columns to a result, and
+  `panel` holds one for each attribute.
 - `engines` has a table's own engine add it up or sample it, and `counts` reads rows that stand for several people.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
@@ -16,5 +16,18 @@ from .explanation import Explanation, explain
 from .probe import Probe, probe
 from .result import Audit, Comparison, compare
 from .run import audit
+from .sweep import Tradeoff, tradeoff
 
-__all__ = ["Audit", "Check", "Comparison", "Explanation", "Probe", "audit", "compare", "explain", "probe"]
+__all__ = [
+    "Audit",
+    "Check",
+    "Comparison",
+    "Explanation",
+    "Probe",
+    "Tradeoff",
+    "audit",
+    "compare",
+    "explain",
+    "probe",
+    "tradeoff",
+]

@@ -28,6 +28,7 @@ PLAINLY_ROUGH = 4.0  # standard errors. Codes that differ at all in their mix or
 # The upper end. Tests check both against exact expectations.
 NOISIEST_GROUPS = 5  # among more, a gap hides better than the folded normal allows, so the rest earn no credit
 NOT_NORMAL = 0.01  # skewed counts fold up to 2% less than normal noise, and no number of strata averages that out
+MANY_STRATA = 12  # from which `rows_needed` reckons with gaps of unlike sizes, as no few strata then decide
 
 # Resampling
 FOLDS = 5  # four fifths of the rows find a direction nearly as well as all of them

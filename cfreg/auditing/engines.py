@@ -133,28 +133,37 @@ def _sample(table: Named, seed: int) -> tuple[Any, list[str]]:
         raise ValueError(f"{table.of('cluster')[0]!r} is missing in some rows. Fill it in, or leave those rows out.")
     share = 0.99 * MAX_SAMPLE / total
     while True:
-        ids = _drawn(frame.select(cluster).unique().sort(cluster), share, seed) if cluster else None
-        some = _drawn(frame, share, seed) if ids is None else frame.join(ids, on=cluster, how="semi")
+        some = _drawn(frame, share, int(seed) % 2**31, next(iter(cluster), ""))
         if len(rows := some.head(MAX_SAMPLE + 1).collect()) <= MAX_SAMPLE:
             return rows, [sample_note(len(rows), total, "rows, in whole clusters" if cluster else "rows")]
         share *= 0.9
 
 
-def _drawn(frame: Any, share: float, seed: int) -> Any:
-    """Each row with that chance. narwhals has no word for it, so each engine is asked in its own."""
-    native, engine, seed = frame.to_native(), frame.implementation, int(seed) % 2**31
+def _drawn(frame: Any, share: float, seed: int, key: str) -> Any:
+    """Each row, or each value of `key`, with that chance. narwhals has no word for it, so each engine hears its own."""
+    native, engine, most = frame.to_native(), frame.implementation, int(share * 2**64)
     if engine.is_duckdb():
-        lot = f"hash(row_number() over (), {seed}) as lot"
-        native = native.project(f"*, {lot}").filter(f"lot < {int(share * 2**64)}").project("* exclude (lot)")
+        lot = f"hash(hash({key or 'row_number() over ()'}, {seed})) as lot"
+        native = native.project(f"*, {lot}").filter(f"lot < {most}").project("* exclude (lot)")
     elif engine.is_polars():
         import polars
 
-        native = native.filter(polars.int_range(polars.len()).hash(seed) < int(share * 2**64))
+        native = native.filter((polars.col(key) if key else polars.int_range(polars.len())).hash(seed) < most)
     elif engine.is_pyspark() or engine.is_pyspark_connect():
-        native = native.sample(fraction=share, seed=seed)
+        native = (
+            native.filter(f"xxhash64({key}, {seed}) < {most - 2**63}")
+            if key
+            else native.sample(fraction=share, seed=seed)
+        )
     elif engine.is_dask():
-        native = native.sample(frac=share, random_state=seed)
+        from pandas.util import hash_pandas_object as hashed
+
+        def kept(part: Any) -> Any:
+            return part[hashed(part[[key]].assign(seed=seed), index=False).to_numpy() < most]
+
+        native = native.map_partitions(kept) if key else native.sample(frac=share, random_state=seed)
     else:
         rows = frame.collect()
-        return rows[np.flatnonzero(np.random.default_rng(seed).random(len(rows)) < share)].lazy()
+        ids = np.unique(rows[key].to_numpy(), return_inverse=True)[1] if key else np.arange(len(rows))
+        return rows[np.flatnonzero(np.random.default_rng(seed).random(len(rows))[ids] < share)].lazy()
     return nw.from_native(native)

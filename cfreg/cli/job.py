@@ -21,7 +21,10 @@ from . import reading
 MAX_PERIODS = 24
 _SEVERAL = ("decision", "sensitive", "probabilities", "given", "categorical", "continuous", "truth")
 _SINGLE = ("by", "count", "weight", "cluster", "scores")
-_HINT = "If a title stands above the header, pass --skip. If the columns have run together, pass --separator."
+_UNEVEN = "Every line needs the same number of cells, and the same kind of line end."
+_HINT = (
+    f"If a title stands above the header, pass --skip. If the columns have run together, pass --separator. {_UNEVEN}"
+)
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 
 
@@ -40,7 +43,7 @@ def run(options: Namespace) -> str:
             audits = _audits(_table(options, Path(scratch)), options)
         except (duckdb.Error, UnicodeError) as error:
             cause = " ".join(str(error).partition("Possible")[0].partition("The search space")[0].split())[:400]
-            flags = "" if reading.is_typed(options.file) else " See --encoding, --separator and --skip."
+            flags = "" if reading.is_typed(options.file) else f" {_UNEVEN} See also --encoding and --skip."
             raise ValueError(f"Cannot read {options.file.name}: {cause}{flags}") from error
     found = compare(audits) if options.by else audits[""]
     checks = {name: each.check(**limits) for name, each in audits.items() if limits}

@@ -90,6 +90,8 @@ def tidied(frame: Any, used: list[str], options: Namespace, quantities: list[str
             nw.when(~cell.is_in(blank)).then(cell).alias(name) for name, cell in stripped.items()
         )
     frame = frame.filter(~nw.all_horizontal(nw.all().is_null(), ignore_nulls=True))
+    if not len(frame.head(1).collect()):
+        raise ValueError(f"{options.file.name} has no rows.")
     floats = [name for name in used if schema[name].is_float()]
     if floats:  # a spreadsheet cannot tell 3 from 3.0, so neither does a CSV here
         whole = frame.select(

@@ -83,7 +83,7 @@ class Monitor(Stateful):
     def conclude(self, held: HeldOut) -> None:
         """At the end of a run, however short, nothing has time left to mend itself."""
         learner = self.learner
-        if learner.rows < c.FEWEST_ROWS or learner.options.weight == 0:
+        if learner.rows < c.FEWEST_ROWS or learner.options.weight == 0 or learner.options.rival:
             return
         for name in learner.names:
             self._require_groups(name)

@@ -39,6 +39,7 @@ class Options:
     positive_rate: float | None = None
     min_ratio: float | None = None
     favourable: int = 1
+    rival: tuple[str, int] | None = None  # a baseline's name and bins, in place of the paper's game
 
     @classmethod
     def given(cls, threshold: Any = None, **others: Any) -> "Options":
@@ -119,6 +120,7 @@ class Options:
         """What a saved state must share with the regularizer that loads it."""
         return {
             "target": self.target,
+            "method": self.rival and "{} with {} bins".format(*self.rival),
             "positive_rate": self.positive_rate,
             "favourable": self.favourable,
             "from_logits": bool(self.from_logits),

@@ -53,7 +53,7 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         version, saved = tensors.unpack(stored, FORMAT_VERSION, "a regularizer")
         saved = release1.regularizer(saved, loop.options.max_gap) if version < 2 else saved
         saved = release2.regularizer(saved) if version < 3 else saved
-        given, theirs = loop.given, saved["options"]
+        given, theirs = loop.given, {"method": None} | saved["options"]
         found: dict[str, Any] = {
             "target": given.target or theirs["target"],
             "from_logits": given.from_logits and not saved["squashed"],

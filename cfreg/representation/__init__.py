@@ -4,6 +4,6 @@ Both adversaries give logits as (groups, n). `respond` returns them with a funct
 logits into one by z. `train` runs the inner steps, and returns the logits from before the first.
 """
 
-from .game import Representation
+from .learner import Representation
 
 __all__ = ["Representation"]

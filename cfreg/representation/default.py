@@ -56,8 +56,8 @@ class DefaultAdversary(Stateful):
     def _forward(self, task: Task) -> tuple[Inputs, Tensor, Tensor]:
         """The network's inputs, logits and hidden layer."""
         if task.forward is None:
-            levels = self.schema.strata.members.take(task.sample.stratum, axis=0)
-            inputs = self.network.inputs((task.z - self.mean).mul_(self.scale), task.sample.scores, levels)
+            levels = self.schema.strata.members.take(task.shown.stratum, axis=0)
+            inputs = self.network.inputs((task.z - self.mean).mul_(self.scale), task.shown.scores, levels)
             task.forward = inputs, *self.network.forward(inputs)
         return task.forward
 

@@ -50,7 +50,7 @@ class OwnAdversary(Stateful):
             self.device = z.device
             self.module.to(z.device)
             self.optimizer.load_state_dict(self.optimizer.state_dict())  # moves its state to the parameters
-        design = self.schema.design_matrix(task.sample.scores, task.sample.stratum)
+        design = self.schema.design_matrix(task.shown.scores, task.shown.stratum)
         return torch.cat([z, torch.from_numpy(design).to(z, non_blocking=True)], 1)
 
     def _by_group(self, logits: Tensor, rows: int) -> Tensor:
@@ -76,7 +76,12 @@ class OwnAdversary(Stateful):
             for _ in range(steps(self.options)):
                 logits = self.module(inputs)
                 seen.append(self._by_group(logits.detach(), len(z)))
-                by_group = functional.squared_error_slope(seen[-1].sigmoid(), task.s, task.weight)
+                h = seen[-1].sigmoid()
+                by_group = (
+                    task.weight * (h - task.s)
+                    if task.entropy
+                    else functional.squared_error_slope(h, task.s, task.weight)
+                )
                 back = by_group.T if self.outputs > 1 else (by_group[1] - by_group[0]).view_as(logits)
                 gradients = torch.autograd.grad(logits, self.parameters, back, materialize_grads=True)
                 gradients = tuple(gradient.contiguous() for gradient in gradients)

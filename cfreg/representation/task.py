@@ -26,9 +26,11 @@ class Task:
     """One batch as the adversary meets it. The tensors are on z's device."""
 
     sample: PointSample
+    shown: PointSample  # as far as the adversary may see it
     z: Tensor  # (n, width) float32, finite
     finite: Tensor | None  # (n,) the rows that were finite; None for all
     s: Tensor  # (groups, n)
     weight: Tensor  # (groups, n) equation 23's |S − π|, scaled to sum to 1 on average
     signed: Tensor  # weight × (s − ½)
     forward: tuple[Inputs, Tensor, Tensor] | None = None  # the built-in network's pass, once it has been made
+    entropy: bool = False  # the game is played on the cross-entropy, and not on the squared error

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..constants import FOLDS, MOST_REPEATS, PRIOR_ROWS, WORK
+from ..constants import FOLDS, MANY_STRATA, MOST_REPEATS, PRIOR_ROWS, WORK
 from .cells import Cells, Grid
 from .coverage import Coverage
 from .design import Design
@@ -91,7 +91,8 @@ class Stratified:
         variance += (cells.share_variance * self.compared) @ np.square(gaps - estimate) / mass**2
         variance += cells.linked.excess(share * direction) if cells.linked else 0
         noise = Noise.of(variance, share * usage.clip(0, 1) * cells.side_reach(), cells.effective)
-        return Gap(estimate, noise, PlugIn.of(cells), int(self.rows.sum()), np.inf if cells.tails else 1.0, False)
+        plug_in = PlugIn.of(cells)._replace(uneven=bool(self.compared.sum() >= MANY_STRATA))
+        return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if cells.tails else 1.0, False)
 
     @staticmethod
     def _cross_fitted(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -56,6 +56,7 @@ class PlugIn(NamedTuple):
     sure: float  # the deviation of the folded normal, counting only noise that is sure to be there
     likely: float  # and counting all of it
     foldable: float  # the part of the variance that folding shrinks
+    uneven: bool = False  # the strata are so many that their gaps are taken to be of unlike sizes
 
     @classmethod
     def of(cls, cells: Cells) -> "PlugIn":
@@ -103,7 +104,7 @@ class PlugIn(NamedTuple):
         return high
 
     def likeliest(self) -> float:
-        """The true gap, if the strata's own are of unlike sizes, as is usual. It then adds to the noise in squares."""
+        """The true gap, if the strata's own are of unlike sizes. It then adds to the noise in squares."""
         excess = max(self.value - (floor := _FOLDED * self.likely), 0)
         evidence = max(1 - float(divide(self.noise.variance, excess**2, 1)), 0)
         return math.sqrt(excess * (self.value + floor) * evidence)
@@ -115,7 +116,7 @@ class PlugIn(NamedTuple):
         grown = PlugIn(self.value, self.noise.grown(times), sure, likely, self.foldable / times)
         if grown.noise.margin(z) > limit:
             return 0.0
-        slack = grown.least(limit, z) - math.hypot(gap, _FOLDED * likely)
+        slack = grown.least(limit, z) - (math.hypot(gap, _FOLDED * likely) if self.uneven else folded_mean(gap, likely))
         return float(ndtr(divide(slack, math.sqrt(grown.variance(gap, likely)), np.inf)))
 
 
@@ -156,7 +157,8 @@ class Gap(NamedTuple):
     def chance(self, limit: float, confidence: float, times: float) -> float:
         """That with `times` the rows the interval lies within the limit, if the estimate less its noise is true."""
         gap, z = math.sqrt(max(self.value**2 - self.noise.variance, 0)), quantile(confidence, self.rows * times)
-        gap = gap if self.coarse else max(gap, self.plug_in.likeliest())  # many small strata pull the estimate down
+        if self.plug_in.uneven:  # many small strata pull the estimate down
+            gap = max(gap, self.plug_in.likeliest())
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
         if self.coarse:
             return min(

@@ -275,3 +275,17 @@ def contributions(comparisons: dict[str, list[Record]]) -> Figure:
             axes.set_yticks(at, fitted(record["input"] for record in records))
             axes.set(title=fitted([title])[0], xlabel="Difference in the score, given F")
     return figure
+
+
+def tradeoffs(rows: list[Record], score: str) -> Figure:
+    """A line through each method's settings. `score` is the key of what they cost."""
+    methods, handles = list(dict.fromkeys(row["method"] for row in rows)), []
+    with styled():
+        axes = (figure := Figure((_WIDTH * 0.8, 4), layout="constrained")).subplots()
+        for method in methods:
+            keys = "gap", score, f"{score}_spread", "gap_spread"
+            x, y, down, across = np.array([[row[key] for key in keys] for row in rows if row["method"] == method]).T
+            handles.append(axes.errorbar(x, y, down, across, fmt="o-", markersize=4, elinewidth=0.7))
+        axes.set(xlabel="Gap given F", ylabel="RMSE" if score == "rmse" else "Accuracy", xlim=(0, None))
+        _legend(axes, handles, methods)
+    return figure

@@ -1,0 +1,62 @@
+"""The adversarial methods that DCFR's paper is compared with. Each takes the regularizer's place in a loop.
+
+They get its adversary, so a comparison is one of objectives alone. All their weights have a mean of 1, so `weight` is
+the paper's λ for each. With more than two groups, each is played against the rest.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from .constraint.options import non_negative
+from .loops.loop import Loop
+from .regularizer import ConditionalFairnessRegularizer
+
+__all__ = ["ALFR", "CFAIR", "LAFTR"]
+
+
+class _Baseline(ConditionalFairnessRegularizer):
+    _method: str
+
+    def __init__(
+        self,
+        model: nn.Module | None = None,
+        layer: str | nn.Module | None = None,
+        *,
+        weight: float = 1.0,
+        bins: int = 4,
+        select: Callable[[Any], Tensor] | None = None,
+        **options: Any,
+    ) -> None:
+        """`options` are the regularizer's for its adversary, its columns, `seed` and `process_group`."""
+        if isinstance(bins, bool) or not isinstance(bins, int) or bins < 2:
+            raise ValueError(f"bins must be a whole number from 2 on, but is {bins!r}.")
+        options |= {"target": "representation", "weight": non_negative("weight", weight), "select": select}
+        super().__init__(model, layer, **options)
+        usual = self._loop
+        self._loop = Loop(replace(usual.given, rival=(self._method, bins)), usual.declared, usual.ranks)
+        self._loop.capture = usual.capture
+
+
+class LAFTR(_Baseline):
+    """Madras et al. (2018): an adversary on z alone, under a squared error in which each cell of F and S counts alike.
+
+    It is LAFTR-DP with `f=None`, LAFTR-EO with the labels as `f`, and otherwise LAFTR-CF. Each continuous column of F
+    is cut into `bins` of equal size.
+    """
+
+    _method = "LAFTR"
+
+
+class ALFR(_Baseline):
+    """Edwards and Storkey (2016): an adversary on z alone, under a plain cross-entropy. F plays no part."""
+
+    _method = "ALFR"
+
+
+class CFAIR(_Baseline):
+    """Zhao et al. (2020): a balanced cross-entropy for each label. Pass the labels as `f`, and balance your loss."""
+
+    _method = "CFAIR"

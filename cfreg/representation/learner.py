@@ -1,0 +1,107 @@
+"""Plays one game for each attribute, and finds the weight that they need."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..constraint import Learner, Options, Quote
+from ..constraint.penalty import HeldOut, Stats
+from ..constraint.propensity import Propensity
+from ..data import Batch, Batches
+from . import constants as c
+from .default import DefaultAdversary
+from .game import Game
+from .rival import Rival
+
+MAX_WIDTH = 16_384
+
+
+class Representation(Learner):
+    """z is a tensor of (n, width)."""
+
+    statistic = "adversary_accuracy"
+    constraints: dict[str, Game]
+
+    @staticmethod
+    def check_shape(shape: tuple[int, ...], width: int, options: Options) -> None:
+        if width > MAX_WIDTH:
+            raise ValueError(
+                f"z of shape {shape} has {width:,} values per row; the limit is {MAX_WIDTH:,}. "
+                "Pool it with select=, for example select=lambda z: z.mean((2, 3)), or hook a later layer."
+            )
+
+    def _constraint(self, found: Propensity) -> Game:
+        return (Rival if self.options.rival else Game)(self.width, found, self.options, self.processes)
+
+    def quote(self, z: Tensor, batches: Batches, factor: float) -> Quote:
+        z, parts = z.detach(), {}
+        for name, batch in batches.parts.items():
+            parts[name] = self.constraints[name].task(z if batch.keep is None else z[_rows(batch, z)], batch)
+        return Quote(batches, parts)
+
+    def slope(self, z: Tensor, quote: Quote, factor: float) -> tuple[Any, Any]:
+        """The penalty, and its derivative by z if that is wanted."""
+        found: list[tuple[Any, Any]] = []
+        wanted = z.requires_grad and torch.is_grad_enabled()
+        for name, batch in quote.batches.parts.items():
+            value, slope = self.constraints[name].penalty(quote.parts[name], factor, z.dtype, wanted)
+            if slope is not None and batch.keep is not None:
+                slope = slope.new_zeros(z.shape).index_copy_(0, _rows(batch, z), slope)
+            found.append((value, slope))
+        values, slopes = zip(*found, strict=True)
+        return sum(values[1:], values[0]), sum(slopes[1:], slopes[0]) if wanted else None
+
+    def _update(self, quote: Quote, sums: None) -> None:
+        for name, task in quote.parts.items():
+            self.constraints[name].update(task)
+
+    def reads(self) -> bool:
+        return self.steps < c.READ_EVERY or self.steps % c.READ_EVERY == 0
+
+    def centred(self, z: Tensor) -> Tensor:
+        adversary = next(iter(self.constraints.values())).adversary
+        return z - adversary.mean if isinstance(adversary, DefaultAdversary) else z.clone()
+
+    def pull(self, xp: Any, z: Tensor, gradient: Tensor) -> tuple[Any, Any, Any]:
+        """What a row's loss owes to its z. The gradient alone would grow as the encoder hid S in faint directions."""
+        size = (gradient * z).sum(0).abs()
+        return size, 0 * size, 1.0
+
+    def _force(self) -> float:
+        return c.PULL
+
+    def step(self, z: Tensor, quote: Quote, also: Any = None) -> None:
+        """The boost goes by the adversary that the encoder faces."""
+        if self.options.weight is None and self.reads() and self.steps >= c.READ_EVERY:
+            lead = max(game.accuracies()[0] for game in self.constraints.values()) - 0.5
+            needs = min(max(lead - c.TOLERATED[1], 0) + min(lead - c.TOLERATED[0], 0), c.TOLERATED[0]) / c.TOLERATED[0]
+            rate = c.PRESS if self.strength.peak else c.SEARCH
+            self.strength.press(rate ** (c.READ_EVERY * max(np.nan_to_num(needs), -1)), *c.BOOSTS)
+        super().step(z, quote, also)
+
+    def digest(self, z: Tensor, batches: Batches) -> np.ndarray:
+        """What `hold_out` needs: for each attribute, each row's weight that was guessed right, and in all."""
+        found = np.zeros((len(self.names), 3, batches.size))
+        for name, task in self.quote(z, batches, 0.0).parts.items():
+            guessed, batch = self.constraints[name].guessed(task), batches.parts[name]
+            rows = slice(None) if batch.keep is None else batch.keep
+            found[self.names.index(name)][:, rows] = guessed.numpy(force=True) * batch.total_weight
+        return found.reshape(3 * len(self.names), batches.size)
+
+    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
+        sums = z.sum(1).reshape(-1, 3).tolist()
+        return HeldOut(self.worst({name: self._accuracy(*own) for name, own in zip(self.names, sums, strict=False)}))
+
+    def _progress(self, name: str) -> Stats:
+        return self._accuracy(*self.constraints[name].tally.tolist())
+
+    def _accuracy(self, right: float, witnessed: float, total: float) -> Stats:
+        return {self.statistic: max(right, witnessed) / total if total else math.nan}
+
+
+def _rows(batch: Batch, z: Tensor) -> Tensor:
+    assert batch.keep is not None
+    return torch.from_numpy(batch.keep).to(z.device, non_blocking=True)
