@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from benchmarks import baselines, lean, methods, paper, stacked, sweep, synthetic
-from benchmarks.__main__ import HERE, write_page
+from benchmarks.__main__ import HERE, write_pages
 from benchmarks.data import Part
 from benchmarks.sources import Source, Unavailable, fetch
 from benchmarks.suites import SUITES, figure3, peers
@@ -163,11 +163,13 @@ def test_settings_are_chosen_on_validation_rows_and_fronts_drop_beaten_points():
     assert figure3.pareto(runs, "cf").index.tolist() == [2, 0]
 
 
-def test_the_committed_page_is_made_from_every_run_of_the_protocol(tmp_path):
-    write_page(HERE / "results", tmp_path / "results.md", with_findings=True)
-    assert (tmp_path / "results.md").read_text(encoding="utf-8") == (ROOT / "docs" / "results.md").read_text(
-        encoding="utf-8"
-    )
+def pages(folder):
+    return "".join((folder / f"{name}.md").read_text(encoding="utf-8") for name in SUITES)
+
+
+def test_the_committed_pages_are_made_from_every_run_of_the_protocol(tmp_path):
+    write_pages(HERE / "results", tmp_path, with_findings=True)
+    assert pages(tmp_path) == pages(ROOT / "docs" / "results")
     for name, suite in SUITES.items():
         ran = [record["job"] for record in sweep.records(HERE / "results" / f"{name}.jsonl")]
         assert sorted(map(str, ran)) == sorted(map(str, suite.jobs("standard")))
@@ -177,14 +179,13 @@ def test_the_committed_page_is_made_from_every_run_of_the_protocol(tmp_path):
 def test_quick_runs_every_suite_on_bundled_data(tmp_path, monkeypatch):
     monkeypatch.delenv("CFREG_DATA", raising=False)
     python("-m", "benchmarks", "--quick", "--jobs", 2, "--out", tmp_path)
-    page = (tmp_path / "results.md").read_text(encoding="utf-8")
-    assert page.count("\n## ") == len(SUITES) and all(method in page for method in methods.METHODS)
+    assert all(method in pages(tmp_path) for method in methods.METHODS)
     assert (tmp_path / "figures" / "figure3.png").exists()
 
 
 def test_the_pages_figures_are_those_of_the_runs():
     """Worked out here from the raw runs, and not by the code that writes the page."""
-    page, readme = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/results.md", "README.md"))
+    page, readme = pages(ROOT / "docs" / "results"), (ROOT / "README.md").read_text(encoding="utf-8")
     runs = sweep.records(HERE / "results" / "attributes.jsonl")
     for model, form in {(run["job"]["model"], run["job"]["form"]) for run in runs}:
         own = [run["result"] for run in runs if (run["job"]["model"], run["job"]["form"]) == (model, form)]

@@ -1,4 +1,4 @@
-"""Whole training runs with the defaults, one seed each. docs/results.md has the means over seeds."""
+"""Whole training runs with the defaults, one seed each. docs/results/ has the means over seeds."""
 
 from dataclasses import replace
 

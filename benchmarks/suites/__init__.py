@@ -1,4 +1,4 @@
-"""A suite is a module with `jobs(size)`, `run(**job)` and `section(results, figures)`, its part of the results page."""
+"""A suite is a module with `jobs(size)`, `run(**job)` and `section(results, figures)`, its page of results."""
 
 from types import ModuleType
 

@@ -169,7 +169,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
             )
     return f"""## Trees and frozen models against oxonfair and the ceiling
 
-All methods get the trees of [the section below](#boosted-trees), the same budget, and the same rows: {TRAINING:,} to
+All methods get [the same trees](trees.md), the same budget, and the same rows: {TRAINING:,} to
 train on and {VALIDATION:,} more to meet the budget with (on Adult, 20,000 and the rest). S is not among the inputs.
 Each of {results.seed.nunique()} runs draws those rows anew, and is judged on the test rows.
 
