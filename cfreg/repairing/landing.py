@@ -13,6 +13,7 @@ from .constants import STRONGEST
 
 COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
 FLATTERY = 0.005  # by which the correction's own rows may understate a gap
+OPTIMISM = 1.8  # or by so many of their standard errors, since the fewer they are, the more of their luck is learnt
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
 GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
 SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
@@ -133,7 +134,8 @@ class Lander:
         )
         flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
         # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
-        doubt = own_error**2 + np.maximum(FLATTERY**2, (theirs - own) ** 2 - own_error**2 - error**2)
+        flattery = np.maximum(FLATTERY, OPTIMISM * own_error)
+        doubt = own_error**2 + np.maximum(flattery**2, (theirs - own) ** 2 - own_error**2 - error**2)
         trust = doubt / (doubt + error**2)
         unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
         likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
