@@ -28,7 +28,7 @@ TRAINING, VALIDATION = 100_000, 200_000
 
 
 def jobs(size: str) -> Iterator[Job]:
-    for seed in range({"quick": 1, "standard": 5, "full": 5}[size]):
+    for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
         for name in ("adult",) if size == "quick" else data.ACS_TASKS:
             for method, settings in list(SETTINGS.items())[: 3 if size == "quick" else None]:
                 if method == SLOW and (seed or name == "work") and size != "full":

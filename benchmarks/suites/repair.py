@@ -37,7 +37,8 @@ def jobs(size: str) -> Iterator[Job]:
     for case in ("adult",) if size == "quick" else ("adult", *FORMS):
         yield from ({"case": case, "share": 0, "seed": seed} for seed in range(1 if size == "quick" else 5))
     for case in () if size == "quick" else DRAWS:
-        yield from ({"case": case, "share": share, "seed": seed} for seed in range(DRAWS[case]) for share in SHARES)
+        shares = SHARES[: 1 if case == "each" else None]
+        yield from ({"case": case, "share": share, "seed": seed} for seed in range(DRAWS[case]) for share in shares)
 
 
 def _census(each: bool) -> tuple[Any, Any]:

@@ -314,7 +314,7 @@ class Penalty(Learner):
         super().prepare(names, schemas, width)
 
     def _constraint(self, found: propensity.Propensity) -> Constraint:
-        pace = self.pace._replace(damping=self.target.damping) if self.pace.memory else self.pace
+        pace = self.target.paced(self.pace) if self.pace.memory else self.pace
         return Constraint(found, self.target.kind, self.options, pace)
 
     def retune(self, options: Options) -> None:
@@ -398,7 +398,8 @@ class Penalty(Learner):
             constraint.rest()
         most = 1.0 if goal else c.CAP / self.target.headroom
         if most > 1 or not seen or self.strength.boost != 1:
-            needs = max(constraint.needs(goal, c.CAP if seen else c.SLACK) for constraint in self.constraints.values())
+            slack = c.CAP if seen and not self.target.keeps_boost else c.SLACK
+            needs = max(constraint.needs(goal, slack) for constraint in self.constraints.values())
             self.strength.press((c.PRESS if seen else c.SEARCH) ** (needs * c.PRESS_EVERY), 1.0, most)
 
     def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:

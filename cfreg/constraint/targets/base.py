@@ -32,7 +32,7 @@ class Target(Stateful):
     headroom = 1.0  # how far the dual variable may go without a budget
     unit = 1.0  # what a difference of 1 in `hard` is in the user's units
     common: np.ndarray | None = None  # (outputs, 1): a price that every row pays
-    damping = 1.0  # of the controller, where steps bring batches. See `Pace`
+    keeps_boost = False  # while a is not small everywhere, though it may have left its bound
     force = 1.0  # the scale of the loss that a weight of 1 suits
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
@@ -47,6 +47,10 @@ class Target(Stateful):
     @classmethod
     def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
         """Refuse a z of the user's shape, with `width` values a row, that does not suit this target and its options."""
+
+    def paced(self, pace: Pace) -> Pace:
+        """The controller's gains for this outcome, where each step brings a batch."""
+        return pace
 
     def hard(self, z: np.ndarray) -> np.ndarray:
         """The real outcome, (outputs, n), of order 1."""

@@ -21,5 +21,7 @@ SCORE_PULL = 0.38  # deviations of z: the mean |gradient| that this suits, as al
 
 # The mean target.
 MEAN_PULL = 1.6  # deviations of z: a squared error's mean |gradient|, where z explains half of the variance
+# Every row feels the price of a mean, so a stratum follows its own sooner, and the prices need more damping.
+MEAN_GAINS: dict = {"damping": 3.75, "own_integral": 0.3, "own_proportional": 4.0, "own_steps": 50, "own_prior": 5.0}
 MOMENT_ROWS = 2_048  # a short memory, because the outputs' scale changes by orders of magnitude early in training
 WILDEST = 100.0  # deviations at which an output is cut off, should it jump before its moments have followed

@@ -26,6 +26,7 @@ class Mean(Target):
     """The outcome is z standardised. The penalty is in z's units squared, like the squared-error loss beside it."""
 
     saved = (*Target.saved, "seen", "mean", "variance")
+    keeps_boost = True  # an absolute error gives way only to a price as large as its own slope
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
@@ -43,6 +44,9 @@ class Mean(Target):
                 f'target="mean" takes at most {MAX_OUTPUTS:,} outputs per row, but z has shape {shape}. '
                 "Pick the prediction with select=."
             )
+
+    def paced(self, pace: Pace) -> Pace:
+        return pace._replace(**c.MEAN_GAINS)
 
     def refresh(self) -> None:
         self.unit = math.sqrt(self.variance)

@@ -18,7 +18,6 @@ class Score(Target):
     """One decision at each of several running quantiles. Between two of them the gap has little room to grow."""
 
     saved = (*Target.saved, "quantiles")
-    damping = c.SCORE_DAMPING
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
@@ -39,6 +38,9 @@ class Score(Target):
                 f'target="score" needs one score a row, (n,) or (n, 1), but z has shape {shape}. '
                 "For two class logits, pass select=lambda z: z[:, 1] - z[:, 0]."
             )
+
+    def paced(self, pace: Pace) -> Pace:
+        return pace._replace(damping=c.SCORE_DAMPING)
 
     def refresh(self) -> None:
         """Each sigmoid spans the way to its neighbours, so together they have a slope everywhere.
