@@ -101,6 +101,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
         ((CSV.replace("quarter", "sex"),), "two columns"),
         ((CSV.replace(",yes\n", ",\n", 2),), "'approved' is missing for 2 row"),
         ((CSV, "--given region"), "no column 'region'. There are 'grade', 'sex'"),
+        ((CSV + "1,Total,,,1,no\n",), "sums the others"),
+        ((CSV, "--continuous weight"), "name 'weight' there too"),
+        ((CSV, "--html nowhere/page.html"), "no folder"),
         ((CSV, "--count weight"), "not whole"),
         ((CSV, "--favourable ja"), "'ja', which does not occur in --decision"),
         ((CSV, "--max-gap 5"), "--max-gap is 5"),
@@ -143,3 +146,19 @@ def test_it_runs_as_a_module_without_torch_and_its_help_has_an_example(tmp_path)
     arguments = ["audit", str(tmp_path / "rows.csv"), *FLAGS.split()]
     script = f"import sys, cfreg.cli; cfreg.cli.main({arguments}); print({{'torch', 'sklearn'}} & set(sys.modules))"
     assert python("-c", script).endswith("set()\n")
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "gap"),
+    [
+        ("F;923\nM;1.186\n", "--thousands .", 263),
+        ("F;1.923\nM;1.186\n", "--decimal .", 0.737),
+        ("F;1.200,50\nM;2.300\n", "--thousands . --decimal ,", 1099.5),
+        ("F;1,200\nM;2,300.5\n", "--thousands ,", 1100.5),
+    ],
+)
+def test_thousands_are_never_guessed(rows, flags, gap, command):
+    table, usual = "sex;amount\n" + rows * 1_500, "--decision amount --target mean --sensitive sex"
+    assert command(table, flags, usual=usual)[1]["gap"] == pytest.approx(gap)
+    code, message = command(table, usual=usual)
+    assert code == 2 and "--thousands" in message

@@ -229,3 +229,8 @@ def test_bad_tables(engine, change, options, cause):
 def test_bad_counts(count, cause):
     with pytest.raises(ValueError, match=cause):
         cfreg.audit([1, 0], f=None, s=[0, 1], count=[count] * 2)
+
+
+def test_columns_that_are_named_by_numbers():
+    rows = SMALL[["grade", "race", "approved"]].set_axis(range(3), axis=1)
+    assert cfreg.audit(2, f=[0], s=1, data=rows).gap == cfreg.audit(rows[2], f=rows[0], s=rows[1]).gap

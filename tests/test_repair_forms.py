@@ -93,3 +93,13 @@ def test_a_best_effort_meets_its_budget():
         cfreg.repair(z, x, **rest, max_gap=0.06, certify=0.03) for z, x, rest in map(people, [8_000] * 10, range(10))
     ]
     assert sum(true_gap(fixed) <= 0.06 for fixed in repairs) >= 8 and not any(fixed.certified for fixed in repairs)
+
+
+def test_a_wrong_sign_is_named_and_points_keep_a_premium_positive(monkeypatch):
+    monkeypatch.setattr("cfreg.repairing.constants.STEPS", 150)
+    scores, x, rest = people(2_000, 0)
+    with pytest.warns(cfreg.FairnessWarning, match=r"monotone\['income'\] is -1"):
+        fixed = cfreg.repair(scores, x, **rest, max_gap=0.1, additive=True, monotone={"income": -1})
+    assert fixed.directions[0]["direction"] == 1
+    with pytest.raises(ValueError, match="No prediction is negative"):
+        cfreg.repair(np.exp(scores / 2), x, f=rest["f"], s=rest["s"], max_gap=0.2, target="mean", additive=True)

@@ -38,6 +38,8 @@ def run(options: Namespace) -> str:
     paths = [path.resolve() for path in (options.file, options.html, options.json) if path]
     if len(set(paths)) < len(paths):
         raise ValueError("--html and --json each need a file of their own, which is not the one to audit.")
+    if lost := [path for path in paths[1:] if not path.parent.is_dir()]:
+        raise ValueError(f"There is no folder {lost[0].parent} to write to.")
     with tempfile.TemporaryDirectory() as scratch:
         try:
             audits = _audits(_table(options, Path(scratch)), options)
@@ -54,7 +56,8 @@ def run(options: Namespace) -> str:
         files.write(options.json, json.dumps(records if options.by else records[""], indent=1).encode())
     if options.html:
         found.to_html(options.html, next(iter(checks.values()), None))
-    print(found, *(f"{plain(name)}: {check}" if name else check for name, check in checks.items()), sep="\n\n")
+    report = str(found).replace("pass favourable=.", "pass --favourable.")
+    print(report, *(f"{plain(name)}: {check}" if name else check for name, check in checks.items()), sep="\n\n")
     return min((check.outcome for check in checks.values()), key=GRAVITY.index, default="pass")
 
 
@@ -68,6 +71,8 @@ def _table(options: Namespace, scratch: Path) -> Any:
     except ValueError as error:
         raise ValueError(f"{error}{f' {_HINT}' * (not typed)}") from None
     used = [*(name for flag in _SEVERAL for name in flags[flag]), *(flags[flag] for flag in _SINGLE if flags[flag])]
+    if stray := [name for name in options.categorical + options.continuous if name not in options.given]:
+        raise ValueError(f"--categorical and --continuous choose among --given, so name {stray[0]!r} there too.")
     if typed:
         return frame
     if twice := [name for name in used if f"{name}_1".lower() in map(str.lower, columns)]:
@@ -134,4 +139,4 @@ def _periods(frame: Any, by: str) -> dict[str, Any]:
         spellings.setdefault(folded(label), []).append(label)
     if len(spellings) > MAX_PERIODS or len(labels) == 10 * MAX_PERIODS:
         raise ValueError(f"{by!r} has more than {MAX_PERIODS} values, which is the limit for --by. Use longer periods.")
-    return {own[0]: frame.filter(text.is_in(own)) for own in spellings.values()}
+    return {own[0].removesuffix(" 00:00:00"): frame.filter(text.is_in(own)) for own in spellings.values()}

@@ -1,6 +1,7 @@
 """A file as a table in DuckDB, and checks that its columns are what they seem."""
 
 import glob
+import re
 import shutil
 from argparse import Namespace
 from pathlib import Path
@@ -12,6 +13,7 @@ import narwhals as nw
 _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), (".parquet", ".pq")
 _CSV_FLAGS = ("separator", "decimal", "thousands", "encoding", "missing")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-", ".")  # as programs write it, or else a label
+_TOTALS = ("total", "totals", "grand total")
 _NUMBER = r"^[-+−(]?[$€£]?\s?\d[\d.,'\s  ]*(e[-+]?\d+)?\s?[%$€£]?\)?$"
 
 
@@ -43,19 +45,14 @@ def opened(options: Namespace, scratch: Path) -> Any:
         ):
             shutil.copyfileobj(text, copy)
         pattern = glob.escape(copy.name)
-    given = {
-        "sep": options.separator,
-        "decimal": options.decimal,
-        "thousands": options.thousands,
-        "skiprows": options.skip,
-    }
+    given = {"sep": options.separator, "decimal": options.decimal, "skiprows": options.skip}
     rows = engine.read_csv(
         pattern,
         header=True,
         quotechar='"',
         comment="",
         sample_size=-1,  # a type that is guessed from the first rows may round the later ones
-        auto_type_candidates=["BIGINT", "DOUBLE", "VARCHAR"],
+        auto_type_candidates=["BIGINT", *["DOUBLE"] * (not options.thousands), "VARCHAR"],
         hive_partitioning=False,
         na_values=["", *(options.missing or ())],
         **{name: value for name, value in given.items() if value is not None},
@@ -92,15 +89,52 @@ def tidied(frame: Any, used: list[str], options: Namespace, quantities: list[str
     frame = frame.filter(~nw.all_horizontal(nw.all().is_null(), ignore_nulls=True))
     if not len(frame.head(1).collect()):
         raise ValueError(f"{options.file.name} has no rows.")
+    if options.thousands:
+        frame = _without_thousands(frame, [name for name in used if name in text], options)
+        schema = frame.collect_schema()
     floats = [name for name in used if schema[name].is_float()]
     if floats:  # a spreadsheet cannot tell 3 from 3.0, so neither does a CSV here
         whole = frame.select(
             ((nw.col(n) == nw.col(n).floor()) & (nw.col(n).abs() < 2**53)).all() for n in floats
         ).collect()
         frame = frame.with_columns(nw.col(n).cast(nw.Int64) if whole[n][0] else nw.col(n) for n in floats)
-    for name in (name for name in used if name in text):
-        _check_text(frame, name, options, name in quantities)
+    for name in used:
+        if schema[name] == nw.String:
+            _check_text(frame, name, options, name in quantities)
+        elif name in floats and not options.decimal and not options.thousands and _has_semicolons(options.file):
+            _check_points(frame, name)
     return frame
+
+
+def _without_thousands(frame: Any, names: list[str], options: Namespace) -> Any:
+    """DuckDB's own option gives up after its first 2,048 rows."""
+    decimal = options.decimal or ("," if options.thousands == "." else ".")
+    if decimal == options.thousands:
+        raise ValueError("--decimal and --thousands must be different marks.")
+    number = rf"^[-+]?(\d+|\d{{1,3}}({re.escape(options.thousands)}\d{{3}})+)({re.escape(decimal)}\d+)?$"
+    for name in names:
+        if frame.select(nw.col(name).str.contains(number).all()).collect().item():
+            plain = nw.col(name).str.replace_all(options.thousands, "", literal=True)
+            frame = frame.with_columns(plain.str.replace_all(decimal, ".", literal=True).cast(nw.Float64))
+    return frame
+
+
+def _has_semicolons(path: Path) -> bool:
+    """As CSVs have where a point stands between thousands."""
+    with path.open("rb") as file:
+        return path.suffix.lower() not in _WORKBOOKS and b";" in file.read(1_000)
+
+
+def _check_points(frame: Any, name: str) -> None:
+    size = nw.col(name).abs()
+    whole, thousandths = size == size.floor(), ((1_000 * size).round() - 1_000 * size).abs() < 1e-6
+    third_digit = nw.when((1_000 * size).round() % 10 != 0).then(nw.col(name)).max()
+    found = frame.select(fits=((size < 1_000) & (whole | ((size >= 1) & thousandths))).all(), example=third_digit)
+    if all(row := found.collect().row(0)):
+        raise ValueError(
+            f"{name!r} holds numbers such as {row[1]}, where the point may stand between thousands. If it does, pass "
+            "--thousands . and if not, --decimal ."
+        )
 
 
 def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> None:
@@ -112,8 +146,9 @@ def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> No
         other=nw.when(~number).then(cell).max(),
         missing=nw.when(lower.is_in(_MISSING)).then(cell).max(),
         header=(lower == name.strip().lower()).any(),
+        total=nw.when(lower.is_in(_TOTALS)).then(cell).max(),
     )
-    numbers, marked, other, missing, header = found.collect().row(0)
+    numbers, marked, other, missing, header, total = found.collect().row(0)
     if missing and options.missing is None:
         raise ValueError(
             f"{name!r} holds {missing!r}. If that is a missing value, pass --missing {missing!r}. If it is a label, "
@@ -121,6 +156,8 @@ def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> No
         )
     if header and name not in options.decision + options.truth:
         raise ValueError(f"{name!r} holds its own name, as if the header were repeated. Remove those rows.")
+    if total:
+        raise ValueError(f"{name!r} holds {total!r}, like a row that sums the others. Remove it, or rename that label.")
     if quantity and marked and numbers >= 0.5:
         remedy = (
             f"Remove values such as {other!r}"

@@ -31,8 +31,9 @@ def _names(role: str, given: Any) -> list[str]:
         return [name for part in given.columns.values() for name in _names(role, part)]
     if isinstance(given, Probabilities) and given.names:
         return list(given.names.values())
-    names = [given] if isinstance(given, str) else [] if given is None else given
+    names: Any = [given] if isinstance(given, str | int) else [] if given is None else given
     names = names.tolist() if hasattr(names, "tolist") and len(names) <= 1_000 else names
+    names = [str(name) if type(name) is int else name for name in names] if isinstance(names, list) else names
     if not (is_names(names) or (role == "f" and isinstance(names, list | tuple) and not names)):
         raise TypeError(
             f"With data=, {role} is the name of a column or a list of them, but is a {type(given).__name__}."
@@ -49,6 +50,8 @@ class Named:
             raise TypeError(
                 f"data must be a table of pandas, Polars, Arrow, DuckDB, Dask or Spark, but is a {type(data).__name__}."
             )
+        if numbered := {name: str(name) for name in frame.collect_schema() if not isinstance(name, str)}:
+            frame = frame.rename(numbered)
         self.given, schema = given, frame.collect_schema()
         self._own = {name: resolved(name, list(schema)) for role in given for name in _names(role, given[role])}
         self.dtypes = {name: schema[name] for name in self._own.values()}

@@ -39,3 +39,5 @@ DECAY = 3.0  # AdamW's. Adam moves a rare level's weights as fast as any, so the
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
 ROWS_PER_FEATURE = 200  # for each that a row has, at which a network on all of x has little to learn by heart
 PROBED_VALUES = 100_000_000  # rows × columns × features, over which the correction's directions are counted
+PLAIN_EFFECT = 0.3  # of the scores' deviation. A column with less may have the wrong sign in a regression
+MOST_NEGATIVE = 0.01  # of the rows, whose prediction points may push below 0 where none was

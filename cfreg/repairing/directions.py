@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..alerts import warn
 from . import constants as c
 from .features import Gappy
 from .network import NetworkCorrection
@@ -32,7 +33,7 @@ def required(monotone: Any, table: Gappy) -> list[int]:
 def observed(
     correction: NetworkCorrection, margins: np.ndarray, table: Gappy, signs: list[int]
 ) -> list[dict[str, Any]]:
-    """Each row's value is raised by a step. Unless it was given, the frozen direction is a regression's on all of x."""
+    """Each row's value is raised by a step. The frozen direction is a regression's on all of x, or else the given."""
     from sklearn.linear_model import Ridge
 
     inputs, found = correction.inputs(margins, table), []
@@ -47,7 +48,12 @@ def observed(
         encoding.write(column._replace(values=np.maximum(values, higher)), there, encoded)
         raised = inputs.clone()
         raised[:, ends[at] : ends[at + 1]] = torch.from_numpy(encoded.T)
-        direction = signs[at] or (1 if (raised - inputs)[:, 1:].mean(0).numpy() @ slopes >= 0 else -1)
+        own, name = slice(ends[at] - 1, ends[at + 1] - 1), encoding.name or at
+        seen = 1 if (raised - inputs)[:, 1:].mean(0).numpy() @ slopes >= 0 else -1
+        plain = (inputs[:, 1:].numpy()[:, own] @ slopes[own]).std() > c.PLAIN_EFFECT * correction.deviation
+        direction = seen if plain else signs[at] or seen
+        if direction == -signs[at]:
+            warn(f"monotone[{name!r}] is {signs[at]}, but the frozen score seems to run the other way. Check the sign.")
         against = direction * (correction.apply(raised)[0] - before)[there] < -1e-5 * correction.deviation
-        found.append({"column": encoding.name or at, "direction": direction, "against": float(against.mean())})
+        found.append({"column": name, "direction": direction, "against": float(against.mean())})
     return found

@@ -114,6 +114,12 @@ def repair(
     sums, unit = (correction.scaled(*each).shift(*certifying) for each in ((1, 0), (0, 1)))
     record = attempt.search(lander, lambda strength: strength * sums + bias(strength) * unit)
     correction = correction.scaled(record.strength, bias(record.strength))
+    positive = frozen.link == "identity" and margins.min() >= 0
+    if positive and (below := (own + correction.apply(inputs) < 0).mean()) > c.MOST_NEGATIVE:
+        raise ValueError(
+            f"No prediction is negative, but added points would make {below:.0%} of them so. Leave additive out, for a "
+            "correction by a factor, or repair the predictions' logarithms."
+        )
     seen = directions.observed(correction, own, columns, signs) if len(margins) == 1 else ()
     return Repair(correction, record._replace(directions=seen))
 
