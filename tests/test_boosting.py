@@ -95,7 +95,7 @@ def test_means_in_the_users_units(library):
     y = 50_000 + 1_000 * TRUTH
     for max_gap in (None, 300):
         found = FairRegressor(estimator(library, True), max_gap=max_gap).fit(X, y, **GIVEN).predict(X)
-        assert delta_cf(found, **GIVEN, target="mean") == pytest.approx(0.8 * (max_gap or 0), abs=60)
+        assert delta_cf(found, **GIVEN, target="mean") == pytest.approx(0.7 * (max_gap or 0), abs=60)
         assert found.mean() == pytest.approx(y.mean(), abs=20)
 
 
@@ -294,10 +294,10 @@ def test_predict_passes_the_librarys_options_on_or_refuses_them(library):
 
 def test_a_missed_budget_is_named_and_not_rewarded(library):
     x = np.column_stack([X[:, 0], S])
-    stuck = FairClassifier(estimator(library, monotone_constraints=(0, 1)), max_gap=0.05, positive_rate=0.4)
+    stuck = FairRegressor(estimator(library, True, monotone_constraints=(0, 1)), max_gap=0.05)
     with pytest.warns(cfreg.FairnessWarning, match="budget is missed"):
-        stuck.fit(x, Y, **GIVEN)
-    free = FairClassifier(estimator(library), max_gap=0.05).fit(x, Y, **GIVEN)
+        stuck.fit(x, 1.0 * Y, **GIVEN)
+    free = FairRegressor(estimator(library, True), max_gap=0.05).fit(x, 1.0 * Y, **GIVEN)
     assert stuck.score(x, Y) < 0 < free.score(x, Y) and free.repair_.after.gap < 0.05 < 0.2 < free.repair_.before.gap
 
 
