@@ -191,5 +191,5 @@ def test_the_pages_figures_are_those_of_the_runs():
         own = [run["result"] for run in runs if (run["job"]["model"], run["job"]["form"]) == (model, form)]
         means = (f"{sum(r[key] for r in own) / len(own):.3f}" for key in ("accuracy", "sex", "white", "40 or older"))
         assert re.search(rf"\| {model}[^|]*\| {form} +\| " + r" +\| ".join(means), page)
-    quoted = re.findall(r"0\.\d{3} / 0\.\d{3}", readme)
+    quoted = [" / ".join(pair) for pair in re.findall(r"(0\.\d{3}) \| (0\.\d{3})", readme)]
     assert quoted and [pair for pair in quoted if pair not in page] == []
