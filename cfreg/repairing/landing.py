@@ -16,6 +16,7 @@ FLATTERY = 0.005  # by which the correction's own rows may understate a gap
 OPTIMISM = 1.8  # or by so many of their standard errors, since the fewer they are, the more of their luck is learnt
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
 GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
+ALONE = 0.9  # and so much without the unseen gaps, which in few strata leave no room of their own
 SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
 CLOSED = 0.03  # a gap, where there is no budget
 MOST_ROOM = 0.8  # of a budget. Few rows cannot show that any strength meets it, and the fairest is then the best
@@ -140,7 +141,8 @@ class Lander:
         unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
         likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
         too_far = _guard(held.signed_gaps(after, space.distance) - error, error)
-        return flattered, [likeliest, too_far]
+        alone = Estimate(likeliest.value, ALONE * error * np.sqrt(trust))
+        return flattered, [likeliest, alone, too_far]
 
     def unmoved(self, landing: Landing) -> bool:
         """Much of the frozen model's excess is left."""
