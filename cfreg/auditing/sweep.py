@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..alerts import progress
-from ..data import read_each
+from ..data.containers import length
 from ..storage import files
 from ..storage.records import public
 from .figures import Record, decimals, json_safe
@@ -115,11 +115,11 @@ def tradeoff(
         raise ValueError("There is nothing to run: tradeoff needs a setting and a seed.")
     if options.get("target") == "score":
         raise ValueError("A score has no accuracy. Let run return decisions.")
-    size = read_each({"f": f, "s": s, "y": y}, probable=True).everyone.given
     audit(y, f=f, s=s, y=y, **options)  # so that bad input is refused before anything is trained
     score, figures = "rmse" if options.get("target") == "mean" else "accuracy", []
     for (name, setting), seed in progress([(each, seed) for each in settings for seed in seeds], "training"):
         if (made := run(setting, seed)) is None:
+            size = length(y)
             raise TypeError(f"run must return the decisions on the {size:,} test rows, but for {name!r} it gave None.")
         found = audit(made, f=f, s=s, y=y, **options)
         figures.append([getattr(found, score), found.gap])

@@ -49,10 +49,10 @@ def run(options: Namespace) -> str:
             raise ValueError(f"Cannot read {options.file.name}: {cause}{flags}") from error
     found = compare(audits) if options.by else audits[""]
     checks = {name: each.check(**limits) for name, each in audits.items() if limits}
-    records = {
-        name: each.to_dict() | ({"check": checks[name].to_dict()} if limits else {}) for name, each in audits.items()
-    }
     if options.json:
+        records = {name: each.to_dict() for name, each in audits.items()}
+        for name, check in checks.items():
+            records[name]["check"] = check.to_dict()
         files.write(options.json, json.dumps(records if options.by else records[""], indent=1).encode())
     if options.html:
         found.to_html(options.html, next(iter(checks.values()), None))

@@ -77,21 +77,21 @@ class Attempt:
     def __init__(
         self, frozen: FrozenScores, arguments: dict[str, Any], sample_weight: Any, declared: Declared, terms: Terms
     ) -> None:
-        self.frozen, self.declared, self.terms, certify = frozen, declared, terms, arguments["certify"]
+        self.frozen, certify = frozen, arguments["certify"]
         given = {"scores": stand_in(frozen.given), **arguments, "x": stand_in(arguments["x"])}
         given = {name: data for name, data in given.items() if data is not None or name in ("f", "s")}
         if not np.ndim(certify):
             given.pop("certify", None)
-        self.cohort = cohort = read_each(given, sample_weight, probable=True)
+        cohort = read_each(given, sample_weight, probable=True)
         self.generator = np.random.default_rng(terms.options.seed % 2**64)
         cohort.require_groups()
-        self.people = _people(cohort, declared, frozen)
-        kept = _certifying(cohort.everyone, self.people, certify, self.generator)
+        people = _people(cohort, declared, frozen)
+        kept = _certifying(cohort.everyone, people, certify, self.generator)
         _check_scale(frozen, terms.options.target, terms.threshold)
         for name in ("scores", "x", "certify"):
             cohort.everyone.columns.pop(name, None)
-        fitting = np.flatnonzero(~np.isin(self.people, self.people[kept]))  # a certifying row's copy would give it away
-        landing = drawn(self.people[fitting], c.LANDING, self.generator)
+        fitting = np.flatnonzero(~np.isin(people, people[kept]))  # a certifying row's copy would give it away
+        landing = drawn(people[fitting], c.LANDING, self.generator)
         if min(landing.sum(), (~landing).sum()) < c.FEWEST_ROWS / 10:
             raise ValueError("The fitting rows lie in too few clusters to be split. Pass rows from more clusters.")
         self.certifying, self.growing, self.held = map(
