@@ -65,10 +65,15 @@ def fit(
 
 
 def regularized(
-    task: Task, seed: int, batch_size: int = 512, steer: bool | None = None, **options: Any
+    task: Task,
+    seed: int,
+    batch_size: int = 512,
+    steer: bool | None = None,
+    method: Callable[..., Regularizer] = Regularizer,
+    **options: Any,
 ) -> tuple[nn.Sequential, Regularizer]:
     """Unless `steer` is None, the task's validation rows go to `validate` after each epoch."""
-    reg = Regularizer(seed=seed, categorical=task.train.f.dim() == 1, **options)
+    reg = method(seed=seed, categorical=task.train.f.dim() == 1, **options)
     hidden, held = reg.target == "representation", task.validation
 
     def penalty(z: Tensor, output: Tensor, batch: Part) -> Tensor:

@@ -19,7 +19,9 @@ from fairret.statistic import PositiveRate
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from . import baselines, loop
+import cfreg
+
+from . import loop
 from .data import Part, Predictor, Task
 
 OutputPenalty = Callable[[Tensor, Part], Tensor]  # of the output and the batch
@@ -33,6 +35,10 @@ def regularized(task: Task, seed: int, **options: Any) -> Predictor:
     return loop.predictor(task, loop.regularized(task, seed, **options)[0])
 
 
+def bare(task: Task, setting: None, seed: int) -> Predictor:
+    return regularized(task, seed)
+
+
 def decision(task: Task, max_gap: float | None, seed: int, propensity: str = "auto") -> Predictor:
     return regularized(task, seed, target="decision", max_gap=max_gap, propensity=propensity)
 
@@ -41,25 +47,8 @@ def representation(task: Task, weight: float, seed: int) -> Predictor:
     return regularized(task, seed, target="representation", weight=weight)
 
 
-def laftr(task: Task, weight: float, seed: int) -> Predictor:
-    """LAFTR-CF with an adversary of the size, rate and steps of cfreg's default one."""
-    torch.manual_seed(seed)
-    baseline = baselines.Baseline(
-        baselines.LAFTR,
-        f=task.train.f,
-        s=task.train.s,
-        width=task.hidden,
-        weight=weight,
-        adversary=lambda inputs, outputs: nn.Sequential(nn.Linear(inputs, 32), nn.ReLU(), nn.Linear(32, outputs)),
-        optimizer=partial(torch.optim.Adam, lr=3e-3, fused=True),
-        adversary_steps=5,
-    )
-
-    def penalty(z: Tensor, output: Tensor, batch: Part) -> Tensor:
-        baseline.adversary_step(z, batch.f, batch.s)
-        return baseline.penalty(z, batch.f, batch.s)
-
-    return loop.predictor(task, loop.fit(task, penalty, seed))
+def laftr(task: Task, weight: float, seed: int, bins: int = 4) -> Predictor:
+    return regularized(task, seed, method=cfreg.baselines.LAFTR, weight=weight, bins=bins)
 
 
 def _cells(values: Tensor, batch: Part, shape: tuple[int, int] | None = None) -> Tensor:
@@ -77,19 +66,19 @@ def batch_gap(output: Tensor, batch: Part) -> Tensor:
     return share @ gaps / share.sum().clamp_min(1)
 
 
-def constrained(task: Task, slack: float, seed: int, gain: float = 0.03) -> Predictor:
+def cooper_penalty(rows: Part, slack: float, gain: float = 0.03, proportional: float = 1.0) -> OutputPenalty:
     """Cooper's PI controller holds each group within `slack` of the rest of its stratum.
 
-    The model descends on probabilities, and the multipliers ascend on the hard decisions. The integral `gain` and the
-    proportional one are the best of a grid on validation rows of Adult and ACS.
+    The model descends on probabilities, and the multipliers ascend on the hard decisions. The default gains are the
+    best of a grid on validation rows of Adult and ACS.
     """
-    whole = _cells(torch.ones(len(task.train)), task.train)
+    whole = _cells(torch.ones(len(rows)), rows)
     shape, share = (len(whole), whole.shape[1]), whole.sum(1, keepdim=True) / whole.sum()
     sides = 2 if slack else 1
     multiplier = cooper.multipliers.DenseMultiplier(sides * whole.numel())
     kind = cooper.ConstraintType.INEQUALITY if slack else cooper.ConstraintType.EQUALITY
     constraint: Any = cooper.Constraint(kind, multiplier=multiplier)
-    options: dict[str, Any] = {"Ki": gain, "Kp": 1.0, "ema_nu": 0.9, "maximize": True}
+    options: dict[str, Any] = {"Ki": gain, "Kp": proportional, "ema_nu": 0.9, "maximize": True}
     controller = cooper.optim.nuPI(multiplier.parameters(), 1.0, **options)
 
     def excess(outcome: Tensor, batch: Part, counts: Tensor) -> Tensor:
@@ -97,7 +86,7 @@ def constrained(task: Task, slack: float, seed: int, gain: float = 0.03) -> Pred
         gap = sums / counts.clamp_min(1) - (sums.sum(1, keepdim=True) - sums) / others.clamp_min(1)
         return (torch.stack([gap, -gap][:sides]) - slack) * (counts * others > 0) / 2
 
-    def penalty(_: Tensor, output: Tensor, batch: Part) -> Tensor:
+    def penalty(output: Tensor, batch: Part) -> Tensor:
         controller.step()  # on the last batch, now that its backward pass is done with the multipliers
         multiplier.post_step_()
         counts = _cells(torch.ones(len(batch)), batch, shape)
@@ -110,7 +99,11 @@ def constrained(task: Task, slack: float, seed: int, gain: float = 0.03) -> Pred
         constraint.compute_contribution_to_lagrangian(state, "dual").lagrangian_contribution.backward()
         return primal
 
-    return loop.predictor(task, loop.fit(task, penalty, seed))
+    return penalty
+
+
+def constrained(task: Task, slack: float, seed: int, **gains: float) -> Predictor:
+    return penalised(cooper_penalty(task.train, slack, **gains), task, 1, seed)
 
 
 def fairret_by_stratum(output: Tensor, batch: Part) -> Tensor:
@@ -203,6 +196,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "plain": Method(plain, (None,)),
+    "cfreg, no options": Method(bare, (None,)),
     "cfreg decision": Method(decision, (0.1, 0.08, 0.06, 0.045, 0.03, 0.02, None)),
     "cfreg representation": Method(representation, (0.3, 1, 2, 4, 8, 13, 20)),
     "Cooper": Method(constrained, (0.14, 0.1, 0.07, 0.05, 0.03, 0.015, 0)),

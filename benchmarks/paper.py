@@ -1,13 +1,16 @@
 """The paper's protocol: Algorithm 1 with the settings of its Table 2, one trainer and one network for every system."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 import cfreg
+from cfreg import baselines
 
-from . import baselines, lean
+from . import lean
 from .data import Part, Predictor, Task
 from .loop import network, predictor
 
@@ -35,6 +38,30 @@ def condition(rows: Part, notion: str) -> torch.Tensor:
     return {"DP": torch.zeros_like(rows.s), "EO": rows.y.long(), "CF": rows.f}[notion]
 
 
+def cell_weights(f: Tensor, s: Tensor) -> Tensor:
+    """Each row's 1 / |D(F = f, S = s)|, scaled to a mean of 1."""
+    counts = torch.bincount(cells := 2 * f + s)
+    return len(f) / (counts[cells] * counts.count_nonzero())
+
+
+def balanced_criterion(y: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """CFAIR's prediction loss, in which both labels count the same."""
+    weights = len(y) / (2 * y.long().bincount())
+    loss = nn.functional.binary_cross_entropy_with_logits
+    return lambda logits, batch: loss(logits[:, 0], batch, weights[batch.long()])
+
+
+class _PerLabel(nn.Module):
+    """CFAIR's two adversaries. The last two inputs say whose row it is."""
+
+    def __init__(self, width: int, units: int) -> None:
+        super().__init__()
+        self.each = nn.ModuleList(lean.Adversary(width, units) for _ in range(2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (torch.cat([adversary(x[:, :-2]) for adversary in self.each], 1) * x[:, -2:]).sum(1)
+
+
 def _protocol(task: Task, settings: Settings, system: str, epochs: int, seed: int) -> dict[str, Any]:
     """The arguments of both steps.
 
@@ -47,7 +74,7 @@ def _protocol(task: Task, settings: Settings, system: str, epochs: int, seed: in
         "epochs": epochs,
         "batch_size": settings.batch_size,
         "optimizer": functools.partial(lean.Adadelta, scale=settings.batch_size / len(task.train)),
-        "criterion": baselines.balanced_criterion(task.train.y) if system == "CFAIR" else None,
+        "criterion": balanced_criterion(task.train.y) if system == "CFAIR" else None,
         "seed": seed,
     }
 
@@ -55,18 +82,16 @@ def _protocol(task: Task, settings: Settings, system: str, epochs: int, seed: in
 def step_one(task: Task, settings: Settings, system: str, weight: float, epochs: int, seed: int) -> torch.nn.Sequential:
     rows, (method, notion), protocol = task.train, SYSTEMS[system], _protocol(task, settings, system, epochs, seed)
     f, model = condition(rows, notion), network(task, seed)
-    shared: dict[str, Any] = {
-        "weight": weight,
-        "adversary": lambda inputs, outputs: lean.Adversary(inputs, settings.adversary_units),
-        "optimizer": protocol["optimizer"],
-        "adversary_steps": settings.adversary_steps,
-    }
-    regularizer: cfreg.training.Adversarial | None = None
-    if method is not None:
-        regularizer = baselines.Baseline(method, f=f, s=rows.s, width=task.hidden, **shared)
-    elif system != "UNFAIR":
-        regularizer = cfreg.ConditionalFairnessRegularizer(seed=seed, **shared).fit(f=f, s=rows.s)
-    cfreg.training.train(model[0], model[1], regularizer, f=f, s=rows.s, **protocol)
+    # A baseline's adversary is drawn after the network, and DCFR's from a generator of its own.
+    rival = (_PerLabel if method is baselines.CFAIR else lean.Adversary)(task.hidden, settings.adversary_units)
+    regularizer = (method or cfreg.ConditionalFairnessRegularizer)(
+        weight=weight,
+        adversary=lambda inputs, _: rival if method else lean.Adversary(inputs, settings.adversary_units),
+        optimizer=protocol["optimizer"],
+        adversary_steps=settings.adversary_steps,
+        seed=seed,
+    ).fit(f=f, s=rows.s)
+    cfreg.training.train(model[0], model[1], None if system == "UNFAIR" else regularizer, f=f, s=rows.s, **protocol)
     return model
 
 

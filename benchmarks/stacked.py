@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from cfreg import functional
+from cfreg import baselines, functional
 from cfreg.representation.constants import SATURATED_ERROR, SATURATED_SLOPE
 
-from . import baselines, lean, paper
+from . import lean, paper
 from .data import Task
 from .loop import network
 
@@ -62,21 +62,22 @@ def step_one(
     models, scale = [network(task, seed) for _ in weights], settings.batch_size / len(rows)
     model = Stack(*_layers(models[0]), copies, scale)
     strength, x = torch.tensor(weights)[:, None, None], torch.cat([rows.x, ones], 1)
-    emphasis = baselines.label_weights(rows.y)[rows.y.long()] if system == "CFAIR" else ones[:, 0]
+    emphasis = paper.cell_weights(0 * f, rows.y.long()) if system == "CFAIR" else ones[:, 0]
     if method is None:  # DCFR's adversary reads F too, and has a generator of its own
         torch.manual_seed(seed)
         contrast = functional.weights(s, functional.empirical_propensity(f=f, s=rows.s))
         weight, beside = contrast / contrast.mean(), torch.cat([nn.functional.one_hot(f), ones], 1)
     else:
-        weight, beside = baselines.cell_weights(f, rows.s)[f, rows.s] if method.balanced else ones[:, 0], ones
-    apart, units = method is not None and method.adversary_per_stratum, settings.adversary_units
+        weight, beside = ones[:, 0] if method is baselines.ALFR else paper.cell_weights(f, rows.s), ones
+    apart, units = method is baselines.CFAIR, settings.adversary_units
+    squared = method in (None, baselines.LAFTR)
     adversaries = [
         Stack(nn.Linear(task.hidden + beside.shape[1] - 1, units), nn.Linear(units, 1), copies, scale)
         for _ in range(int(f.max()) + 1 if apart else 1)
     ]
 
     def slope(logits: Tensor, s: Tensor, weight: Tensor) -> Tensor:
-        if method is None or method.loss is baselines.squared_error:
+        if squared:
             return functional.squared_error_slope(logits.sigmoid(), s, weight)
         return logits.sigmoid().sub_(s).mul_(weight)
 
@@ -97,7 +98,7 @@ def step_one(
             for adversary, seen, group, share in views(z, parts):
                 hidden, logits = adversary.forward(seen)
                 push = -slope(logits, group, share)
-                if method is None:
+                if squared:
                     exposed = (logits.sigmoid() - group).abs() < SATURATED_ERROR
                     push += exposed * (share * (group - 0.5) * 2 * SATURATED_SLOPE)
                 pushes.append(adversary.to_inputs(hidden, push * strength, task.hidden))

@@ -39,7 +39,8 @@ def first_input(inputs, outputs):
 )
 def test_each_loss_by_hand(method, f, loss):
     rival = method(weight=3, adversary=first_input, optimizer=partial(torch.optim.SGD, lr=0)).fit(f=f, s=GROUP)
-    rival.adversary_step(Z, f, GROUP)
+    assert rival.penalty(Z.clone().requires_grad_(), f, GROUP).item() == pytest.approx(-3 * loss)
+    rival.adversary_step(Z[:3], None if f is None else f[:3], GROUP[:3])
     assert rival.penalty(Z.clone().requires_grad_(), f, GROUP).item() == pytest.approx(-3 * loss)
 
 

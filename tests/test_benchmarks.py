@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from benchmarks import baselines, lean, methods, paper, stacked, sweep, synthetic
+from benchmarks import lean, methods, paper, stacked, sweep, synthetic
 from benchmarks.__main__ import HERE, write_pages
 from benchmarks.data import Part
 from benchmarks.sources import Source, Unavailable, fetch
@@ -24,35 +24,9 @@ Z = torch.tensor([0.75, 0.5, 0.5, 0.25, 0.75, 0.25]).logit()[:, None]
 L2, L4, L43 = math.log(2), math.log(4), math.log(4 / 3)
 
 
-def identity(inputs, outputs):
-    layer = nn.Linear(1, 1, bias=False)
-    nn.init.ones_(layer.weight)
-    return layer
-
-
-@pytest.mark.parametrize(
-    ("method", "f", "loss"),
-    [
-        (baselines.ALFR, F * 0, (L4 + L2 + L2 + L43 + L43 + L4) / 6),
-        (baselines.LAFTR, F * 0, ((9 + 4 + 1) / 3 + (4 + 1 + 9) / 3) / 16 / 2),
-        (baselines.LAFTR, F, ((9 + 4) / 2 + 4 + 1 + (1 + 9) / 2) / 16 / 4),
-        (baselines.CFAIR, F, ((L4 + L2) / 2 + L2 + L43 + (L43 + L4) / 2) / 4),
-    ],
-)
-def test_each_baselines_loss_by_hand(method, f, loss):
-    baseline = baselines.Baseline(
-        method, f=f, s=S, width=1, weight=3, adversary=identity, optimizer=torch.optim.Adam, adversary_steps=2
-    )
-    assert baseline.table[f, S].mean().item() == pytest.approx(1)
-    assert baseline.penalty(Z, f, S).item() == pytest.approx(-3 * loss)
-    assert len(baseline.adversaries) == (2 if method is baselines.CFAIR else 1)
-    baseline.adversary_step(Z, f, S)
-    assert baseline.penalty(Z, f, S).item() > -3 * loss
-
-
-def test_the_other_losses_by_hand():
+def test_the_losses_by_hand():
     y, batch = torch.tensor([1.0, 0, 0, 0, 0, 0]), Part(Z, S, F, S)
-    assert baselines.balanced_criterion(y)(Z, y).item() == pytest.approx((L43 + (2 * L2 + 2 * L43 + L4) / 5) / 2)
+    assert paper.balanced_criterion(y)(Z, y).item() == pytest.approx((L43 + (2 * L2 + 2 * L43 + L4) / 5) / 2)
     assert methods.batch_gap(Z, batch).item() == pytest.approx((0.125 + 0.25) / 2)
     assert methods.fairret_by_stratum(Z, batch).item() == pytest.approx((0.125 / (1.75 / 3) + 0.25 / (1.25 / 3)) / 2)
 

@@ -18,6 +18,7 @@ from .peers import cell, chosen
 LEVELS = (0.03, 0.05)
 SETTINGS: dict[str, tuple[float | None, ...]] = {
     "plain": (None,),
+    "cfreg, no options": (None,),
     "cfreg decision": (0.05, 0.04, 0.025, None),
     "Cooper": (0.05, 0.035, 0.02, 0),
     "batch gap penalty": (0.3, 0.6, 1.2, 2.4),
@@ -28,9 +29,9 @@ TRAINING, VALIDATION = 100_000, 200_000
 
 
 def jobs(size: str) -> Iterator[Job]:
-    for seed in range({"quick": 1, "standard": 2, "full": 5}[size]):
+    for seed in range(1 if size == "quick" else 5):
         for name in ("adult",) if size == "quick" else data.ACS_TASKS:
-            for method, settings in list(SETTINGS.items())[: 3 if size == "quick" else None]:
+            for method, settings in list(SETTINGS.items())[: 4 if size == "quick" else None]:
                 if method == SLOW and (seed or name == "work") and size != "full":
                     continue
                 for setting in settings[-1:] if size == "quick" else settings:
@@ -75,7 +76,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 ACS income, with neither sex nor race among the inputs: {TRAINING:,} training rows, {VALIDATION:,} for validation and
 332,900 for the test. Education has 24 levels and occupation 99. The races are White, Black, Asian, and all others.
 
-Each method has three or four settings. For each level, the table takes the most accurate setting that meets it on the
+Each method that is tuned has three or four settings. For each level, the table takes the most accurate setting that meets it on the
 validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds. fairlearn's
 reduction is slow, so it has one seed, and only `--full` runs it on the occupations.
 A dash means that no setting met the level. "Fairest" is the setting with the smallest gap on the validation rows.

@@ -21,17 +21,20 @@ def _binned(train: Callable[..., Predictor], setting: Any, bins: int) -> Callabl
 
 VARIANTS: dict[str, Callable[..., Predictor]] = {
     "plain": partial(methods.plain, setting=None),
+    "no options": partial(methods.bare, setting=None),
     "decision, MLP propensity": partial(methods.decision, max_gap=None),
     "decision, logistic propensity": partial(methods.decision, max_gap=None, propensity="logistic"),
     "decision, counts on 3 × 3 bins": _binned(methods.decision, None, 3),
     "decision, counts on 8 × 8 bins": _binned(methods.decision, None, 8),
-    "representation, MLP propensity": partial(methods.regularized, weight=20),
-    "representation, MLP propensity, weight 4": partial(methods.regularized, weight=4),
-    "representation, logistic propensity": partial(methods.regularized, weight=20, propensity="logistic"),
+    "representation, MLP propensity": partial(methods.representation, weight=20),
+    "representation, MLP propensity, weight 4": partial(methods.representation, weight=4),
+    "representation, logistic propensity": partial(
+        methods.regularized, target="representation", weight=20, propensity="logistic"
+    ),
     "representation, counts on 8 × 8 bins": _binned(methods.representation, 20, 8),
-    "LAFTR-CF on 3 × 3 bins": _binned(methods.laftr, 20, 3),
-    "LAFTR-CF on 8 × 8 bins": _binned(methods.laftr, 20, 8),
-    "LAFTR-CF on 8 × 8 bins, weight 4": _binned(methods.laftr, 4, 8),
+    "LAFTR-CF on 3 × 3 bins": partial(methods.laftr, weight=20, bins=3),
+    "LAFTR-CF on 8 × 8 bins": partial(methods.laftr, weight=20, bins=8),
+    "LAFTR-CF on 8 × 8 bins, weight 4": partial(methods.laftr, weight=4, bins=8),
     "batch gap penalty on 8 × 8 bins": _binned(methods.METHODS["batch gap penalty"].train, 3, 8),
     "batch gap penalty on 8 × 8 bins, weight 0.6": _binned(methods.METHODS["batch gap penalty"].train, 0.6, 8),
     "thresholds on 8 × 8 bins": _binned(methods.thresholds, 2, 8),
@@ -72,7 +75,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## Continuous F
 
 **Test accuracy / ΔCF**, as the mean of {results.seed.nunique()} seeds of the standard loop, with bins at quantiles.
-Unless a row says otherwise, the decision target has weight 1, the batch gap penalty 3 and the adversarial methods 20.
+Unless a row says otherwise, the decision target has its defaults, the batch gap penalty a weight of 3
+and the adversarial methods 20.
 The synthetic gap is the true one. On real data it is the audit's estimate, with its interval's upper end.
 F is hours and years of education on Adult, LSAT and undergraduate GPA in the law school data, and the
 payment and loan-to-value ratios in HMDA.

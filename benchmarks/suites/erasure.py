@@ -15,15 +15,16 @@ from .. import data, loop
 from ..markdown import table
 from ..sweep import Job
 
-SEEDS = {"adult": 3, "dutch": 3, "compas": 10}  # COMPAS has only 1,851 test rows
-METHODS = ("plain", "cfreg representation", "LEACE of S − π", "LEACE of S − π in each stratum")
+SEEDS = {"adult": 5, "dutch": 5, "compas": 10}  # COMPAS has only 1,851 test rows
+OURS = {"cfreg, no options": None, "cfreg, weight 20": 20}
+METHODS = ("plain", *OURS, "LEACE of S − π", "LEACE of S − π in each stratum")
 
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
     for name, seeds in ({"adult": 1} if quick else SEEDS).items():
         for seed in range(seeds):
-            for method in METHODS[::3] if quick else METHODS:
+            for method in METHODS[::4] if quick else METHODS:
                 yield {"data_set": name, "method": method, "seed": seed, "quick": quick}
 
 
@@ -43,8 +44,8 @@ def _erased(encoder: torch.nn.Module, rows: data.Part, by_stratum: bool) -> tupl
 def run(data_set: str, method: str, seed: int, quick: bool) -> dict[str, Any]:
     task = data.load(data_set).shortened(quick)
     model = (
-        loop.regularized(task, seed, target="representation", weight=20)[0]
-        if "cfreg" in method
+        loop.regularized(task, seed, target="representation", weight=OURS[method])[0]
+        if method in OURS
         else loop.fit(task, None, seed)
     )
     encoder, head = _erased(model[0], task.train, "stratum" in method) if "LEACE" in method else model
@@ -68,8 +69,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## A fair representation against LEACE
 
-The hidden layer of the standard loop, with S among the inputs. Each figure is on test rows, and is the mean of 3 seeds,
-or of 10 on the small COMPAS. The representation target has weight 20.
+The hidden layer of the standard loop, with S among the inputs. Each figure is on test rows, and is the mean of 5 seeds,
+or of 10 on the small COMPAS.
 LEACE (the package concept-erasure) projects the plain model's layer, and a new linear head is then
 fitted. The probe is the accuracy with which `cfreg.probe` reads S from the layer given F, where 0.5 is chance.
 The last column first adds random noise of a tenth of the layer's standard deviation.

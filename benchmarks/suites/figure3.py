@@ -31,8 +31,8 @@ def jobs(size: str) -> Iterator[Job]:
     """A job with a list of weights runs them side by side."""
     weights, seeds = {"quick": ((20,), 1), "standard": (WEIGHTS, 3), "full": (FULL_WEIGHTS, 5)}[size]
     for seed, name, system in itertools.product(range(seeds), ("adult",) if size == "quick" else SEEDS, paper.SYSTEMS):
-        alone = (0,) if system == "UNFAIR" else weights if system in COLUMNS["cf"] else None
-        if alone or size == "full" or seed < SEEDS[name]:
+        alone = (0,) if system == "UNFAIR" else weights if system == "DCFR-CF" else None
+        if alone or system in COLUMNS["cf"] or size == "full" or seed < SEEDS[name]:
             for weight in alone or [list(weights)]:
                 epochs = 1 if size == "quick" else 400
                 yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
@@ -106,8 +106,8 @@ held out for step II. λ is {weights}. Each panel names its epochs and seeds; th
 runs. DCFR and LAFTR are in each column's variant (-DP, -EO, -CF). Lines are Pareto fronts of the means on the test
 rows, and bars one standard deviation over the seeds.
 
-The ΔCF column runs through `cfreg.training`. The other two run all values of λ side by side, in code that a test holds
-equal to it.
+DCFR-CF runs through `cfreg.training`. The others run all values of λ side by side, in code that a test holds equal to
+`cfreg.training` with `cfreg.baselines`.
 
 {image(figure, figures, "figure3", "Accuracy against ΔDP, ΔEO and ΔCF on three data sets")}
 

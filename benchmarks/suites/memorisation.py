@@ -35,7 +35,7 @@ def run(case: str, steer: bool, seed: int, quick: bool) -> dict[str, Any]:
         if case == "acs"
         else (synthetic.wide if case == "wide" else text.snippets)(seed)
     )
-    options = {"target": "decision", "max_gap": 0.05 if case == "acs" else None}
+    options: dict[str, Any] = {"target": "decision", "max_gap": 0.05 if case == "acs" else None}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model, reg = loop.regularized(task.shortened(quick), seed, CASES[case][1], steer or None, **options)

@@ -24,8 +24,8 @@ LABELS = ("favours the group", "disfavours it", "rare", "fair already")
 
 def jobs(size: str) -> Iterator[Job]:
     quick = size == "quick"
-    for seed in range({"quick": 1, "standard": 3, "full": 5}[size]):
-        for weight in (0, 1):
+    for seed in range(1 if quick else 5):
+        for weight in (0, None):
             common = {"weight": weight, "seed": seed, "quick": quick}
             yield from ({"measure": "score", "case": name} | common for name in list(SCORED)[: 1 if quick else None])
             yield from ({"measure": "limit", "case": number} | common for number in range(len(LIMITS)))
@@ -37,14 +37,14 @@ def _gap(decisions: Tensor, part: Part) -> float:
     return cfreg.metrics.delta_cf(decisions, f=part.f, s=part.s, categorical=True)
 
 
-def _score(case: str, weight: float, seed: int, quick: bool) -> dict[str, Any]:
+def _score(case: str, weight: float | None, seed: int, quick: bool) -> dict[str, Any]:
     task = data.load(case).shortened(quick)
-    test, z = task.test, loop.regularized(task, seed, target="score", weight=weight)[0](task.test.x)[:, 0].detach()
+    test, z = task.test, loop.regularized(task, seed, weight=weight)[0](task.test.x)[:, 0].detach()
     skill = float((z - test.y).square().mean().sqrt() if task.regression else roc_auc_score(test.y, z))
     return {"skill": skill, "gap": max(_gap(z > cut, test) for cut in z.quantile(torch.arange(1, 20) / 20))}
 
 
-def _limit(case: int, weight: float, seed: int, quick: bool) -> dict[str, Any]:
+def _limit(case: int, weight: float | None, seed: int, quick: bool) -> dict[str, Any]:
     task, found = data.load("adult").shortened(quick), {}
     model, reg = loop.regularized(task, seed, target="decision", weight=weight, **LIMITS[case])  # type: ignore[arg-type]
     for name, part in (("training_", task.train), ("", task.test)):
@@ -54,14 +54,14 @@ def _limit(case: int, weight: float, seed: int, quick: bool) -> dict[str, Any]:
     return found | {"accepted": made.float().mean().item(), "skill": (made == part.y).float().mean().item()}
 
 
-def _labels(case: str, weight: float, seed: int, quick: bool) -> dict[str, Any]:
+def _labels(case: str, weight: float | None, seed: int, quick: bool) -> dict[str, Any]:
     task = synthetic.labels(case == "continuous").shortened(quick)
     test, made = task.test, loop.regularized(task, seed, target="labels", weight=weight)[0](task.test.x) > 0
     found = {name: _gap(made[:, at], test) for at, name in enumerate(LABELS)}
     return found | {"accepted": made[:, 2].float().mean().item(), "skill": (made == test.y).float().mean().item()}
 
 
-def _probable(case: str, weight: float, seed: int, quick: bool) -> dict[str, Any]:
+def _probable(case: str, weight: float | None, seed: int, quick: bool) -> dict[str, Any]:
     """The gap is that of the true races on all the test rows. The audit sees only the probabilities of 60,000."""
     task = data.acs_task(seed, 100_000, s="RAC1P")
     train, test = (data.four_races(replace(part, f=data.degrees(part.f))) for part in (task.train, task.test))
@@ -92,11 +92,11 @@ def run(measure: str, **options: Any) -> dict[str, Any]:
 
 def section(results: pd.DataFrame, figures: Path) -> str:
     def rows(measure: str, title: Callable[[Any], str], **columns: str) -> str:
-        means = results[results.measure == measure].groupby(["case", "weight"]).mean(numeric_only=True)
+        means = results[results.measure == measure].groupby(["case", results.weight.isna()]).mean(numeric_only=True)
         return table(
-            {"": "" if weight else title(case), "model": ("plain", "fair")[int(weight)]}
+            {"": "" if fair else title(case), "model": "fair" if fair else "plain"}
             | {heading: run[name] for name, heading in columns.items()}
-            for (case, weight), run in means.iterrows()
+            for (case, fair), run in means.iterrows()
         )
 
     ratios = {"accepted": "accepted", "skill": "accuracy", "training_ratio": "ratio in training", "ratio": "ratio"}
@@ -106,7 +106,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 
 The standard loop with the defaults, on test rows; mean of {results.seed.nunique()} seeds.
 
-`target="score"`. The gap is the worst of the 19 cut-offs from the 5th to the 95th percentile.
+With no options, which makes the score fair. The gap is the worst of the 19 cut-offs from the 5th to the 95th percentile.
 
 {rows("score", SCORED.__getitem__, skill="skill", gap="worst ΔCF")}
 

@@ -10,15 +10,15 @@ from matplotlib.figure import Figure
 
 from .. import synthetic
 from ..markdown import image, table
-from ..methods import METHODS, regularized
+from ..methods import METHODS
 from ..sweep import Job, timed
 
 COUNTS = (2, 10, 100, 1_000)
 # The best setting moves with the number of strata.
 SETTINGS: dict[str, tuple[float | None, ...]] = {
     "plain": (None,),
+    "cfreg, no options": (None,),
     "cfreg decision": (None,),
-    "cfreg decision, tuned weight": (1, 3, 10),
     "cfreg representation": (8, 20, 50),
     "Cooper": (0.05, 0.02, 0),
     "LAFTR-CF": (8, 20, 50),
@@ -26,9 +26,6 @@ SETTINGS: dict[str, tuple[float | None, ...]] = {
     "batch gap penalty": (0.25, 0.6, 1.5),
     "fairlearn reduction": (0.15, 0.05, 0.005),
     "thresholds": (0.25, 0.45, 2),
-}
-TRAIN = {name: method.train for name, method in METHODS.items()} | {
-    "cfreg decision, tuned weight": lambda task, weight, seed: regularized(task, seed, target="decision", weight=weight)
 }
 GAINS = (0.03, 0.3, 1, 3, 10)  # of Cooper's integral. The smaller a stratum, the fewer batches measure its constraint
 TOO_SLOW = ("fairlearn reduction", 1_000)  # one run does not finish in four minutes
@@ -48,7 +45,7 @@ def jobs(size: str) -> Iterator[Job]:
 
 def run(strata: int, method: str, setting: float | None, seed: int, quick: bool, **more: float) -> dict[str, Any]:
     task = synthetic.strata(strata).shortened(quick)
-    predict, seconds = timed(partial(TRAIN[method], task, setting, seed, **more))
+    predict, seconds = timed(partial(METHODS[method].train, task, setting, seed, **more))
     assert task.true_gap is not None and task.validation is not None
     return {
         "validation_accuracy": (predict(task.validation) == task.validation.y).float().mean().item(),
@@ -78,7 +75,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     figure.legend(loc="outside right center", frameon=False)
     return f"""## Growing |F|
 
-Synthetic, always 20,000 training rows. "cfreg decision" runs at its defaults. Every other method gets three
+Synthetic, always 20,000 training rows. The first two rows of cfreg are not tuned. Every other method gets three
 settings at each size, and Cooper each of them at {len(GAINS)} gains. The one with the highest validation accuracy less
 true ΔCF is shown.
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..constraint import Options, Processes
 from ..constraint.propensity import Propensity
+from ..constraint.propensity.counts import Counts
 from ..constraint.samples import PointSample
 from ..data import Batch, Schema
 from ..data.categories import Categories
@@ -22,7 +23,8 @@ MAX_CELLS = 100_000  # strata × bins
 class Rival(Game):
     """LAFTR and CFAIR weigh each cell of F and S the same (equations 25, 30 and 31), and ALFR each row.
 
-    The cells' sizes are those of all the rows so far. Only CFAIR's adversary reads F: it stands for one for each label.
+    The cells' sizes are those of all the rows so far, or with a categorical F those that `fit` counted. Only CFAIR's
+    adversary reads F: it stands for one for each label.
     """
 
     saved = (*Game.saved, "cells")
@@ -52,11 +54,13 @@ class Rival(Game):
         return place
 
     def weights(self, sample: PointSample) -> np.ndarray:
-        groups = len(self.cells)
+        counted = self.propensity
+        cells = counted.table if isinstance(counted, Counts) and counted.frozen else self.cells
+        groups = len(cells)
         if self.method == "ALFR":
             return np.ones_like(sample.member) / groups
-        sides = np.array([self.cells, np.maximum(self.cells.sum(0) - self.cells, 0)])  # a group, and the rest
-        each = np.divide(self.cells.sum() / groups, sides, out=np.zeros_like(sides), where=sides > 1e-9 * sides.max())
+        sides = np.array([cells, np.maximum(cells.sum(0) - cells, 0)])  # a group, and the rest
+        each = np.divide(cells.sum() / groups, sides, out=np.zeros_like(sides), where=sides > 1e-9 * sides.max())
         own, rest = (each / np.maximum((each > 0).sum((0, 2)), 1)[:, None])[..., self._place(sample)]
         return np.where(sample.member > 0, own, rest)
 
