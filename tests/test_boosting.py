@@ -18,6 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import cfreg
 from cfreg.boosting import FairClassifier, FairObjective, FairRegressor
+from cfreg.boosting.libraries import Trees
 from cfreg.metrics import delta_cf
 from tests.support import python
 
@@ -259,6 +260,24 @@ def test_the_librarys_own_ways_of_fitting(library, kind):
     model.fit(X, Y, **GIVEN, **warm if kind == "warm" else {})
     served = model.booster_.predict(X if library == "lightgbm" else data(library))
     assert served == pytest.approx(model.predict_proba(X)[:, 1], abs=1e-5) and delta_cf(served > 0.5, **GIVEN) < 0.03
+
+
+@pytest.mark.parametrize(
+    ("library", "settings", "y"),
+    [
+        ("lightgbm", {"subsample": 0.5, "subsample_freq": 1}, Y),
+        ("xgboost", {"subsample": 0.5}, Y),
+        ("xgboost", {"subsample": 0.5, "tree_method": "exact"}, Y),
+        ("xgboost", {"booster": "dart", "rate_drop": 0.3}, Y),
+        ("xgboost", {"num_parallel_tree": 2}, Y + (TRUTH > 1)),
+    ],
+)
+def test_the_margins_that_a_fit_ends_with_are_those_that_it_predicts(library, settings, y):
+    model, offset = estimator(library, n_estimators=10, **settings), X.T[:1].copy() if y is Y else None
+    params = {} if offset is None else {"init_score" if library == "lightgbm" else "base_margin": offset[0]}
+    before, (trees, margins) = model.get_params(), Trees.kind(model).fitted(model, X, y, params)
+    assert margins == pytest.approx(trees.margins(X, offset), abs=1e-4)
+    assert model.get_params().get("callbacks") == before.get("callbacks") and b"cfreg" not in pickle.dumps(model)
 
 
 def test_an_offset_is_part_of_what_is_made_fair(library):

@@ -76,9 +76,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 ACS income, with neither sex nor race among the inputs: {TRAINING:,} training rows, {VALIDATION:,} for validation and
 332,900 for the test. Education has 24 levels and occupation 99. The races are White, Black, Asian, and all others.
 
-Each method that is tuned has three or four settings. For each level, the table takes the most accurate setting that meets it on the
-validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()} seeds. fairlearn's
-reduction is slow, so it has one seed, and only `--full` runs it on the occupations.
+Each method that is tuned has three or four settings. For each level, the table takes the most accurate setting that
+meets it on the validation rows, and gives its **test accuracy / test ΔCF** as the mean of {results.seed.nunique()}
+seeds. fairlearn's reduction is slow, so it has one seed, and only `--full` runs it on the occupations.
 A dash means that no setting met the level. "Fairest" is the setting with the smallest gap on the validation rows.
 
 {table(rows)}

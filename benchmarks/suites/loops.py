@@ -178,7 +178,8 @@ The dollars are CPS earnings by gender, given education and age. The sentences a
 ### Against Cooper and the batch gap penalty
 
 Each has the setting that was best for a mean cross-entropy at batch 512, and then the best for that row's loop.
-Cooper has {len(GRIDS["Cooper"])} pairs of gains to choose from, and the penalty {len(GRIDS["batch gap penalty"])} weights.
+Cooper has {len(GRIDS["Cooper"])} pairs of gains to choose from, and the penalty
+{len(GRIDS["batch gap penalty"])} weights.
 The best is that with the highest accuracy less ΔCF on the training rows, over 2 seeds.
 
 {table(rows)}

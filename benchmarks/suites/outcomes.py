@@ -106,7 +106,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 
 The standard loop with the defaults, on test rows; mean of {results.seed.nunique()} seeds.
 
-With no options, which makes the score fair. The gap is the worst of the 19 cut-offs from the 5th to the 95th percentile.
+A score, with no options. The gap is the worst of the 19 cut-offs from the 5th to the 95th percentile.
 
 {rows("score", SCORED.__getitem__, skill="skill", gap="worst ΔCF")}
 

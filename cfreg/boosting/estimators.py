@@ -120,22 +120,15 @@ class _Fair(BaseEstimator):
         self, X: Any, y: np.ndarray, rows: np.ndarray, offset: Any, sample_weight: Any, fit_params: dict[str, Any]
     ) -> tuple[Any, BoosterRows]:
         """The library's, on these rows."""
-        estimator, params, last = clone(self.estimator), self._evaluated(fit_params), None
+        estimator, params = clone(self.estimator), self._evaluated(fit_params)
         each = {"sample_weight": sample_weight, _OFFSET[(name := library(estimator))]: params.get(_OFFSET[name])}
         params |= {key: np.asarray(value, np.float64)[rows] for key, value in each.items() if value is not None}
-        if name == "lightgbm":
-            from .lightgbm import LastRound
-
-            params["callbacks"] = [*(params.get("callbacks") or ()), last := LastRound()]
-        estimator.fit(picked(X, rows), self._for_library(y[rows]), **params)
-
-        inputs = BoosterRows(trees := Trees.of(estimator), X, offset)
+        trees, margins = Trees.kind(estimator).fitted(estimator, picked(X, rows), self._for_library(y[rows]), params)
+        inputs = BoosterRows(trees, X, offset, None if margins is None else (rows, margins))
         if trees.link is None:  # a loss of the user's own
             trees.link = "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
         elif is_classifier(self) and trees.link not in ("logistic", "softmax"):
             raise ValueError(f"The classifier's objective gives no probabilities. {ELSEWHERE}")
-        elif last is not None and last.rounds == trees.rounds:
-            inputs.known = rows, FrozenScores(None, last.predictions.T, False, trees.link).margins()
         return estimator, inputs
 
     def _library(self) -> str:

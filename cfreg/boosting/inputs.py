@@ -39,9 +39,11 @@ def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.nda
 class BoosterRows:
     """Margins are worked out only for the rows that are asked for, since that costs much of what training does."""
 
-    def __init__(self, trees: Trees, x: Any, offset: np.ndarray | None) -> None:
-        self.trees, self.x, self.offset = trees, x, offset
-        self.known: tuple[np.ndarray, np.ndarray] | None = None  # some rows, which ascend, and their margins
+    def __init__(
+        self, trees: Trees, x: Any, offset: np.ndarray | None, known: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
+        """`known` is some rows, which ascend, and their margins."""
+        self.trees, self.x, self.offset, self.known = trees, x, offset, known
 
     def margins(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Those of all the rows are kept."""

@@ -34,15 +34,28 @@ class Trees:
         self.booster, self.settings = booster, settings
 
     @staticmethod
-    def of(model: Any, settings: dict[str, Any] | None = None) -> "Trees":
-        """From a booster, or a fitted estimator."""
+    def kind(model: Any) -> type["Trees"]:
         if library(model) == "lightgbm":
             from .lightgbm import LightGBM
 
-            return LightGBM(getattr(model, "booster_", None) or model, {})
+            return LightGBM
         from .xgboost import XGBoost
 
-        return XGBoost.of_model(model, settings or {})
+        return XGBoost
+
+    @staticmethod
+    def of(model: Any, settings: dict[str, Any] | None = None) -> "Trees":
+        """From a booster, or a fitted estimator."""
+        return Trees.kind(model).of_model(model, settings or {})
+
+    @classmethod
+    def of_model(cls, model: Any, settings: dict[str, Any]) -> "Trees":
+        raise NotImplementedError
+
+    @classmethod
+    def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple["Trees", np.ndarray | None]:
+        """Runs the estimator's `fit`. Also gives those rows' margins if it ends with them, as they are dear anew."""
+        raise NotImplementedError
 
     def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
         """(outputs, n), as the link takes them. `offset` is laid out likewise."""

@@ -7,6 +7,7 @@ import lightgbm
 import numpy as np
 
 from ..repairing.links import Link
+from ..repairing.scores import FrozenScores
 from . import libraries as c
 from .libraries import Derivatives, Stage, Trees, by_output, by_row
 
@@ -22,6 +23,18 @@ _END = "end of trees\n"
 
 
 class LightGBM(Trees):
+    @classmethod
+    def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple[Trees, np.ndarray | None]:
+        estimator.fit(x, y, **params | {"callbacks": [*(params.get("callbacks") or ()), last := _LastRound()]})
+        trees = cls.of_model(estimator, {})
+        if trees.link is None or last.rounds != trees.rounds:
+            return trees, None
+        return trees, FrozenScores(None, last.predictions.T, False, trees.link).margins()
+
+    @classmethod
+    def of_model(cls, model: Any, settings: dict[str, Any]) -> "LightGBM":
+        return cls(getattr(model, "booster_", None) or model, {})
+
     def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
         super().__init__(booster, settings)
         text = booster.model_to_string()  # up to the best round, as it predicts
@@ -111,8 +124,8 @@ class _LightGBMStage(Stage):
         return _training_outputs(self.booster)
 
 
-class LastRound:
-    """A callback that keeps what a fit predicts for its own rows. Predicting anew takes half as long as the fit."""
+class _LastRound:
+    """A callback that keeps what a fit predicts for its own rows."""
 
     def __init__(self) -> None:
         self.rounds, self.predictions = -1, np.zeros(0)

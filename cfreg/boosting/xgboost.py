@@ -21,10 +21,24 @@ LINKS: dict[str, Link] = {
     **dict.fromkeys(("reg:quantileerror", "rank:pairwise", "rank:ndcg", "rank:map"), "identity"),
     **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"), "log"),
 }
+_TREES = '"trees":['
 FEWEST_SPLITS = 20  # that must all agree, for a constraint to be read from the trees. Chance would break one
 
 
 class XGBoost(Trees):
+    configured = False  # it is known to hold the parameters that it was trained with
+
+    @classmethod
+    def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple[Trees, np.ndarray | None]:
+        # No public way leads to the fit's own matrix. Should this name go, the next line raises.
+        last, theirs = _LastRound(estimator._create_dmatrix), estimator.callbacks
+        estimator._create_dmatrix, estimator.callbacks = last.matrix, [last, *(theirs or ())]
+        estimator.fit(x, y, **params)
+        del estimator._create_dmatrix
+        estimator.callbacks, trees = theirs, cls.of_model(estimator, {})
+        trees.configured = True
+        return trees, last.margins if last.rounds == trees.rounds else None
+
     @classmethod
     def of_model(cls, model: Any, settings: dict[str, Any]) -> "XGBoost":
         if isinstance(model, xgboost.Booster):
@@ -72,7 +86,7 @@ class XGBoost(Trees):
     def stage(self, x: Any, seed: int) -> Stage:
         own = _inner(self.config["gradient_booster"])["tree_train_param"]
         params = {name: own[name] for name in ("monotone_constraints", "interaction_constraints", "max_depth")}
-        if params == {"monotone_constraints": "()", "interaction_constraints": "", "max_depth": "6"}:
+        if not self.configured and list(params.values()) == ["()", "", "6"]:  # the defaults, as after loading
             params |= _evident(_model(json.loads(self.booster.save_raw("json")))["trees"], self.booster.num_features())
         params |= {
             "objective": "multi:softprob" if self.outputs > 1 else "reg:squarederror",
@@ -89,22 +103,26 @@ class XGBoost(Trees):
         return _XGBoostStage(xgboost.Booster(params, [data]), data, self)
 
     def extended(self, stage: Stage, strength: float, bias: float) -> Any:
-        whole = json.loads(self.booster.save_raw("json"))
+        # The user's own trees are passed on as text, since parsing them would take longer than growing the new ones.
+        head, start, rest = self.booster.save_raw("json").decode().partition(_TREES)
+        end = rest.index("}}]") + 2 if self.rounds else 0
+        whole, trees = json.loads(head + start + rest[end:]), [rest[:end]] * bool(end)
         model, new = _model(whole), _model(json.loads(stage.booster.save_raw("json")))
         for at, tree in enumerate(new["trees"] if strength else ()):
             lift, leaves = bias if at < self.outputs else 0.0, np.array(tree["left_children"]) < 0
             values = np.array(tree["split_conditions"], np.float64)
             tree["split_conditions"] = np.where(leaves, values * strength + lift, values).tolist()
             tree["base_weights"] = [value * strength + lift for value in tree["base_weights"]]
-            model["trees"].append(tree | {"id": len(model["trees"])})
+            trees.append(json.dumps(tree | {"id": len(model["tree_info"])}))
             model["tree_info"].append(at % self.outputs)
             whole["learner"]["gradient_booster"].get("weight_drop", []).append(1.0)
             if (at + 1) % self.outputs == 0:
-                model["iteration_indptr"].append(len(model["trees"]))
-        model["gbtree_model_param"]["num_trees"] = str(len(model["trees"]))
+                model["iteration_indptr"].append(len(model["tree_info"]))
+        model["gbtree_model_param"]["num_trees"] = str(len(model["tree_info"]))
         for name in ("best_iteration", "best_score"):
             whole["learner"]["attributes"].pop(name, None)
-        return xgboost.Booster({"nthread": self.threads}, model_file=bytearray(json.dumps(whole).encode()))
+        text = json.dumps(whole, separators=(",", ":")).replace(_TREES, _TREES + ",".join(trees), 1)
+        return xgboost.Booster({"nthread": self.threads}, model_file=bytearray(text.encode()))
 
     def content(self) -> bytes:
         return bytes(self.booster.save_raw("ubj"))
@@ -121,6 +139,27 @@ class _XGBoostStage(Stage):
     def sums(self, x: Any = None) -> np.ndarray:
         data = self.data if x is None else self.trees.matrix(x, np.zeros(1))
         return by_output(self.booster.predict(data, output_margin=True))
+
+
+class _LastRound(xgboost.callback.TrainingCallback):
+    """Keeps the margins of a fit's own rows, while the booster still has them cached."""
+
+    def __init__(self, build: Any) -> None:
+        super().__init__()
+        self.build, self.rounds, self.margins = build, -1, np.zeros(0)
+        self.data: Any = None
+
+    def matrix(self, *arguments: Any, **named: Any) -> Any:
+        """The first that is built is the training set."""
+        built = self.build(*arguments, **named)
+        self.data = built if self.data is None else self.data
+        return built
+
+    def after_training(self, model: Any) -> Any:
+        if self.data is not None:
+            self.rounds = model.num_boosted_rounds()
+            self.margins = by_output(model.predict(self.data, output_margin=True))
+        return model
 
 
 def _inner(booster: dict[str, Any]) -> dict[str, Any]:
