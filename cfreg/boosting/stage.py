@@ -15,7 +15,7 @@ MOST_POINTS = 20_000  # where F is continuous, whose rounds cost more, and whose
 ROWS_PER_CELL = 1_000  # but so many for each group in each stratum, if there are
 FIRST_ROUNDS, MORE_ROUNDS, MOST_ROUNDS = 60, 20, 400
 AIM = 0.6  # of the budget. New rows keep more of the gap, and scaling a stage down costs less than scaling it up
-HASTE = 1.7  # times as fast the prices move, where there is no budget for them to overshoot
+HASTE = 2.0  # times as fast the prices move, where there is no budget for them to overshoot
 REACHED = 1.25  # times the aim, at which no more rounds are needed
 CLOSED = 0.01  # beyond chance, where there is no budget
 
@@ -25,7 +25,11 @@ def _sampled(cohort: Cohort, declared: Declared, generator: np.random.Generator)
     for rows in cohort.attributes.values():
         kinds = zip(rows.columns["f"], declared.kinds(rows.columns["f"]), strict=True)
         columns = [column for column, kind in kinds if kind != "continuous"]
-        cells = np.prod([float(len(np.unique(column.values[:MOST_ROWS]))) for column in columns + rows.columns["s"]])
+        strata, groups = (
+            np.prod([float(len(np.unique(column.values[:MOST_ROWS]))) for column in part])
+            for part in (columns, rows.columns["s"])
+        )
+        cells = strata * groups * (2 if groups > 2 else 1)  # the widest of several pairs is likely the noisiest
         needed = max(MOST_ROWS if len(columns) == len(rows.columns["f"]) else MOST_POINTS, ROWS_PER_CELL * cells)
         most = max(most, int(min(needed * cohort.everyone.size / max(rows.size, 1), cohort.everyone.size)))
     if most >= cohort.everyone.size:

@@ -15,9 +15,10 @@ COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often tha
 FLATTERY = 0.005  # by which the correction's own rows may understate a gap
 OPTIMISM = 1.8  # or by so many of their standard errors, since the fewer they are, the more of their luck is learnt
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
-GUARDED = 0.75  # of its error counts, as two other estimates must agree with it
-ALONE = 0.9  # and so much without the unseen gaps, which in few strata leave no room of their own
-SECOND = 0.25  # of a budget, at most, is left as room by a noisier estimate that only guards against the first
+STRAY = 0.5  # of the squared gap that those rows show against a stratum's first direction is real, and not their luck
+GUARDED = 0.85  # of the likeliest gap's error counts, as two guards must agree with it
+GIVEN_UP, GUARD_ERRORS = 1.3, 1.7  # a guard's value is so many standard errors less, and its error so many times more
+GUARD_ROOM = 0.35  # of a budget, at most. So a guard leaves room where it is precise, and seldom decides where noisy
 CLOSED = 0.03  # a gap, where there is no budget
 MOST_ROOM = 0.8  # of a budget. Few rows cannot show that any strength meets it, and the fairest is then the best
 
@@ -47,9 +48,11 @@ class Estimate(NamedTuple):
         return [float(np.max(end)) / (allowed or 1e-9) for end in (most, self.value - self.error)]
 
 
-def _guard(value: np.ndarray, error: np.ndarray) -> Estimate:
-    """From a value that has given up one standard error, so that noise seldom makes it the one that decides."""
-    return Estimate(value, 1.5 * error, room=SECOND)
+def _guard(value: np.ndarray, error: np.ndarray, bias: np.ndarray | None = None) -> Estimate:
+    """From the held-out rows alone, for what the likeliest estimate cannot see. `bias` adds to the value in squares."""
+    value = value - GIVEN_UP * error
+    value = value if bias is None else np.sqrt(np.maximum(np.maximum(value, 0) ** 2 - bias**2, 0))
+    return Estimate(value, GUARD_ERRORS * error, room=GUARD_ROOM)
 
 
 def _excess(values: np.ndarray, others: np.ndarray) -> float:
@@ -95,9 +98,8 @@ class Lander:
             shown[name], gap = self.judge.figures(found), np.nan_to_num(found.gaps())
             estimates = [Estimate(gap, error)]
             if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
-                gap = np.sqrt(np.maximum(np.maximum(gap - error, 0) ** 2 - bias**2, 0))
                 flattered, signed = self._signed(name, theirs, error, strength)
-                own[name], estimates = self.judge.figures(flattered), [_guard(gap, error), *signed]
+                own[name], estimates = self.judge.figures(flattered), [_guard(gap, error, bias), *signed]
             if max_gap is not None or not self.goal:
                 used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
             if min_ratio is not None:
@@ -128,21 +130,21 @@ class Lander:
         )
         guide, after = space.table_of(sample, before), space.table_of(sample, made)
         theirs, own = held.signed_gaps(guide, space.distance), after.signed_gaps(guide, space.distance)
+        flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
+        stray = np.maximum(np.nan_to_num(flattered.gaps()) ** 2 - own**2, 0)
         # A booster is surer of its own rows, so the same trees move fewer of them. New rows show how many more.
         frozen = _own(self.judge.target.hard(stage.outcome(self.margins, self.sums, 0)), self.batches.parts[name])
         own = own + _excess(np.abs(1.0 * outcome - frozen).sum(0), np.abs(1.0 * made - before).sum(0)) * (
             own - guide.signed_gaps(guide, space.distance)
         )
-        flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
         # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
         flattery = np.maximum(FLATTERY, OPTIMISM * own_error)
         doubt = own_error**2 + np.maximum(flattery**2, (theirs - own) ** 2 - own_error**2 - error**2)
         trust = doubt / (doubt + error**2)
-        unseen = UNSEEN * luck * np.sqrt(len(held.total) - 1)
+        unseen = np.sqrt((UNSEEN * luck) ** 2 * (len(held.total) - 1) + STRAY * stray)
         likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
-        too_far = _guard(held.signed_gaps(after, space.distance) - error, error)
-        alone = Estimate(likeliest.value, ALONE * error * np.sqrt(trust))
-        return flattered, [likeliest, alone, too_far]
+        too_far = _guard(held.signed_gaps(after, space.distance), error)
+        return flattered, [likeliest, too_far]
 
     def unmoved(self, landing: Landing) -> bool:
         """Much of the frozen model's excess is left."""
