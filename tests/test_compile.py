@@ -42,6 +42,7 @@ def test_a_hook_added_too_late_is_named():
         total_loss(compiled, variant.regularizer(model), batch)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="torch refuses it in its own words")
 def test_a_whole_step_as_one_graph_is_refused_with_the_way_round():
     variant = Variant("decision", "categorical")
     with pytest.raises(Exception, match="compile the model alone"):

@@ -41,7 +41,7 @@ CASES: dict[str, str] = {
 SEEDS, TUNED, DOLLARS = 5, 300, 2_000
 CONTESTED = (*LOSSES, "16", "32", "64")
 GRIDS: dict[str, list[tuple[float, ...]]] = {
-    "Cooper": list(itertools.product((0.01, 0.03, 0.1, 0.3), (0.3, 1, 3))),  # its integral and proportional gains
+    "Cooper": list(itertools.product((0.01, 0.03, 0.1, 0.3), (0.3, 1, 3, 10))),  # its integral, proportional gains
     "batch gap penalty": [(weight,) for weight in (0.1, 0.2, 0.4, 0.7, 1.2, 2, 3, 5)],
 }
 
