@@ -2,13 +2,13 @@
 
 RATE = 3e-3  # Adam's, at USUAL_STEPS a batch. Fewer steps take longer strides, as an adversary that lags is outrun
 USUAL_STEPS = 5
-DECAY = 1e-5  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
+DECAY = 1e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
 # A fresh z tells the groups apart in directions where it hardly varies. An adversary that goes by those gives the
 # encoder little but noise, which swamps the task. So at first it is trained as if z were blurred.
 BLUR = 16.0  # the blur's variance over z's, at which only the main directions of z show
-BLUR_STEPS = 160  # for it to fall by a factor of e. It equals z's variance at step 440, when a task is mostly learnt
+BLUR_STEPS = 200  # for it to fall by a factor of e. It equals z's variance at step 550, when a task is mostly learnt
 BLUR_END = 10 * BLUR_STEPS  # steps, by when it is too faint to be worth working out
-SMOOTHING = 0.01  # of the labels, which keeps the logits within about ±5
+SMOOTHING = 0.02  # of the labels, which keeps the logits within about ±4
 HIDDEN = 32, 128  # the fewest and the most units; between them, one for four features of z
 CROWDED = 64  # features, beyond which z is scaled down: Adam moves a hidden unit faster the more inputs it has
 Z_ROWS = 4_096  # over which z's moments are averaged
