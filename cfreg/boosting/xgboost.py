@@ -31,7 +31,7 @@ class XGBoost(Trees):
     @classmethod
     def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple[Trees, np.ndarray | None]:
         # No public way leads to the fit's own matrix. Should this name go, the next line raises.
-        last, theirs = _LastRound(estimator._create_dmatrix), estimator.callbacks
+        last, theirs = _FinalMargins(estimator._create_dmatrix), estimator.callbacks
         estimator._create_dmatrix, estimator.callbacks = last.matrix, [last, *(theirs or ())]
         estimator.fit(x, y, **params)
         del estimator._create_dmatrix
@@ -141,7 +141,7 @@ class _XGBoostStage(Stage):
         return by_output(self.booster.predict(data, output_margin=True))
 
 
-class _LastRound(xgboost.callback.TrainingCallback):
+class _FinalMargins(xgboost.callback.TrainingCallback):
     """Keeps the margins of a fit's own rows, while the booster still has them cached."""
 
     def __init__(self, build: Any) -> None:
