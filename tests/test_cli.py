@@ -62,6 +62,7 @@ SAVED = {
     "a padded title": ("Decisions in 2024,,,,,\n" + CSV, "--skip 1"),
     "case and spaces": (CSV.replace("grade,sex", "Grade, SEX").replace(",yes", ",YES ", 40).replace(",F,", ", f,", 9),),
     "whole floats": (ROWS.astype({"grade": float}).to_csv(index=False),),
+    "True and False": (CSV.replace(",yes", ",True").replace(",no", ",FALSE"),),
     "decimal commas": (ROWS.to_csv(index=False, sep=";", decimal=","), "--decimal ,"),
     "NA": (ROWS.to_csv(index=False, na_rep="NA"), "--missing NA"),
     "Windows": (CSV.encode("cp1252"), "--encoding cp1252"),
@@ -162,3 +163,9 @@ def test_thousands_are_never_guessed(rows, flags, gap, command):
     assert command(table, flags, usual=usual)[1]["gap"] == pytest.approx(gap)
     code, message = command(table, usual=usual)
     assert code == 2 and "--thousands" in message
+
+
+def test_booleans_in_a_csv_are_judged_as_in_parquet(command):
+    rows, usual = ROWS.assign(approved=ROWS.approved == "yes"), FLAGS.replace("--favourable yes", "--min-ratio 0.5")
+    code, found = command(rows.to_csv(index=False), usual=usual)
+    assert code == 0 and found["out"] == command(rows.to_parquet, name="rows.parquet", usual=usual)[1]["out"]

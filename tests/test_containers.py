@@ -21,6 +21,8 @@ DECIDED, S = [1, 0, 1, 1, 0, 0], [0, 1, 0, 1, 0, 1]
         ([b"\xff", b"a"] * 3, r"not UTF-8, such as b'\\xff'"),
         ([2**70, 1] * 3, r"beyond 64 bits, 1\.181e\+21"),
         (pl.Series([2**70, 1] * 3, dtype=pl.Int128), "beyond 64 bits"),
+        (pl.DataFrame({"low": S, "high": S}).to_struct(), "values of type dict"),
+        (pl.Series(np.ones((6, 2))), "values of type list"),
         (torch.tensor(S).to_sparse(), "sparse tensor"),
         (scipy.sparse.eye(6, format="csr"), "sparse csr_matrix"),
         (pl.DataFrame({"a": S}).lazy(), "LazyFrame"),

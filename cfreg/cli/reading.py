@@ -100,7 +100,7 @@ def tidied(frame: Any, used: list[str], options: Namespace, quantities: list[str
         frame = frame.with_columns(nw.col(n).cast(nw.Int64) if whole[n][0] else nw.col(n) for n in floats)
     for name in used:
         if schema[name] == nw.String:
-            _check_text(frame, name, options, name in quantities)
+            frame = frame.with_columns(_checked_text(frame, name, options, name in quantities))
         elif name in floats and not options.decimal and not options.thousands and _has_semicolons(options.file):
             _check_points(frame, name)
     return frame
@@ -137,7 +137,8 @@ def _check_points(frame: Any, name: str) -> None:
         )
 
 
-def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> None:
+def _checked_text(frame: Any, name: str, options: Namespace, quantity: bool) -> Any:
+    """The column, as booleans if it spells them out. DuckDB's own guess would take the labels T and F for them too."""
     cell, lower = nw.col(name), nw.col(name).str.to_lowercase()
     number = lower.str.contains(_NUMBER)
     found = frame.select(
@@ -147,8 +148,9 @@ def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> No
         missing=nw.when(lower.is_in(_MISSING)).then(cell).max(),
         header=(lower == name.strip().lower()).any(),
         total=nw.when(lower.is_in(_TOTALS)).then(cell).max(),
+        boolean=(cell.is_null() | lower.is_in(("true", "false"))).all(),
     )
-    numbers, marked, other, missing, header, total = found.collect().row(0)
+    numbers, marked, other, missing, header, total, boolean = found.collect().row(0)
     if missing and options.missing is None:
         raise ValueError(
             f"{name!r} holds {missing!r}. If that is a missing value, pass --missing {missing!r}. If it is a label, "
@@ -168,3 +170,4 @@ def _check_text(frame: Any, name: str, options: Namespace, quantity: bool) -> No
             f"{name!r} holds numbers such as {marked!r} that were read as text. {remedy}. If they are categories, name "
             "the column in --categorical."
         )
+    return lower == "true" if boolean else cell
