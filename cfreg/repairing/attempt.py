@@ -1,6 +1,7 @@
 """What every repair does besides learning: read the rows, check the scores' scale, deal the rows out, and search."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..auditing.estimators.ties import copies, jumps
 from ..constraint import Options
 from ..constraint.options import share
 from ..constraint.targets import TARGETS
-from ..data import Cohort, Declared, Rows, read_each, stand_in
+from ..data import Batch, Cohort, Declared, Rows, read_each, stand_in
 from . import constants as c
 from .certificate import Certifier, Search, Shift, Terms
 from .landing import Lander
@@ -108,11 +109,15 @@ class Attempt:
             np.flatnonzero((kinds == "continuous").all(0)).tolist(),
         )
 
+    @cached_property
+    def _growing_batches(self) -> list[tuple[np.ndarray, Batch]]:
+        parts = self.growing.attributes.items()
+        return [(self.growing.known(name), encode_for_audit(rows, self.as_audited)[1]) for name, rows in parts]
+
     def rough(self, values: np.ndarray, there: np.ndarray) -> bool:
         """Whether a column of the growing rows behaves like codes: groups or scores jump from value to value."""
         margins, at = self.frozen.margins()[:1, self.growing.everyone.positions], np.cumsum(there) - 1
-        for name, rows in self.growing.attributes.items():
-            known, batch = self.growing.known(name), encode_for_audit(rows, self.as_audited)[1]
+        for known, batch in self._growing_batches:
             both = np.flatnonzero(there[known])
             if len(both) and jumps(values[at[known[both]]], batch.take(both), margins[:, known[both]]):
                 return True
