@@ -33,6 +33,8 @@ class _Baseline(ConditionalFairnessRegularizer):
         """`options` are the regularizer's for its adversary, its columns, `seed` and `process_group`."""
         if isinstance(bins, bool) or not isinstance(bins, int) or bins < 2:
             raise ValueError(f"bins must be a whole number from 2 on, but is {bins!r}.")
+        if options.get("target") not in (None, "representation"):
+            raise ValueError(f"{self._method} makes a representation fair, but target is {options['target']!r}.")
         options |= {"target": "representation", "weight": non_negative("weight", weight), "select": select}
         super().__init__(model, layer, **options)
         usual = self._loop

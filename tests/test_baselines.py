@@ -82,6 +82,7 @@ def test_a_continuous_f_is_cut_into_the_stated_bins():
         (LAFTR, {"bins": 400}, "fewer bins"),
         (CFAIR, {}, "labels"),
         (LAFTR, {"bins": 1}, "from 2"),
+        (LAFTR, {"target": "decision"}, "makes a representation fair"),
     ):
         with pytest.raises(ValueError, match=cause):
             trained(method, X[:, ::2], steps=1, **options)

@@ -415,3 +415,53 @@ def test_a_budget_alone_holds_from_few_rows():
         delta_cf(model.fit(x, y, **own).predict(new), **groups) for x, y, own in map(people, [10_000] * 20, range(20))
     ]
     assert sum(gap <= 0.05 for gap in gaps) >= 17 and np.mean(gaps) > 0.02
+
+
+def test_a_booster_that_knows_its_rows_by_heart_is_fair_on_new_ones(library):
+    deep, seen, record = estimator(library, max_depth=8, n_estimators=300, learning_rate=0.4), slice(2_000), {}
+    more = {"eval_set": [(X[-200:], Y[-200:])]}
+    more |= {"callbacks": [lightgbm.record_evaluation(record)]} if library == "lightgbm" else {"verbose": False}
+    plain, recorded = deep.fit(X[seen], Y[seen], **more), repr(record)
+    model, new = FairClassifier(deep), {"f": LEVEL[2_000:], "s": S[2_000:]}
+    model.fit(X[seen], Y[seen], f=LEVEL[seen], s=S[seen], **more)
+    assert plain.score(X[seen], Y[seen]) > 0.99 and repr(record) == recorded
+    assert delta_cf(model.predict(X[2_000:]), **new) < delta_cf(plain.predict(X[2_000:]), **new) / 4
+
+
+def test_named_columns_are_matched_by_name(library):
+    table = pd.DataFrame(X, columns=["merit", "the proxy", "level"])
+    other = table[["level", "the proxy", "merit"]].assign(id=0)
+    models = [FairClassifier(estimator(library, n_estimators=30), max_gap=0.1) for _ in range(2)]
+    for model, held in zip(models, (table, other), strict=True):
+        model.fit(
+            table[:3_000], Y[:3_000], f=LEVEL[:3_000], s=S[:3_000], validation=(held[3_000:], LEVEL[3_000:], S[3_000:])
+        )
+    assert np.array_equal(models[0].predict_proba(table), models[1].predict_proba(other))
+    with pytest.raises(ValueError, match="lacks the column 'merit'"):
+        models[0].predict(other.drop(columns="merit"))
+
+    plain = estimator(library, n_estimators=30).fit(table[:1_000], Y[:1_000])
+    first, second = (cfreg.boosting.repair(plain, x, **GIVEN, max_gap=0.15) for x in (table, other))
+    scores = logit(plain.predict_proba(table)[:, 1])
+    assert first.strength > 0 and np.array_equal(first(scores, table), second(scores, other))
+
+
+@short
+def test_a_fair_model_is_one_to_start_from(library):
+    first = FairClassifier(estimator(library, n_estimators=10)).fit(X, Y, **GIVEN)
+    start = {"init_model" if library == "lightgbm" else "xgb_model": first}
+    second = clone(first).fit(X, Y, **GIVEN, **start)
+    assert Trees.rounds_of(second.booster_) > Trees.rounds_of(first.booster_) + 10
+
+
+def test_a_repair_takes_the_estimators_own_label_as_favourable():
+    plain = estimator("lightgbm", n_estimators=20).fit(X[:1_000], np.where(Y[:1_000], "a yes", "no"))
+    by_label, by_number = (
+        cfreg.boosting.repair(plain, X, **GIVEN, min_ratio=0.7, favourable=good) for good in ("A yes", 0)
+    )
+    assert by_label.summary == by_number.summary
+
+
+def test_vector_leaves_are_refused_by_name():
+    with pytest.raises(ValueError, match="multi_strategy"):
+        FairClassifier(estimator("xgboost", n_estimators=2, multi_strategy="multi_output_tree")).fit(X, LEVEL, **GIVEN)

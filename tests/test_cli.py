@@ -53,6 +53,20 @@ def workbook(path, sheets=("Loans",), **options):
                 writer.sheets[sheet]["A1"] = "Decisions in 2024"
 
 
+def folder(path, names=("1.parquet", "2.PQ", "000000_0"), **renamed):
+    path.mkdir()
+    for at, name in enumerate(names):
+        ROWS[at :: len(names)].rename(columns=renamed if at else {}).to_parquet(path / name)
+    for name in ("_SUCCESS", ".1.parquet.crc"):
+        (path / name).touch()
+
+
+def merged(path, levels):
+    ROWS.dropna().assign(branch=lambda rows: rows.index % 200).set_index(levels, append=True).reorder_levels(
+        [*levels, None]
+    ).sort_index().to_excel(path)
+
+
 SAVED = {
     "clean": (CSV,),
     "semicolons, CRLF and a BOM": (ROWS.to_csv(index=False, sep=";", lineterminator="\r\n").encode("utf-8-sig"),),
@@ -69,6 +83,7 @@ SAVED = {
     "UTF-16": (CSV.encode("utf-16"), "--encoding utf-16"),
     "Parquet": (ROWS.to_parquet, "", "rows.parquet"),
     "a folder": (lambda path: ROWS.to_parquet(path, partition_cols=["grade"]), "", "rows"),
+    "a folder of any suffixes": (folder, "", "rows"),
     "xlsx": (workbook, "", "rows.XLSX".lower()),
     "a sheet with a title": (lambda p: workbook(p, ("Old", "Loans"), startrow=2), "--sheet loans --skip 2", "r.xlsx"),
 }
@@ -96,6 +111,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
         (SAVED["Windows"][:1], "--encoding"),
         ((CSV.encode("cp1252"), "--encoding utf-8"), "--encoding"),
         ((SAVED["a sheet with a title"][0], "", "r.xlsx"), r"\['Old', 'Loans'\].*--sheet"),
+        ((lambda path: folder(path, sex="gender"), "", "rows"), "has no column 'sex', which other files"),
+        ((lambda path: path.mkdir(), "", "rows"), "holds no files"),
+        ((lambda path: merged(path, ["branch", "sex"]), "", "r.xlsx"), "'sex' is blank below each label"),
+        ((lambda path: merged(path, ["sex"]), "", "r.xlsx"), "'sex' is blank below each label"),
         (("",), "is empty"),
         ((CSV.partition("\n")[0],), "no rows"),
         ((CSV + CSV,), "header were repeated|holds numbers"),
@@ -169,3 +188,9 @@ def test_booleans_in_a_csv_are_judged_as_in_parquet(command):
     rows, usual = ROWS.assign(approved=ROWS.approved == "yes"), FLAGS.replace("--favourable yes", "--min-ratio 0.5")
     code, found = command(rows.to_csv(index=False), usual=usual)
     assert code == 0 and found["out"] == command(rows.to_parquet, name="rows.parquet", usual=usual)[1]["out"]
+
+
+@pytest.mark.parametrize("known", [0.5, 0.1, 0.02])
+def test_groups_that_are_mostly_unknown_are_not_taken_for_merged_cells(known, command):
+    rows = ROWS.assign(sex=ROWS.sex.where(np.random.default_rng(1).random(N) < known))
+    assert command(rows[rows.sex.first_valid_index() :].to_csv(index=False))[0] == 0

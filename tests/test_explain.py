@@ -69,6 +69,8 @@ def test_it_prints_plots_and_files_with_text_as_text_and_no_tiny_group(tmp_path)
         ({"contributions": TERMS.assign(sex=SEX)}, "holds text"),
         ({"contributions": TERMS.assign(noise=np.nan)}, "missing"),
         ({"inputs": list("abc")}, "3 names"),
+        ({"inputs": TERMS.columns[::-1]}, "another place"),
+        ({"contributions": np.tile(TERMS.assign(base=0.3), 3)}, r"3 classes.*\[:, :5\]"),
         ({"f": MALE}, "No group"),
     ],
 )

@@ -139,8 +139,16 @@ def _named(columns: list[Column], inputs: Sequence[Any] | None) -> list[tuple[An
     if text := [column.title for column in columns if column.values.dtype.kind == "U"]:
         raise ValueError(f"{text[0]} holds text. Pass what each input adds to the score, and not the inputs.")
     names = [at if column.name is None else column.name for at, column in enumerate(columns)]
+    bases = np.flatnonzero([column.values[0] and not np.ptp(column.values * 1.0) for column in columns]) + 1
+    if len(bases) > 1 and bases[-1] == len(columns) > len(bases) and (np.diff(bases) == bases[0]).all():
+        raise ValueError(
+            f"contributions holds {len(bases)} classes side by side, each with its base value. Pick one class's, as in "
+            f"contributions[:, :{bases[0]}]."
+        )
     if inputs is not None:
-        names = np.array(list(inputs), object).tolist()
+        own, names = {column.name: at for at, column in enumerate(columns)}, np.array(list(inputs), object).tolist()
+        if moved := [name for at, name in enumerate(names) if isinstance(name, str) and own.get(name, at) != at]:
+            raise ValueError(f"inputs has {moved[0]!r} in another place than contributions has. Leave inputs out.")
         base = len(names) == len(columns) - 1 and not np.ptp(columns[-1].values * 1.0)
         if len(names) + base != len(columns):
             raise ValueError(f"inputs has {len(names)} names, but contributions has {len(columns)} columns.")

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..auditing.labels import position
 from ..data import ColumnChoice, Declared
 from ..repairing import constants, population
 from ..repairing.attempt import Attempt, terms_of
@@ -11,7 +12,7 @@ from ..repairing.certificate import Search
 from ..repairing.links import Link
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
-from .inputs import BoosterRows, offsets, table
+from .inputs import BoosterRows, aligned, offsets, table
 from .libraries import Trees, library
 from .stage import FairStage
 
@@ -27,7 +28,7 @@ class BoosterCorrection(NamedTuple):
     def corrected(self, scores: Any, x: Any, strict: bool) -> FrozenScores:
         frozen = FrozenScores.read(scores, self.from_logits, self.link)
         population.check_batch(frozen, x, self.bands, self.trees.outputs, strict)
-        return frozen.moved(self.trees.added(x, self.first))
+        return frozen.moved(self.trees.added(aligned(x, self.trees.booster), self.first))
 
     def parts(self, native: bool = False) -> dict[str, Any]:
         trees = self.trees
@@ -63,7 +64,7 @@ def repair(
     target: str | None = None,
     from_logits: bool = True,
     threshold: float = 0.5,
-    favourable: int | None = None,
+    favourable: int | str | None = None,
     confidence: float = 0.95,
     cluster: Any = None,
     sample_weight: Any = None,
@@ -76,6 +77,7 @@ def repair(
     Args:
         booster: A trained model of LightGBM or XGBoost, or its estimator. It is left as it is.
         x: Rows as the booster reads them. The certifying ones must be new to it.
+        favourable: The number of the good class, or its text among an estimator's `classes_`.
         offset: The `init_score` or `base_margin` of these rows, if the booster is used with one.
         target: By default "decision" for a logistic or softmax link, and otherwise "mean".
         from_logits: Whether the result, when called with a classifier's scores, takes margins or probabilities. A
@@ -89,6 +91,8 @@ def repair(
         raise ValueError('The booster has a custom objective. Pass target="decision" for logits, or target="mean".')
     link = trees.link = trees.link or "identity"
     target = target or ("decision" if link in ("logistic", "softmax") else "mean")
+    if isinstance(favourable, str) and hasattr(booster, "classes_"):
+        favourable = position("favourable", favourable, booster.classes_.tolist(), "the model's classes_")
     terms = terms_of(target, max_gap, min_ratio, threshold, favourable, confidence, seed, trees.outputs)
     if target == "decision" and link in ("identity", "log"):
         raise ValueError('The booster is a regression, so its target is "mean" or "score".')

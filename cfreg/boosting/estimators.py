@@ -1,5 +1,6 @@
 """scikit-learn estimators around LightGBM's and XGBoost's own."""
 
+from copy import deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,12 +18,11 @@ from ..repairing.links import Link, response
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .fitting import Fitted, Part
-from .inputs import BoosterRows, offsets, picked, table
+from .folds import as_if_new, split
+from .inputs import BoosterRows, aligned, offsets, picked, table
 from .libraries import ELSEWHERE, Trees, by_output, by_row, library
 from .rounds import checked_options
 
-HELD = 0.25  # of the rows, where a budget comes with no validation rows
-FEWEST_ROWS = 40  # from which that can be done
 _OFFSET = {"lightgbm": "init_score", "xgboost": "base_margin"}
 _RAW = {"lightgbm": "raw_score", "xgboost": "output_margin"}
 _PARTIAL = ("start_iteration", "num_iteration", "iteration_range", "pred_early_stop")
@@ -84,7 +84,7 @@ class _Fair(BaseEstimator):
         columns = (cohort.everyone if cohort.everyone.keep is None else read({"y": y})).columns["y"]
         if len(columns) != 1:
             raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
-        classes = self._labels(columns[0])[cohort.everyone.positions]
+        classes = (labels := self._labels(columns[0]))[cohort.everyone.positions]
         if sample_weight is not None and is_classifier(self) and len(np.unique(classes)) < 2:
             raise ValueError(
                 "sample_weight leaves a single class to train on. For equal opportunity, give every row its weight, "
@@ -96,10 +96,18 @@ class _Fair(BaseEstimator):
         terms, apart = self._terms(), _validation(validation, offset is not None, _OFFSET[name])
         held = None
         if apart is None and terms.options.weight and (self.max_gap, self.min_ratio) != (None, None):
-            cohort, held = _split(cohort, classes, self.seed)
+            cohort, held = split(cohort, classes, self.seed)
 
-        rows = np.arange(cohort.everyone.given) if held is None else cohort.everyone.positions
-        estimator, inputs = self._own_fit(X, columns[0].values, rows, offset, sample_weight, fit_params)
+        def own_fit(rows: np.ndarray, **changed: Any) -> tuple[Any, BoosterRows]:
+            return self._own_fit(X, columns[0].values, rows, offset, sample_weight, fit_params | changed)
+
+        def refit(rows: np.ndarray) -> BoosterRows:  # what the user's callbacks have recorded must stay
+            return own_fit(rows, **deepcopy({key: fit_params[key] for key in fit_params.keys() & {"callbacks"}}))[1]
+
+        rows = cohort.everyone.positions
+        estimator, inputs = own_fit(np.arange(cohort.everyone.given) if held is None else rows)
+        if is_classifier(self) and terms.options.weight:
+            inputs = as_if_new(inputs, rows, labels[rows], refit, self.seed)
         trees = inputs.trees
         assert trees.link is not None
         part = Part(BoosterRows(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
@@ -151,8 +159,8 @@ class _Fair(BaseEstimator):
         return Terms(options, ratio, options.threshold, 0.95, False)
 
     def _evaluated(self, fit_params: dict[str, Any]) -> dict[str, Any]:
-        """With the evaluation sets' labels as the library gets the training set's."""
-        found = dict(fit_params)
+        """With the evaluation sets' labels coded like the training set's, and a fair model to start from unwrapped."""
+        found = {name: value.booster_ if isinstance(value, _Fair) else value for name, value in fit_params.items()}
         if (sets := found.get("eval_set")) is not None:
             found["eval_set"] = [
                 (x, self._for_library(y))
@@ -166,16 +174,14 @@ class _Fair(BaseEstimator):
 
     def _outputs(self, X: Any, options: dict[str, Any]) -> tuple[Any, bool]:
         """The margins, as (outputs, n). Or the library's own output, if an option asks for one, and then True."""
-        name, options, X = library(self.estimator_), dict(options), table(X)
+        name, options, X = library(self.estimator_), dict(options), aligned(X, self.booster_)
         if len(X.shape) != 2 or X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[-1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
                 f"as input. Reshape your data to (rows, features), from {X.shape}."
             )
-        if partial := [key for key in _PARTIAL if options.get(key)]:
-            raise ValueError(
-                f"{partial[0]} could leave out the fair trees, which come last. If you mean to, use booster_."
-            )
+        if cut := [key for key in _PARTIAL if options.get(key)]:
+            raise ValueError(f"{cut[0]} could leave out the fair trees, which come last. If you mean to, use booster_.")
         given = [value for key in ("offset", _OFFSET[name]) if (value := options.pop(key, None)) is not None]
         if self._offset and not given and not (options.get("pred_contrib") or options.get("pred_leaf")):
             raise ValueError(
@@ -346,14 +352,3 @@ def _validation(validation: Any, offset: bool, name: str) -> tuple[Any, np.ndarr
         )
     cohort = read_each({"validation's X": stand_in(x), "f": f, "s": s}, probable=True)
     return x, offsets("validation's offset", more[0], x) if offset else None, cohort
-
-
-def _split(cohort: Cohort, classes: np.ndarray, seed: int) -> tuple[Cohort, Cohort]:
-    """To train on, and to hold out: a random part of each class."""
-    if (size := cohort.everyone.size) < FEWEST_ROWS:
-        raise ValueError(f"A budget is held on a quarter of the rows, and {size} are too few for that.")
-    order = np.lexsort([np.random.default_rng(seed % 2**64).random(size), classes])
-    held = np.zeros(size, bool)
-    held[order] = np.diff(np.floor(HELD * np.arange(size + 1))) > 0
-    held[order[np.unique(classes[order], return_index=True)[1]]] = False  # training needs every class
-    return cohort.take(np.flatnonzero(~held)), cohort.take(np.flatnonzero(held))

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
 from ..data import read, stand_in
-from ..data.containers import length, take
-from .libraries import Stage, Trees
+from ..data.containers import as_table, length, take
+from ..data.spelling import folded
+from .libraries import Stage, Trees, library
 
 
 def table(x: Any) -> Any:
@@ -15,6 +17,22 @@ def table(x: Any) -> Any:
     if type(x).__name__ in ("Dataset", "DMatrix", "QuantileDMatrix"):
         raise TypeError(f"x is a {type(x).__name__}, whose rows cannot be picked. Pass the table that it came from.")
     return x.tocsr() if issparse(x) else x if hasattr(x, "shape") else np.asarray(x)
+
+
+def aligned(x: Any, booster: Any) -> Any:
+    """A table with its named columns in the booster's order. LightGBM itself would read them by position."""
+    names = booster.feature_name() if library(booster) == "lightgbm" else booster.feature_names or []
+    if not isinstance(frame := as_table("x", x := table(x)), nw.DataFrame):
+        return x
+    own, wanted = ([folded(str(name).replace(" ", "_")) for name in part] for part in (frame.columns, names))
+    if own == wanted or not set(own) & set(wanted):
+        return x
+    if len(set(own)) < len(own):  # only their case tells them apart
+        own, wanted = ([str(name).replace(" ", "_") for name in part] for part in (frame.columns, names))
+    places = {name: at for at, name in enumerate(own)}
+    if lost := [name for name, key in zip(names, wanted, strict=True) if key not in places]:
+        raise ValueError(f"x lacks the column {lost[0]!r}, which the booster was trained with.")
+    return frame[:, [places[key] for key in wanted]].to_native()
 
 
 def picked(x: Any, rows: np.ndarray) -> Any:
@@ -43,7 +61,7 @@ class BoosterRows:
         self, trees: Trees, x: Any, offset: np.ndarray | None, known: tuple[np.ndarray, np.ndarray] | None = None
     ) -> None:
         """`known` is some rows, which ascend, and their margins."""
-        self.trees, self.x, self.offset, self.known = trees, x, offset, known
+        self.trees, self.x, self.offset, self.known = trees, aligned(x, trees.booster), offset, known
 
     def margins(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Those of all the rows are kept."""

@@ -64,8 +64,8 @@ class Rounds:
             self.monitor.tell(concern)
         if self.options.weight and not found and slack and (missed := self.missed(slack)):
             warn(
-                f"After {self.penalty.steps} rounds {missed}. The prices need about 100 rounds at a learning rate of "
-                "0.1 to settle, and inputs that say something of S."
+                f"After {self.penalty.steps} rounds {missed}. Closing a gap takes about 100 rounds at a learning rate "
+                "of 0.1, and inputs that say something of S and are not held by a monotone constraint."
             )
 
     def missed(self, slack: float, closed: float = _OPEN) -> str:

@@ -54,8 +54,9 @@ class XGBoost(Trees):
         if self.config["gradient_booster"]["name"] == "gblinear":
             raise TypeError(f"This booster is linear, and has no trees to add to. {c.ELSEWHERE}")
         objective, shape = self.config["objective"]["name"], self.config["learner_model_param"]
-        vectors = self.config["learner_train_param"]["multi_strategy"] != "one_output_per_tree"
-        if objective not in LINKS or int(shape["num_target"]) > 1 or vectors:
+        if (strategy := self.config["learner_train_param"]["multi_strategy"]) != "one_output_per_tree":
+            raise ValueError(f"Fair trees cannot be added to those of multi_strategy={strategy!r}. {c.ELSEWHERE}")
+        if objective not in LINKS or int(shape["num_target"]) > 1:
             raise c.unknown_link(objective)
         self.link, self.outputs, self.rounds = (
             LINKS[objective],

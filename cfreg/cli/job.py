@@ -74,6 +74,7 @@ def _table(options: Namespace, scratch: Path) -> Any:
     if stray := [name for name in options.categorical + options.continuous if name not in options.given]:
         raise ValueError(f"--categorical and --continuous choose among --given, so name {stray[0]!r} there too.")
     if typed:
+        reading.check_parts(options.file, used)
         return frame
     if twice := [name for name in used if f"{name}_1".lower() in map(str.lower, columns)]:
         raise ValueError(f"{twice[0]!r} may head two columns, as there is also {twice[0] + '_1'!r}. Rename one.")

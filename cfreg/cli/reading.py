@@ -4,6 +4,8 @@ import glob
 import re
 import shutil
 from argparse import Namespace
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"), (".parquet",
 _CSV_FLAGS = ("separator", "decimal", "thousands", "encoding", "missing")
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-", ".")  # as programs write it, or else a label
 _TOTALS = ("total", "totals", "grand total")
+_FIRST_ROWS = 10_000  # in which merged cells are looked for
 _NUMBER = r"^[-+−(]?[$€£]?\s?\d[\d.,'\s  ]*(e[-+]?\d+)?\s?[%$€£]?\)?$"
 
 
@@ -34,8 +37,8 @@ def opened(options: Namespace, scratch: Path) -> Any:
     engine, pattern = duckdb.connect(config=settings), glob.escape(str(path.resolve()))
     engine.execute("set enable_progress_bar = false")
     if is_typed(path):
-        pattern += "/**/*.parquet" * path.is_dir()
-        return nw.from_native(engine.read_parquet(pattern, hive_partitioning=path.is_dir(), union_by_name=True))
+        patterns = [glob.escape(str(part.resolve())) for part in _parts(path)]
+        return nw.from_native(engine.read_parquet(patterns, hive_partitioning=path.is_dir(), union_by_name=True))
     if workbook:
         return nw.from_native(engine.from_arrow(_sheet(options)))
     if options.encoding:  # DuckDB would download what it needs for most encodings
@@ -58,6 +61,26 @@ def opened(options: Namespace, scratch: Path) -> Any:
         **{name: value for name, value in given.items() if value is not None},
     )
     return nw.from_native(rows)
+
+
+def _parts(path: Path) -> list[Path]:
+    """A folder's files, whatever their suffixes, less the hidden ones and markers such as _SUCCESS."""
+    found = [part for part in sorted(path.rglob("[!_]*")) if part.is_file()] if path.is_dir() else [path]
+    if not (found := [part for part in found if all(name[0] != "." for name in part.relative_to(path).parts)]):
+        raise ValueError(f"{path} holds no files.")
+    return found
+
+
+def check_parts(path: Path, used: list[str]) -> None:
+    """A column that only some of a folder's files have would be read as missing from the others' rows."""
+    if not path.is_dir():
+        return
+    from pyarrow.parquet import read_schema
+
+    columns = {part: set(map(str.lower, read_schema(part).names)) for part in _parts(path)}
+    for name in used:
+        if 0 < len(without := [part for part in columns if name.lower() not in columns[part]]) < len(columns):
+            raise ValueError(f"{without[0]} has no column {name!r}, which other files in the folder have.")
 
 
 def _sheet(options: Namespace) -> Any:
@@ -98,12 +121,28 @@ def tidied(frame: Any, used: list[str], options: Namespace, quantities: list[str
             ((nw.col(n) == nw.col(n).floor()) & (nw.col(n).abs() < 2**53)).all() for n in floats
         ).collect()
         frame = frame.with_columns(nw.col(n).cast(nw.Int64) if whole[n][0] else nw.col(n) for n in floats)
+    for name in options.sensitive * ("" not in (options.missing or ())):
+        _check_blanks(frame, name)
     for name in used:
         if schema[name] == nw.String:
             frame = frame.with_columns(_checked_text(frame, name, options, name in quantities))
         elif name in floats and not options.decimal and not options.thousands and _has_semicolons(options.file):
             _check_points(frame, name)
     return frame
+
+
+def _check_blanks(frame: Any, name: str) -> None:
+    """Merged cells and pivot tables show a label only where it changes, so it seldom comes twice running."""
+    cells = frame.select(name).head(_FIRST_ROWS).collect()[name].to_list()
+    labels = [cell for cell in cells if cell is not None]
+    if cells[0] is not None and len(labels) < 0.6 * len(cells):
+        chance = sum(count * (count - 1) for count in Counter(labels).values()) / len(labels)
+        repeats = sum(label == following for label, following in pairwise(labels))
+        if repeats < chance / 2 - 2 * chance**0.5 or (1 < len(labels) < len(cells) / 20 and not repeats):
+            raise ValueError(
+                f"{name!r} is blank below each label, as merged cells are. Fill them in. If those rows' group is "
+                "unknown, pass --missing ''."
+            )
 
 
 def _without_thousands(frame: Any, names: list[str], options: Namespace) -> Any:
