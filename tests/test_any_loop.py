@@ -283,3 +283,12 @@ def test_a_leak_in_a_faint_direction_is_reported_while_the_blur_lasts():
     for rows in torch.randint(N, (150, 256), generator=torch.Generator().manual_seed(0)):
         reg(torch.column_stack([X[rows, ::2], 0.2 * S[rows]]), f=None, s=S[rows])
     assert reg.stats()["adversary_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("options", [{}, {"target": "mean"}, {"positive_rate": 0.4}], ids=str)
+def test_batches_of_one_row_show_their_gap_and_get_a_price(options):
+    reg, z = Regularizer(**options), TRUTH[:400].clone().requires_grad_()
+    for row in torch.arange(400).split(1):
+        reg(z[row], f=None, s=S[row]).backward()
+    lifted = z.grad[200:] < 0
+    assert reg.stats()["gap"] > 0.1 and lifted[S[200:400] == 0].sum() > 3 * lifted[S[200:400] == 1].sum()

@@ -1,5 +1,6 @@
 """The same audit from rows, from counts and from each engine."""
 
+import decimal
 import json
 
 import duckdb
@@ -234,3 +235,12 @@ def test_bad_counts(count, cause):
 def test_columns_that_are_named_by_numbers():
     rows = SMALL[["grade", "race", "approved"]].set_axis(range(3), axis=1)
     assert cfreg.audit(2, f=[0], s=1, data=rows).gap == cfreg.audit(rows[2], f=rows[0], s=rows[1]).gap
+
+
+def test_pandas_decimals_are_numbers_and_nan_is_counted_in_people():
+    decimals = SMALL.assign(premium=SMALL.premium.map(decimal.Decimal))
+    gaps = [cfreg.audit("premium", f="grade", s="race", target="mean", data=rows).gap for rows in (SMALL, decimals)]
+    assert gaps[0] == pytest.approx(gaps[1])
+    holed = pl.DataFrame({"approved": np.r_[SMALL.approved[200:], [np.nan] * 200], "race": SMALL.race.tolist()})
+    with pytest.raises(ValueError, match="missing for 200 row"):
+        cfreg.audit("approved", f=None, s="race", data=holed.lazy())

@@ -159,3 +159,17 @@ def test_a_model_that_has_seen_the_rows_earns_no_certificate(hasty, model):
         check = cfreg.audit(scores > 0.5, **rest, y=y, scores=scores).check(max_gap=0.2)
         assert fixed.certified == bool(check) == (not seen)
         assert ("seen these rows" in fixed.summary) == ("seen these rows" in str(check)) == seen
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_decision_is_not_a_denial(blank):
+    logit, _, _, given = people()
+    with pytest.raises(ValueError, match="y_pred is blank"):
+        cfreg.audit(np.array(["no", blank, "yes"])[np.digitize(logit, [0, 1])], **given, favourable="yes")
+
+
+def test_a_gap_is_not_closed_by_refusing_nearly_everyone():
+    logit, x, _, given = people()
+    scores = logit + 1.5 * given["s"] - 0.75
+    fixed = cfreg.repair(scores, x[:, 1], **given, max_gap=0.1)
+    assert fixed.decide(scores, x[:, 1]).mean() == pytest.approx(0.5, abs=0.1)

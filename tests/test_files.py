@@ -81,3 +81,12 @@ def test_a_write_keeps_a_link_and_the_files_mode(fixed, tmp_path):
     (link := tmp_path / "latest.pt").symlink_to(path)
     fixed.save(link)
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600 and cfreg.load_repair(path).strength >= 0
+
+
+def test_one_persons_many_rows_are_not_shown(tmp_path):
+    person, job, s = np.arange(ROWS), JOB.copy(), S.copy()
+    person[:30], job[:15], s[15:30] = np.repeat([0, 1], 15), "chief", "recluse"
+    s[:15], job[15:30] = "women", "clerk"
+    for cluster in (None, person):
+        page = cfreg.audit(SCORES > 0, f=job, s=s, cluster=cluster).to_html(tmp_path / "audit.html")
+        assert [word in page.read_text(encoding="utf-8") for word in ("chief", "recluse")] == [cluster is None] * 2

@@ -103,3 +103,15 @@ def test_a_wrong_sign_is_named_and_points_keep_a_premium_positive(monkeypatch):
     assert fixed.directions[0]["direction"] == 1
     with pytest.raises(ValueError, match="No prediction is negative"):
         cfreg.repair(np.exp(scores / 2), x, f=rest["f"], s=rest["s"], max_gap=0.2, target="mean", additive=True)
+
+
+def test_classes_are_not_misread_by_their_scale_or_their_order(monkeypatch):
+    monkeypatch.setattr("cfreg.repairing.constants.STEPS", 5)
+    z, x, rest = people(2_000, 0)
+    logits, given = pd.DataFrame({"deny": -z, "refer": 1.0, "approve": z}), {"f": rest["f"], "s": rest["s"]}
+    with pytest.raises(ValueError, match="from_logits=False"):
+        cfreg.repair(softmax(logits, 1).round(3), x, **given, max_gap=0.08)
+    fixed = pickle.loads(pickle.dumps(cfreg.repair(logits, x, **given, max_gap=0.08)))
+    assert np.array_equal(fixed(logits, x), fixed(logits.to_numpy(), x))
+    with pytest.raises(ValueError, match="repair's order"):
+        fixed(logits.sort_index(axis=1), x)

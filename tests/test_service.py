@@ -54,3 +54,10 @@ def test_random_batches_are_never_refused(monkeypatch):
     scores, x = sparse(200_000, 1)
     batches = [*(slice(start, start + 50) for start in range(0, 20_000, 50)), slice(1), slice(None)]
     assert sum(len(fixed.decide(scores[rows], x[rows])) for rows in batches) == 220_001
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_predict_proba_is_not_read_as_logits(rows):
+    chances = expit(np.outer(SCORES[:rows], [-1, 1])).astype(np.float32)
+    with pytest.raises(ValueError, match="sum to 1"):
+        repaired()(chances, X[:rows])

@@ -17,12 +17,14 @@ def withheld(audit: Figures, judge: Judge | None) -> dict[str, Any]:
     """The fields of the audit that change. A figure that is left out becomes NaN, and its interval None."""
     sizes = {record["group"]: record["rows"] for record in audit.by_group}
     rows = np.array([sizes.get(group, audit.rows) for group in audit.groups])
-    names = dict(zip(audit.groups, unnamed(audit.groups, small := rows < FEWEST_SHOWN), strict=True))
+    small = (rows < FEWEST_SHOWN) | (judge.small() if judge else False)
+    names = dict(zip(audit.groups, unnamed(audit.groups, small), strict=True))
     theirs = judge.coverage.rows[judge.reference] if judge else rows  # the reference's rows beside each group
     judge = judge and judge.withheld()
 
     def groups(records: list[Record]) -> list[Record]:
-        return [_group(r, met) | {"group": names[r["group"]]} for r, met in zip(records, theirs, strict=False)]
+        each = zip(records, theirs * ~small[judge.reference] if judge else theirs, small, strict=False)
+        return [_group(record, met, few) | {"group": names[record["group"]]} for record, met, few in each]
 
     cutoffs = [record["cutoff"] for record in audit.by_cutoff]
     rounded = dict(zip(cutoffs, map(float, apart(cutoffs)), strict=True))
@@ -43,8 +45,8 @@ def withheld(audit: Figures, judge: Judge | None) -> dict[str, Any]:
     }
 
 
-def _group(record: Record, references_rows: float) -> Record:
-    rows, hidden = record["rows"], list[str]()
+def _group(record: Record, references_rows: float, small: bool) -> Record:
+    rows, hidden = 0 if small else record["rows"], list[str]()
     positives = record.get("positives", rows / 2)
     if min(rows * record["coverage"], references_rows) < FEWEST_SHOWN - 0.5:
         hidden += _AGAINST_THE_REFERENCE
@@ -62,7 +64,8 @@ def _group(record: Record, references_rows: float) -> Record:
 def _stratum(record: Record, names: dict[Any, Any], decisions: list[Any]) -> Record:
     """A small cell is shown as an empty one is, and its rows leave the stratum's count."""
     shown = {group for group in names if record[f"rows {group}"] >= FEWEST_SHOWN}
-    found = {key: value for key, value in record.items() if not key.startswith(("rows ", "rate ", "mean "))}
+    shown -= set(record.get("few_clusters", ()))
+    found = {key: value for key, value in record.items() if not key.startswith(("rows ", "rate ", "mean ", "few_"))}
     kind, ends = "rate" if decisions else "mean", [f": {d}" for d in decisions] if len(decisions) > 1 else [""]
     for group, name in names.items():
         found[f"rows {name}"] = record[f"rows {group}"] if group in shown else 0

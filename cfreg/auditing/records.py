@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Outcome, Schema
+from ..data.ranks import FEWEST_SHOWN
 from .constants import CONFIDENCE
 from .estimators import Design, Findings, Worst, shared
 from .estimators.cells import Cells
@@ -69,6 +70,12 @@ def by_stratum(
     if schema.categorical or not findings.curves:
         variable = ", ".join(field.name or field.title for field in schema.categorical)
         found = _slices(findings.strata, order, groups, decisions)
+        if design.cluster is not None:
+            cells = len(found) * len(groups)
+            held = np.unique(design.cluster * cells + design.stratum * len(groups) + design.group) % cells
+            clusters = np.bincount(held, minlength=cells).reshape(len(found), -1)[:, order].tolist()
+            for record, own in zip(found, clusters, strict=True):
+                record["few_clusters"] = [group for group, n in zip(groups, own, strict=True) if 0 < n < FEWEST_SHOWN]
         records += [
             {"variable": variable, "stratum": label, **found[ours]}
             for label, ours in zip(joined(schema.strata.labels()), np.argsort(design.strata), strict=True)

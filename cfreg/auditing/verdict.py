@@ -112,10 +112,14 @@ class Judge:
         left += f", besides {self.unknown_rows:,} rows whose group is unknown" * bool(self.unknown_rows)
         return [f"{left}.", *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
 
+    def small(self) -> np.ndarray:
+        """The groups that have too few rows, or clusters, to be shown."""
+        return (self.coverage.rows.diagonal() if self.probable else self.bounds.pairs.rows) < FEWEST_SHOWN
+
     def withheld(self) -> "Judge":
         """Without the names and rates of groups, and the rates of pairs, that have too few rows to be shown."""
-        rows = self.coverage.rows
-        small, hidden = rows.diagonal() < FEWEST_SHOWN, np.minimum(rows, rows.T) < FEWEST_SHOWN
+        rows, small = self.coverage.rows, self.small()
+        hidden = (np.minimum(rows, rows.T) < FEWEST_SHOWN) | small | small[:, None]
         if not (small.any() or (hidden & self.bounds.pairs.met).any()):
             return self
         parts = [

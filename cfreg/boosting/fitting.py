@@ -63,7 +63,7 @@ class Fitted:
 
     def stats(self) -> Stats:
         found = self.stage.penalty.stats()
-        if self.landing.strength != 1:
+        if self.lander or self.landing.strength != 1:
             z = self.stage.outcome(self.stage.margins, self.stage.sums, self.landing.strength)
             found |= self.stage.judge().hold_out(z, self.stage.batches, False).stats
         return found | HeldOut(self.landing.stats).named()

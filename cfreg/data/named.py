@@ -90,7 +90,7 @@ class Named:
         name, *more = self.of(role)
         if more:
             raise ValueError(f"{role} must be one column of numbers, but {len(more) + 1} are named.")
-        if not (self.dtypes[name].is_numeric() or self.dtypes[name] == nw.Boolean):
+        if not (self.dtypes[name].is_numeric() or self.dtypes[name] in (nw.Boolean, nw.Object)):
             raise ValueError(f"{role} must be numbers, but {name!r} holds text.")
         return nw.col(self.alias[name]).cast(nw.Float64)
 
@@ -111,6 +111,7 @@ class Named:
 
         roles = [role for role in self.given if all(self.alias[name] in rows.columns for name in self.of(role))]
         for name in self.used(set(roles) - {"s"}) if count is not None else ():
-            if missing := count @ rows[self.alias[name]].is_null().to_numpy():
+            own = rows[self.alias[name]]
+            if missing := count @ (own.fill_nan(None) if self.kind(name) is float else own).is_null().to_numpy():
                 raise ValueError(f"{name!r} is missing for {missing:,.0f} row(s). Fill it in, or leave those rows out.")
         return {role: columns(self.given[role]) or None if role == "f" else columns(self.given[role]) for role in roles}

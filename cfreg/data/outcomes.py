@@ -118,6 +118,8 @@ def hard_labels(columns: list[Column]) -> np.ndarray:
             'first (scores > 0.5, or logits > 0), or pass target="score" for every cut-off, or target="mean" for '
             "regression outputs."
         )
+    if column.values.dtype.kind == "U" and ((column.values == "") | np.char.isspace(column.values)).any():
+        raise ValueError(f"{column.title} is blank in some rows. Fill them in, or leave those rows out.")
     return column.values.astype(np.int64) if column.values.dtype.kind == "f" else column.values
 
 

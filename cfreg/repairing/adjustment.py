@@ -8,7 +8,7 @@ from scipy.special import logit
 from ..constraint import Options, Pace, Penalty
 from ..constraint.targets.quantiles import exact
 from ..data import Cohort, Declared
-from .constants import RARE
+from .constants import RARE, STARVED
 from .links import Link, keeping_mean, response
 
 
@@ -31,7 +31,7 @@ class Adjustment:
         self.mean = float(np.average(response(link, margins)[0], weights=self.weight))
         self.cut, self.volume = float(logit(options.threshold)), options.positive_rate
         if options.target == "decision" and len(margins) == 1 and self.volume is None:
-            rate = float(np.average(margins[0] > self.cut, weights=self.weight))
+            rate = self._rate(margins)
             self.volume = rate if 0 < min(rate, 1 - rate) < RARE else None
         elif self.volume is not None:
             self.cut = self._quantile(margins)
@@ -43,6 +43,19 @@ class Adjustment:
             threshold=Options.threshold if self.volume else options.threshold,
         )
         self.penalty, self.batches = Penalty.on(cohort.alone(), declared, aimed, pace, len(margins))
+
+    def _rate(self, margins: np.ndarray) -> float:
+        return float(np.average(margins[0] > self.cut, weights=self.weight))
+
+    def starves(self, strength: float) -> bool:
+        """Where x says too little of S, the only way to close the gap is to give nearly everyone one decision."""
+        if self.options.target != "decision" or len(self.margins) > 1 or self.volume is not None:
+            return False
+        before, after = self._rate(self.margins), self._rate(self.margins + strength * self.sums)
+        return after < STARVED * before or 1 - after < STARVED * (1 - before)
+
+    def keep_volume(self) -> None:
+        self.volume = self._rate(self.margins)
 
     def _quantile(self, margins: np.ndarray) -> float:
         assert self.volume is not None

@@ -134,6 +134,7 @@ class Attempt:
 
 
 def _check_scale(frozen: FrozenScores, target: str | None, threshold: float) -> None:
+    frozen.refuse_class_probabilities()
     if target == "mean" or frozen.link != "logistic":
         return
     if frozen.look_like_probabilities():

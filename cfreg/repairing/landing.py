@@ -81,6 +81,9 @@ class Lander:
         )
         self.judge, self.batches = fitted.judge().with_rows(fitted.batches, cohort.alone())
         self._tried: dict[float, Landing] = {}
+        if fitted.starves(STRONGEST) and fitted.starves(self.fairest().strength):
+            fitted.keep_volume()
+            self._tried.clear()
 
     def at(self, strength: float) -> Landing:
         if strength not in self._tried:

@@ -1,5 +1,6 @@
 """A correction that is a small network on the frozen score and x. With no hidden layer, it is a table of points."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class NetworkCorrection(NamedTuple):
     threshold: float
     bands: list[population.Band]
     link: Link = "logistic"
+    classes: Sequence[str] = ()  # the names of the scores' columns
 
     def inputs(self, margins: np.ndarray, table: features.Gappy) -> Tensor:
         first = np.clip((population.telling(margins) - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST)
@@ -85,6 +87,8 @@ class NetworkCorrection(NamedTuple):
 
     def read(self, scores: Any, x: Any, strict: bool) -> tuple[FrozenScores, features.Gappy]:
         frozen = FrozenScores.read(scores, self.from_logits, self.link)
+        if sorted(frozen.names) == sorted(self.classes) and list(frozen.names) != list(self.classes):
+            raise ValueError(f"scores has the columns {frozen.names}. Put them in the repair's order, {self.classes}.")
         table = features.aligned(self.encodings, features.read_table(x))
         population.check_batch(frozen, x, self.bands, len(weights(self.module)[-1][1]), strict)
         if strict and len(frozen.values) >= c.FEWEST_SERVED:

@@ -59,6 +59,8 @@ def check_batch(frozen: FrozenScores, x: Any, known: list[Band], outputs: int, s
     read({"scores": stand_in(frozen.given), "x": stand_in(x)})
     if len(margins := frozen.margins()) != outputs:
         raise ValueError(f"scores has {frozen.values.shape[1]} column(s), unlike those that the repair was made for.")
+    if strict:
+        frozen.refuse_class_probabilities()
     if strict and margins.shape[1] >= c.FEWEST_SERVED:
         _check_scores(telling(margins), known, frozen.from_logits)
 

@@ -1,5 +1,6 @@
 """A frozen model's scores: from the user's container to logits, and back."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ class FrozenScores(NamedTuple):
     values: np.ndarray  # (n, columns)
     from_logits: bool  # they are margins, and otherwise predictions
     link: Link = "logistic"
+    names: Sequence[str] = ()  # of the columns, if they are named by text
 
     @classmethod
     def read(cls, given: Any, from_logits: bool, link: Link = "logistic") -> "FrozenScores":
@@ -32,7 +34,7 @@ class FrozenScores(NamedTuple):
             raise ValueError("scores has columns that do not sum to 1, so they are not the classes' probabilities.")
         if link in ("logistic", "softmax"):
             link = "softmax" if len(columns) > 2 else "logistic"
-        return cls(given, values, from_logits, link)
+        return cls(given, values, from_logits, link, [c.name for c in columns if isinstance(c.name, str)])
 
     @classmethod
     def given_for(cls, target: str, given: Any, from_logits: bool, additive: bool) -> "FrozenScores":
@@ -49,6 +51,16 @@ class FrozenScores(NamedTuple):
 
     def look_like_probabilities(self) -> bool:
         return self.from_logits and bool(((self.values >= 0) & (self.values <= 1)).all())
+
+    def refuse_class_probabilities(self) -> None:
+        """Logits do not sum to 1 by chance. Probabilities may have been rounded, which only several rows can show."""
+        tolerance = 0.01 if len(self.values) >= 10 else 1e-6
+        several = self.values.shape[1] > 1 and len(self.values) and self.look_like_probabilities()
+        if several and (np.abs(self.values.sum(1) - 1) < tolerance).all():
+            raise ValueError(
+                "scores sum to 1 in each row, like predict_proba's, but are being read as logits. Pass logits, or make "
+                "the repair with from_logits=False."
+            )
 
     def margins(self) -> np.ndarray:
         """(outputs, n). Two classes have one output."""

@@ -90,7 +90,7 @@ def repair(
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
     correction = NetworkCorrection(
         encodings, centre, deviation, torch.nn.Sequential(), frozen.from_logits, float(threshold), bands, frozen.link
-    )
+    )._replace(classes=frozen.names)
     inputs = correction.inputs(own, columns)
     for name, rows in growing.attributes.items():
         _notice_s(inputs[growing.known(name), 1:], encodings, rows)

@@ -64,7 +64,7 @@ class Mean(Target):
 
     @property
     def started(self) -> bool:
-        return self.variance > 0
+        return self.seen > 0
 
     def start(self, z: np.ndarray, weight: np.ndarray | None, rows: float, processes: Processes) -> None:
         """Twice, as the variance of a z far from 0 is lost to rounding until the mean is known."""

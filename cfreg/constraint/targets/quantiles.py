@@ -44,7 +44,9 @@ class Quantiles(Stateful):
         mine = np.array([values, np.ones(len(values)) if weight is None else weight])
         values, weights = np.concatenate(processes.gather(mine), axis=1)
         if weights.any():
-            self.knots = exact(values[weights > 0], weights[weights > 0], self._all)
+            last, self.knots = self.knots[0], exact(values[weights > 0], weights[weights > 0], self._all)
+            if last and not self.started:  # a batch of one row has no spread, but two such batches do
+                self.knots = np.sort(np.linspace(last, self.knots[0], len(self._all)))
 
     def count(self, values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         return np.bincount(self.knots.searchsorted(values), weight, len(self.knots) + 1).astype(np.float64)
