@@ -1,4 +1,4 @@
-"""The command `cfreg audit FILE`: its `flags`, the `reading` of the file, and the `job` that follows."""
+"""The command `cfreg audit FILE`: its `flags`, the `reading` and `tidying` of the file, and the `job` that follows."""
 
 import io
 import sys

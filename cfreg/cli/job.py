@@ -17,6 +17,7 @@ from ..data.named import resolved
 from ..data.spelling import folded
 from ..storage import files
 from . import reading
+from .tidying import tidied
 
 MAX_PERIODS = 24
 _SEVERAL = ("decision", "sensitive", "probabilities", "given", "categorical", "continuous", "truth")
@@ -79,7 +80,7 @@ def _table(options: Namespace, scratch: Path) -> Any:
     if twice := [name for name in used if f"{name}_1".lower() in map(str.lower, columns)]:
         raise ValueError(f"{twice[0]!r} may head two columns, as there is also {twice[0] + '_1'!r}. Rename one.")
     labels = [*options.categorical, *options.sensitive, options.by, options.cluster]
-    return reading.tidied(frame, list(dict.fromkeys(used)), options, [name for name in used if name not in labels])
+    return tidied(frame, list(dict.fromkeys(used)), options, [name for name in used if name not in labels])
 
 
 def _audits(frame: Any, options: Namespace) -> dict[str, Audit]:
