@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cfreg
-from benchmarks.suites.planning import fair_rows
+from benchmarks.suites.planning import fair_rows, uneven_rows
 from cfreg.auditing.auditor import Auditor
 from cfreg.auditing.check import Limits
 from cfreg.auditing.decided import Decided
@@ -133,6 +133,12 @@ def test_an_estimate_near_the_limit_needs_more_rows_and_one_beyond_it_none():
     checks = [audit.check(max_gap=0.05) for audit in audits]
     assert {check.outcome for check in checks} == {"undecided"}
     assert 4_000 < 4 * checks[0].rows_needed < checks[1].rows_needed and checks[2].rows_needed is None
+
+
+@pytest.mark.parametrize(("gap", "truth"), [(0, 125_000), (0.03, 350_000)])
+def test_rows_that_cannot_tell_a_small_gap_from_none_plan_within_a_factor_of_two_for_either(gap, truth):
+    audits = [cfreg.audit(**uneven_rows(seed, 50_000, (0.78, 0.09, 0.06, 0.07), 24, gap)) for seed in range(3)]
+    assert truth / 2 < np.median([audit.check(max_gap=0.05).rows_needed for audit in audits]) < 2 * truth
 
 
 @pytest.mark.slow

@@ -103,11 +103,17 @@ class PlugIn(NamedTuple):
             low, high = (middle, high) if self.least(middle, z) < self.value else (low, middle)
         return high
 
-    def likeliest(self) -> float:
-        """The true gap, if the strata's own are of unlike sizes. It then adds to the noise in squares."""
-        excess = max(self.value - (floor := _FOLDED * self.likely), 0)
-        evidence = max(1 - float(divide(self.noise.variance, excess**2, 1)), 0)
-        return math.sqrt(excess * (self.value + floor) * evidence)
+    def plausible(self, limit: float) -> float:
+        """The median of the true gaps within the limit, each weighted by its likelihood of giving this plug-in.
+
+        Gaps of unlike sizes add to the noise in squares, so few rows cannot tell a small gap from none. The likeliest
+        gap would then jump between 0 and the limit by chance, where this stays midway.
+        """
+        gaps = np.linspace(0, limit, 500)
+        variance = max(float(self.noise.variance), float(gaps[1]) ** 2)  # no sharper than the grid
+        misfit = np.square(np.hypot(gaps, _FOLDED * self.likely) - self.value) / variance
+        weight = np.exp((misfit.min() - misfit) / 2).cumsum()
+        return float(gaps[weight.searchsorted(weight[-1] / 2)])
 
     def chance(self, gap: float, limit: float, z: float, times: float) -> float:
         """That with `times` the rows, and this true gap, the upper end is within the limit."""
@@ -158,7 +164,7 @@ class Gap(NamedTuple):
         """That with `times` the rows the interval lies within the limit, if the estimate less its noise is true."""
         gap, z = math.sqrt(max(self.value**2 - self.noise.variance, 0)), quantile(confidence, self.rows * times)
         if self.plug_in.uneven:  # many small strata pull the estimate down
-            gap = max(gap, self.plug_in.likeliest())
+            gap = max(gap, self.plug_in.plausible(limit))
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
         if self.coarse:
             return min(
