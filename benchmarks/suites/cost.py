@@ -179,10 +179,10 @@ def _trees(library: str) -> dict[str, float]:
     census, adult = data.acs()[0], data.load("adult-blind").train
     table, part = census.table(), census.part()
     cases = {
-        "Adult": (adult.x.numpy(), adult, 3),
-        "ACS, 332,900": (table, part, 1),
-        "ACS, 100,000, 1,000 rounds": (table[:100_000], part[:100_000], 1),
-        "ACS, 100,000, continuous F": (table[:100_000], census.part(["WKHP", "AGEP"])[:100_000], 1),
+        "Adult": (adult.x.numpy(), adult),
+        "ACS, 332,900": (table, part),
+        "ACS, 100,000, 1,000 rounds": (table[:100_000], part[:100_000]),
+        "ACS, 100,000, continuous F": (table[:100_000], census.part(["WKHP", "AGEP"])[:100_000]),
     }
 
     def fair(x: Any, rows: data.Part, rounds: int = 200) -> None:
@@ -201,9 +201,7 @@ def _trees(library: str) -> dict[str, float]:
         tracemalloc.stop()
         return found
 
-    times = {
-        name: statistics.median(ratio(name, *case) for _ in range(turns)) for name, (*case, turns) in cases.items()
-    }
+    times = {name: statistics.median(ratio(name, *case) for _ in range(3)) for name, case in cases.items()}
     return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 
@@ -317,7 +315,7 @@ at the usual size; memory there is its saved state. With `--full`, "steps" is st
 
 {table(growth)}
 
-A fair fit over the plain fit, of 200 rounds and with a categorical F unless stated: one thread, timed in turns.
+A fair fit over the plain fit, of 200 rounds and with a categorical F unless stated: one thread, median of three turns.
 
 {table(fits)}
 
