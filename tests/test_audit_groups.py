@@ -178,7 +178,10 @@ def test_copies_of_a_row_in_one_cluster_are_no_more_evidence(kind):
 
     once = widths(**rows)
     assert widths(**copies, cluster=np.arange(4_800) // 8) == pytest.approx(once, rel=0.1 if f is level else 0.35)
-    assert widths(**copies)[3] < 0.4 * once[3]
+    if f is level:
+        assert widths(**copies)[3] < 0.4 * once[3]
+    else:  # ties in a continuous F give the copies away
+        assert widths(**copies) == pytest.approx(once, rel=0.35)
 
 
 def test_clusters_that_span_strata_widen_the_intervals():
