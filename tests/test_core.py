@@ -104,11 +104,11 @@ def test_the_multiplier_answers_a_change_at_once_and_climbs_only_while_it_binds(
     def course(binding):
         budget, found = Multiplier(1, Goal(0.05)), []
         for _ in range(3):
-            budget.update(np.array([2.0]), 0.1, np.array([binding]))
+            budget.update(np.array([2.0]), 0.1, 0.5, np.array([binding]))
             found.append(budget.value.item() / constants.START)
         return found
 
-    jump = 2**constants.BUDGET_PROPORTIONAL
+    jump = 2**0.5
     assert course(False) == pytest.approx([jump] * 3)
     assert course(True) == pytest.approx(jump * 2 ** np.array([0.1, 0.2, 0.3]))
 

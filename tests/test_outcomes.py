@@ -102,7 +102,7 @@ def test_the_ratio_of_the_favourable_decision_ends_at_its_budget(kind, favourabl
 @pytest.mark.slow
 def test_with_two_budgets_the_tighter_one_binds():
     made = fit(target="decision", min_ratio=0.6, max_gap=0.05)[0] > 0
-    assert delta_cf(made, f=LEVEL, s=S) == pytest.approx(0.05, abs=0.015) and ratio(made) > 0.8
+    assert 0.02 < delta_cf(made, f=LEVEL, s=S) <= 0.05 and ratio(made) > 0.8
 
 
 def test_the_ratio_of_one_of_several_classes_and_an_assigned_one():

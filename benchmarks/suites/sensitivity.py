@@ -21,7 +21,7 @@ from ..sweep import Job
 from . import trees
 
 DATA_SETS = ("adult", "synthetic")
-BUDGET = {"adult": 0.05, "synthetic": 0.1, "held-out": 0.1}
+BUDGET = {"trees": 0.08, "adult": 0.05, "synthetic": 0.1, "held-out": 0.1}
 SPECIAL = {  # the tasks for constants that those two never read
     "PRIOR": "sparse",
     "OWN_PRIOR": "sparse",
@@ -32,6 +32,7 @@ SPECIAL = {  # the tasks for constants that those two never read
     "ROUND_INTEGRAL": "trees",
     "ROUND_PROPORTIONAL": "trees",
     "ROUND_PRIOR": "trees",
+    "CORRECTION_PROPORTIONAL": "trees",
     "The boost of a penalty that was given no weight": "adult-blind",
     "A gap that is chance alone": "adult",
     "What is worth doing only now and then, in steps": "adult",
@@ -56,7 +57,7 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
     if heading.startswith("Smooth") or name == "WHITEN_EVERY":
         return [("synthetic", False)]
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
-        return [(special, name in ("MOST_ROOM", "READ_EVERY"))]
+        return [(special, name in ("MOST_ROOM", "READ_EVERY", "CORRECTION_PROPORTIONAL"))]
     categorical = heading == "The running gap" or name.startswith("OWN") or name == "FREE"
     return [(data_set, budgeted) for data_set in DATA_SETS[: 1 if categorical else None]]
 
@@ -90,7 +91,7 @@ def _trained(data_set: str, budgeted: bool) -> dict[str, Any]:
     """With a rate that decays, so that the end point shows the constant and not the model's own wandering."""
     options: dict[str, Any] = {"target": "decision", "max_gap": BUDGET[data_set] if budgeted else None}
     if data_set == "trees":
-        return trees.run("adult", "LightGBM", {}, 0)
+        return trees.run("adult", "LightGBM", {"max_gap": options["max_gap"]} if budgeted else {}, 0)
     if data_set in ("synthetic", "held-out"):
         task, options["steer"] = synthetic.continuous(), data_set == "held-out" or None
         task = task.held_out() if options["steer"] else task
@@ -158,7 +159,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 
 Each constant of `cfreg/constraint/constants.py` was halved and doubled, on the tasks that read it: one seed, in half
 the standard loop's epochs at twice its rate, which decays. The gap is that of the test rows, or under a
-budget the training rows'.
+budget a network's training rows'.
 
 {table(rows)}
 """

@@ -10,19 +10,20 @@ OWN_PROPORTIONAL = 7.0  # which needs more damping
 OWN_STEPS = 120  # and can wait for a mean over so many batches
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
 OWN_PRIOR = 60.0  # the same for a stratum's own gap. A small one would only be led by the luck of its rows
-HORIZON = 16  # batches whose rows count towards either
+HORIZON = 16  # batches whose rows count towards either. For a stratum's own gap, full batches
 FREE = 0.8  # of its bound, beyond which a stratum's a counts as saturated
 FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
 ROUND_INTEGRAL = 0.09  # a round of boosting sees every row and has no momentum
 ROUND_PROPORTIONAL = 2.0
 ROUND_PRIOR = 200.0  # every round brings the same luck. A stratum's own gap counts half where its error is 3.5 points
+CORRECTION_PROPORTIONAL = 0.5  # the budget's, for trees and repairs. They are scaled to it in the end, so may overshoot
 
 # The budget's Lagrange multiplier, which bounds a.
 START = 0.3  # about what a budget of a few points needs
 FLOOR = 1e-3  # as good as no penalty, yet soon climbed back from
 CAP = 4.0  # beyond it the penalty swamps the loss
 BUDGET_INTEGRAL = 0.01  # half of INTEGRAL, so that a keeps up with its bound
-BUDGET_PROPORTIONAL = 0.5  # a gap falls about as the square of the bound, so this makes up for an excess at once
+BUDGET_PROPORTIONAL = 0.25  # a tight budget's gap falls as the bound's fourth power or so. More than 1/4 would swing
 BUDGET_GAIN = 0.4  # the most that it moves while the running gap catches up. At 1 it would overshoot
 BINDING = 0.02  # the share of rows at which a must have reached it, for it to rise
 STEEPEST = 4.0  # a gap counts as at most this many times over or under the budget, as an untrained model's may be

@@ -73,11 +73,11 @@ class Multiplier(Stateful):
     def __init__(self, gaps: int, goal: Goal) -> None:
         self.value, self.excess = np.full((gaps, 1), c.START if goal else 1.0), np.zeros((gaps, 1))
 
-    def update(self, over: np.ndarray, rate: float, binding: np.ndarray) -> None:
+    def update(self, over: np.ndarray, rate: float, proportional: float, binding: np.ndarray) -> None:
         """It does not rise unless it is `binding`, or it would be far too high by the time that a has reached it."""
         excess = np.log(np.clip(over, 1 / c.STEEPEST, c.STEEPEST))[:, None]
         step = rate * np.where(binding[:, None], excess, np.minimum(excess, 0))
-        self.value = np.clip(self.value * np.exp(step + c.BUDGET_PROPORTIONAL * (excess - self.excess)), c.FLOOR, c.CAP)
+        self.value = np.clip(self.value * np.exp(step + proportional * (excess - self.excess)), c.FLOOR, c.CAP)
         self.excess = excess
 
 
@@ -144,17 +144,17 @@ class Controller(Stateful):
             # The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
             rate = min(pace.budget * math.sqrt(pace.haste(self.steps) * fullness), c.BUDGET_GAIN / space.lag(sample))
             over = goal.over(space.summary(shifted=True), self.chance)
-            self.multiplier.update(over, pace.read_every * rate, space.binding(self.a))
+            self.multiplier.update(over, pace.read_every * rate, pace.budget_proportional, space.binding(self.a))
 
     def _move(self, measured: BatchGap, gain: Any, fullness: float) -> None:
         """Each gap is shrunk by the rows that have built up behind it: a stratum's towards the one that all share."""
-        (excess, amount, steps, strata), pace = measured, self.space.pace
+        (excess, amount, steps, rows, strata), pace = measured, self.space.pace
         haste = pace.haste(self.steps)
         prior = c.PRIOR / min(self.steps, pace.horizon)
         if strata:
             free = np.abs(self.integral) < c.FREE * self.bound  # the others' gaps stay open, and are not shared
             gap = _sum(excess * free, 2, keepdims=True) / (_sum(amount * free, 2, keepdims=True) + prior)
-            own = (excess - amount * gap) / (amount + prior * (pace.own_prior / c.PRIOR))
+            own = (excess - amount * gap) / (amount + pace.own_prior / min(self.steps, pace.own_horizon(rows)))
             rate = min(1.0, steps * math.sqrt(fullness) / pace.own_steps)
             self.recent_own = self.recent_own + rate * (pace.own_proportional * own - self.recent_own)
             step = gap + pace.own_integral * own

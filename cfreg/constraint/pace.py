@@ -17,6 +17,7 @@ class Pace(NamedTuple):
     horizon: int  # batches whose rows count towards a gap's shrinkage
     own_prior: float  # a stratum's is shrunk by so much, where the shared one is by PRIOR
     budget: float  # the multiplier's integral gain
+    budget_proportional: float
     memory: float  # the share of the rows so far that running figures keep
     stride: int  # steps between two tables of prices
     read_every: int  # steps between two looks at the budget
@@ -28,14 +29,22 @@ class Pace(NamedTuple):
         """Each step brings a few new rows."""
         return cls(
             c.INTEGRAL, c.PROPORTIONAL, c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS, c.EARLY, c.HORIZON,
-            c.OWN_PRIOR, c.BUDGET_INTEGRAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY, c.STEERED_GAIN,
+            c.OWN_PRIOR, c.BUDGET_INTEGRAL, c.BUDGET_PROPORTIONAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY,
+            c.STEERED_GAIN,
         )  # fmt: skip
 
     @classmethod
     def rounds(cls) -> "Pace":
         """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
         integral, proportional = c.ROUND_INTEGRAL, c.ROUND_PROPORTIONAL
-        return cls(integral, proportional, 1.0, proportional, 1, 1.0, 1, c.ROUND_PRIOR, integral / 3, 0.0, 1, 1, 1.0)
+        return cls(
+            integral, proportional, 1.0, proportional, 1, 1.0, 1, c.ROUND_PRIOR, integral / 3,
+            c.CORRECTION_PROPORTIONAL, 0.0, 1, 1, 1.0,
+        )  # fmt: skip
+
+    def own_horizon(self, rows: float) -> int:
+        """The horizon of a stratum's own gap, in batches of so many rows. Small ones must not make it seem small."""
+        return self.horizon * max(1, int(c.FULL_BATCH / max(rows, 1))) if self.memory else self.horizon
 
     def due(self, step: int, every: int) -> bool:
         """For what is worth doing at each of the first steps, then at every so many, and in the end more seldom."""

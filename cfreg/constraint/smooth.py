@@ -180,7 +180,7 @@ class Smooth(Space):
             self._kept(count, c.WINDOW_ROWS) * self.shared + np.concatenate([shared, 0 * shared + 1], 2) * amount
         )
         self.seen += count
-        return BatchGap(gap * (amount / steps), amount / steps, steps)
+        return BatchGap(gap * (amount / steps), amount / steps, steps, count / steps)
 
     def confine(self, integral: np.ndarray, bound: np.ndarray) -> np.ndarray:
         return integral - self._overshoot

@@ -68,6 +68,7 @@ class BatchGap(NamedTuple):
     excess: np.ndarray  # (groups, outputs, coefficients) Σ (S − π) (Ŷ − m), where m = E[Ŷ | F]
     amount: np.ndarray  # Σ π (1 − π), in a usual batch
     steps: int  # the batches that it is the mean of
+    rows: float  # in each of them
     strata: bool = False  # the coefficients are strata, which can lean on each other
 
 

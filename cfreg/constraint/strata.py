@@ -82,7 +82,7 @@ class Strata(Space):
         per_step = count / steps / (_sum(total, None) or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
         amount = probability * (1 - probability) * (mass * (count / steps / (_sum(mass) or 1)))
-        return BatchGap(excess, amount, steps, strata=True)
+        return BatchGap(excess, amount, steps, count / steps, strata=True)
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""

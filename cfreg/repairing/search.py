@@ -10,6 +10,7 @@ import torch
 
 from ..alerts import warn
 from ..constraint import Pace
+from ..constraint.constants import CORRECTION_PROPORTIONAL
 from ..data import Cohort, ColumnChoice, Declared, Rows
 from ..data.ranks import anonymous
 from ..loops.modes import own_arithmetic
@@ -84,7 +85,8 @@ def repair(
     if growing.everyone.size > (most := c.MAX_VALUES // sum(encoding.size for encoding in encodings)):
         growing = growing.take(np.sort(attempt.generator.permutation(growing.everyone.size)[:most]))
     own, columns = of(growing)
-    fitted = Adjustment(own, frozen.link, growing, attempt.as_audited, attempt.options, c.PROVING, Pace.batches())
+    pace = Pace.batches()._replace(budget_proportional=CORRECTION_PROPORTIONAL)
+    fitted = Adjustment(own, frozen.link, growing, attempt.as_audited, attempt.options, c.PROVING, pace)
     logits, bands = population.telling(own), population.bands(population.telling(margins))
     centre = fitted.cut if target == "decision" else float(anonymous(np.sort(logits), np.array([len(logits) // 2]))[0])
     deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
