@@ -29,9 +29,11 @@ def test_a_compiled_step_with_the_regularizer_inside(variant):
 
 
 @pytest.mark.slow
-def test_inductor():
-    variant = Variant("representation", "mixed")
-    assert_near(variant.trained(prepare=torch.compile)[0], variant.trained()[0])
+@pytest.mark.parametrize(("target", "weight"), [("representation", 1), ("decision", None)])
+def test_inductor(target, weight):
+    """The graph hides a hidden layer's gradient, so there a weight that is not given would be searched for."""
+    variant = Variant(target, "mixed")
+    assert_near(variant.trained(prepare=torch.compile, weight=weight)[0], variant.trained(weight=weight)[0])
 
 
 def test_a_hook_added_too_late_is_named():
