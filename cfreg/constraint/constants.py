@@ -63,7 +63,7 @@ UNWIND = 0.2  # of a's overshoot is taken back each step, since a smooth functio
 WILDEST = 10.0  # deviations from its mean at which an outcome is cut off, as one row must not throw a regression
 
 # Held-out rows.
-STEERED_GAIN = 2.0  # fine-tuning lasts a few epochs, and their gap shows only once the training rows have been learnt
+STEERED_GAIN = 1.5  # their gap shows late in a fine-tune. At 2, a network that has learnt its rows can start to swing
 DRAWS = 4  # of pure noise, to judge a measured difference by. Their mean is then good to a factor of 2
 MOST_ROOM = 0.6  # of a budget, at most, is left unspent for their sampling error
 SWEEPS = 4  # of a regression on all of them. Each takes up most of what the last has left
