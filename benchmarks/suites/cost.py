@@ -174,6 +174,11 @@ def _endure(target: str) -> dict[str, float]:
     return {"memory, steps": _peak_gigabytes() / early, "time, steps": _ratios({"new": new, "old": old}, 20, 20)["old"]}
 
 
+def _over(work: Callable[[], Any], base: Callable[[], Any]) -> float:
+    """One long job's CPU time over another's: the median of three turns."""
+    return statistics.median(timed(work)[1] / timed(base)[1] for _ in range(3))
+
+
 def _trees(library: str) -> dict[str, float]:
     """Fair over plain, in turns. The memory is what NumPy holds at its peak, at ten times the rows over the rows."""
     census, adult = data.acs()[0], data.load("adult-blind").train
@@ -190,7 +195,7 @@ def _trees(library: str) -> dict[str, float]:
 
     def ratio(name: str, x: Any, rows: data.Part) -> float:
         plain = trees.estimator(library, 0, rounds := 1_000 if "rounds" in name else 200)
-        return timed(lambda: fair(x, rows, rounds))[1] / timed(lambda: plain.fit(x, rows.y.numpy()))[1]
+        return _over(lambda: fair(x, rows, rounds), lambda: plain.fit(x, rows.y.numpy()))
 
     def peak(rows: int) -> int:
         tracemalloc.start()
@@ -201,7 +206,7 @@ def _trees(library: str) -> dict[str, float]:
         tracemalloc.stop()
         return found
 
-    times = {name: statistics.median(ratio(name, *case) for _ in range(3)) for name, case in cases.items()}
+    times = {name: ratio(name, *case) for name, case in cases.items()}
     return times | {"memory, 10 × rows": peak(330_000) / peak(33_000)}
 
 
@@ -217,8 +222,7 @@ def _repair() -> dict[str, float]:
         frozen = trees.estimator("LightGBM", 0, 100).fit(x[:100_000], part.y[:100_000].numpy())
         x, rows = x[100_000:200_000], part[100_000:200_000]
         scores, given = frozen.predict(x, raw_score=True), {"f": rows.f, "s": rows.s, "continuous": True}
-        works = (lambda: cfreg.audit(scores > 0, **given), lambda: cfreg.repair(scores, x, max_gap=budget, **given))
-        return statistics.median(timed(works[1])[1] / timed(works[0])[1] for _ in range(3))
+        return _over(lambda: cfreg.repair(scores, x, max_gap=budget, **given), lambda: cfreg.audit(scores > 0, **given))
 
     return {f"a repair over an audit: {name}": ratio(*case) for name, case in cases.items()}
 

@@ -91,7 +91,7 @@ def _trained(data_set: str, budgeted: bool) -> dict[str, Any]:
     """With a rate that decays, so that the end point shows the constant and not the model's own wandering."""
     options: dict[str, Any] = {"target": "decision", "max_gap": BUDGET[data_set] if budgeted else None}
     if data_set == "trees":
-        return trees.run("adult", "LightGBM", {"max_gap": options["max_gap"]} if budgeted else {}, 0)
+        return trees.run("adult", "LightGBM", {"max_gap": options["max_gap"]}, 0)
     if data_set in ("synthetic", "held-out"):
         task, options["steer"] = synthetic.continuous(), data_set == "held-out" or None
         task = task.held_out() if options["steer"] else task

@@ -28,19 +28,41 @@ class Pace(NamedTuple):
     def batches(cls) -> "Pace":
         """Each step brings a few new rows."""
         return cls(
-            c.INTEGRAL, c.PROPORTIONAL, c.OWN_INTEGRAL, c.OWN_PROPORTIONAL, c.OWN_STEPS, c.EARLY, c.HORIZON,
-            c.OWN_PRIOR, c.BUDGET_INTEGRAL, c.BUDGET_PROPORTIONAL, c.WINDOW_SHARE, c.STRIDE, c.READ_EVERY,
-            c.STEERED_GAIN,
-        )  # fmt: skip
+            integral=c.INTEGRAL,
+            proportional=c.PROPORTIONAL,
+            own_integral=c.OWN_INTEGRAL,
+            own_proportional=c.OWN_PROPORTIONAL,
+            own_steps=c.OWN_STEPS,
+            early=c.EARLY,
+            horizon=c.HORIZON,
+            own_prior=c.OWN_PRIOR,
+            budget=c.BUDGET_INTEGRAL,
+            budget_proportional=c.BUDGET_PROPORTIONAL,
+            memory=c.WINDOW_SHARE,
+            stride=c.STRIDE,
+            read_every=c.READ_EVERY,
+            steered_gain=c.STEERED_GAIN,
+        )
 
     @classmethod
     def rounds(cls) -> "Pace":
         """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
-        integral, proportional = c.ROUND_INTEGRAL, c.ROUND_PROPORTIONAL
         return cls(
-            integral, proportional, 1.0, proportional, 1, 1.0, 1, c.ROUND_PRIOR, integral / 3,
-            c.CORRECTION_PROPORTIONAL, 0.0, 1, 1, 1.0,
-        )  # fmt: skip
+            integral=c.ROUND_INTEGRAL,
+            proportional=c.ROUND_PROPORTIONAL,
+            own_integral=1.0,
+            own_proportional=c.ROUND_PROPORTIONAL,
+            own_steps=1,
+            early=1.0,
+            horizon=1,
+            own_prior=c.ROUND_PRIOR,
+            budget=c.ROUND_INTEGRAL / 3,
+            budget_proportional=c.CORRECTION_PROPORTIONAL,
+            memory=0.0,
+            stride=1,
+            read_every=1,
+            steered_gain=1.0,
+        )
 
     def own_horizon(self, rows: float) -> int:
         """The horizon of a stratum's own gap, in batches of so many rows. Small ones must not make it seem small."""

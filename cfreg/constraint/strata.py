@@ -79,10 +79,11 @@ class Strata(Space):
         centred = sums.sums - total * self.mean
         if self.shift.rows.size:
             centred += total * self.shift.likely
-        per_step = count / steps / (_sum(total, None) or 1)  # from weight to rows
+        rows = count / steps
+        per_step = rows / (_sum(total, None) or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
-        amount = probability * (1 - probability) * (mass * (count / steps / (_sum(mass) or 1)))
-        return BatchGap(excess, amount, steps, count / steps, strata=True)
+        amount = probability * (1 - probability) * (mass * (rows / (_sum(mass) or 1)))
+        return BatchGap(excess, amount, steps, rows, strata=True)
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""
