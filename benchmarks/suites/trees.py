@@ -19,7 +19,7 @@ CASES: dict[str, tuple[str, int, int, list[dict[str, Any]]]] = {  # title, rows,
     "adult": ("Adult, sex given occupation", 0, 5, [{}]),
     "sex": ("ACS, sex given education", 100_000, 5, [{}]),
     "continuous": ("ACS, sex given hours and age", 100_000, 1, [{}]),
-    "few": ("ACS, sex given education", 10_000, 20, [BUDGET]),
+    "few": ("ACS, sex given education", 10_000, 100, [BUDGET]),
     "many": ("ACS, sex given education", 200_000, 20, [BUDGET]),
     "work": ("ACS, sex given occupation", 200_000, 20, [BUDGET]),
     "race": ("ACS, four races given education", 200_000, 20, [BUDGET]),
@@ -112,8 +112,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## Boosted trees
 
 200 rounds, a rate of 0.1 and 31 leaves; S is not among the inputs. **Test accuracy / ΔCF,** as the mean over draws of
-the training rows: 20 under a budget, and otherwise 5. The plain model, the continuous F and the regressions have one.
-With the continuous F, the gap is the audit's on a third of the test rows.
+the training rows: as many as stated under a budget, and otherwise 5. The plain model, the continuous F and the
+regressions have one. With the continuous F, the gap is the audit's on a third of the test rows.
 
 {table(rows)}
 """

@@ -18,7 +18,7 @@ from ..repairing.links import Link, response
 from ..repairing.result import Repair
 from ..repairing.scores import FrozenScores
 from .fitting import Fitted, Part
-from .folds import as_if_new, split
+from .folds import as_if_new, forgotten, split
 from .inputs import BoosterRows, aligned, offsets, picked, table
 from .libraries import ELSEWHERE, Trees, by_output, by_row, library
 from .rounds import checked_options
@@ -108,6 +108,8 @@ class _Fair(BaseEstimator):
         estimator, inputs = own_fit(np.arange(cohort.everyone.given) if held is None else rows)
         if is_classifier(self) and terms.options.weight:
             inputs = as_if_new(inputs, rows, labels[rows], refit, self.seed)
+            if held and inputs.memorised:
+                inputs = forgotten(inputs, rows, held.everyone.positions, labels, sample_weight)
         trees = inputs.trees
         assert trees.link is not None
         part = Part(BoosterRows(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
@@ -133,6 +135,7 @@ class _Fair(BaseEstimator):
         params |= {key: np.asarray(value, np.float64)[rows] for key, value in each.items() if value is not None}
         trees, margins = Trees.kind(estimator).fitted(estimator, picked(X, rows), self._for_library(y[rows]), params)
         inputs = BoosterRows(trees, X, offset, None if margins is None else (rows, margins))
+        inputs.memorised = True
         if trees.link is None:  # a loss of the user's own
             trees.link = "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
         elif is_classifier(self) and trees.link not in ("logistic", "softmax"):

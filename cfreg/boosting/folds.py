@@ -1,8 +1,10 @@
-"""Splits of the training rows: some to hold out, or folds that give every row a margin like a new row's."""
+"""Rows to hold out of training, and margins for the others that are like a new row's."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import softmax
 
 from ..data import Cohort
@@ -13,6 +15,8 @@ FEWEST_ROWS = 40  # that can be split
 FOLDS = 3  # with two, their boosters are so much noisier than the user's that twice the gap stays
 CHECKED = 5_000  # rows, at least, on which overfitting is looked for
 OVERFIT = 1 / 3, 0.05  # errors, as parts of those expected and of the rows. Under both, much of the gap would stay
+MATCHED = 20_000  # training rows, at least, whose error is held against the held-out rows'. It is then good to 1%
+MOST_PULL = 50.0  # times its residual, by which a row has moved its margin. Boosting gives up to 5
 
 
 def _ranks(classes: np.ndarray, seed: int) -> np.ndarray:
@@ -32,6 +36,10 @@ def split(cohort: Cohort, classes: np.ndarray, seed: int) -> tuple[Cohort, Cohor
     return cohort.take(np.flatnonzero(~held)), cohort.take(np.flatnonzero(held))
 
 
+def _chances(margins: np.ndarray) -> np.ndarray:
+    return softmax(margins if len(margins) > 1 else np.concatenate([0 * margins, margins]), 0)
+
+
 def as_if_new(
     inputs: BoosterRows, rows: np.ndarray, classes: np.ndarray, refit: Callable[[np.ndarray], BoosterRows], seed: int
 ) -> BoosterRows:
@@ -40,8 +48,7 @@ def as_if_new(
     Such a one leaves none of its own rows near the threshold, so they cannot show which new rows should cross it.
     """
     some = slice(None, None, max(len(rows) // CHECKED, 1))
-    margins = inputs.margins(rows[some])
-    chances = softmax(margins if len(margins) > 1 else np.concatenate([0 * margins, margins]), 0)
+    chances = _chances(inputs.margins(rows[some]))
     errors, expected = (chances.argmax(0) != classes[some]).mean(), 1 - chances.max(0).mean()
     if len(rows) < FEWEST_ROWS or errors > min(OVERFIT[0] * expected, OVERFIT[1]):
         return inputs
@@ -50,3 +57,33 @@ def as_if_new(
         out = (ranks >= 0) & (ranks % FOLDS == fold)
         margins[:, out] = refit(rows[~out]).margins(rows[out])
     return BoosterRows(inputs.trees, inputs.x, inputs.offset, (rows, margins))
+
+
+def forgotten(
+    inputs: BoosterRows, trained: np.ndarray, held: np.ndarray, classes: np.ndarray, weight: Any
+) -> BoosterRows:
+    """Any classifier leans towards the labels of its own rows, whose gap is not that of its decisions on new ones.
+
+    A row has pulled its own margin along its residual. So much of that is taken back that the training rows are
+    predicted no better than the held-out ones. `classes` and `weight` are of all the rows.
+    """
+    both = np.concatenate([trained, held])
+    margins = np.concatenate([inputs.margins(trained), inputs.margins(held)], 1)
+    truth = classes[both] == np.arange(max(len(margins), 2))[:, None]
+    weight = np.ones(len(both)) if weight is None else np.asarray(weight, np.float64).ravel()[both]
+    pull = (truth - _chances(margins)) * weight
+    pull[:, (size := len(trained)) :] = 0
+    # A fit leaves its pulls in balance, which tells what class weights it had.
+    class_weights = np.abs(np.linalg.svd(pull @ truth.T)[2][-1]) @ truth
+    pull = pull[-len(margins) :] * class_weights / (np.mean(class_weights * weight) or 1)
+
+    def error(share: float, rows: slice) -> float:
+        residuals = truth[:, rows] - _chances(margins[:, rows] - share * pull[:, rows])
+        return float(np.average(np.square(residuals).sum(0), weights=weight[rows]))
+
+    wanted, own = error(0, slice(size, None)), slice(0, size, max(size // MATCHED, 1))
+    if error(MOST_PULL, own) < wanted:
+        return inputs
+    share = brentq(lambda at: error(at, own) - wanted, 0, MOST_PULL, rtol=0.01) if error(0, own) < wanted else 0.0
+    order = both.argsort()
+    return BoosterRows(inputs.trees, inputs.x, inputs.offset, (both[order], (margins - share * pull)[:, order]))

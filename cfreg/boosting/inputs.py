@@ -57,6 +57,8 @@ def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.nda
 class BoosterRows:
     """Margins are worked out only for the rows that are asked for, since that costs much of what training does."""
 
+    memorised = False  # the booster was trained on some of the rows, and their margins lean towards their labels
+
     def __init__(
         self, trees: Trees, x: Any, offset: np.ndarray | None, known: tuple[np.ndarray, np.ndarray] | None = None
     ) -> None:

@@ -47,6 +47,7 @@ class FairStage(Adjustment):
             pace = pace._replace(integral=HASTE * pace.integral)
         margins = rows.margins(positions := cohort.everyone.positions)
         super().__init__(margins, rows.trees.link, cohort, declared, options, aim, pace)
+        self.memorised = rows.memorised
         # A score matters everywhere alike, so only a logit keeps its link.
         loss: Link = "identity" if options.target == "score" and self.link == "log" else self.link
         labels = response(loss, margins.astype(np.float32) if options.target == "decision" else margins)

@@ -16,6 +16,7 @@ class Adjustment:
     """A strength of 1 is the correction as it was trained, towards `aim` times the budget. At 0 it closes the gap."""
 
     sums: np.ndarray  # what it adds to the `margins` at that strength, (outputs, n). A subclass learns it
+    memorised = False  # the `margins` are of the frozen model's own training rows, and so lean to their labels
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """The least strength of a correction at which its budget holds on new rows, in 19 runs of 20."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,17 @@ from ..constraint.penalty import Stats
 from ..constraint.space import ONE_SIDED, Summary
 from ..constraint.strata import Strata
 from ..data import Batch, Cohort
+from ..gaps import CellSums
 from .adjustment import Adjustment
 from .constants import STRONGEST
+from .links import response
 
 COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
-FLATTERY = 0.005  # by which the correction's own rows may understate a gap
-OPTIMISM = 1.8  # or by so many of their standard errors, since the fewer they are, the more of their luck is learnt
+BLUR = 1.4  # deviations of the margins, over the cube root of the rows: the usual rate for smoothing a share
+LEANING = 1.8  # standard errors by which a model's gap may differ on the rows that it was trained on
+CONTRADICTED = 2.0  # standard errors between those rows and the held-out ones, which chance explains
 UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
 STRAY = 0.5  # of the squared gap that those rows show against a stratum's first direction is real, and not their luck
-GUARDED = 0.85  # of the likeliest gap's error counts, as two guards must agree with it
 GIVEN_UP, GUARD_ERRORS = 1.3, 1.7  # a guard's value is so many standard errors less, and its error so many times more
 GUARD_ROOM = 0.35  # of a budget, at most. So a guard leaves room where it is precise, and seldom decides where noisy
 CLOSED = 0.03  # a gap, where there is no budget
@@ -55,12 +58,11 @@ def _guard(value: np.ndarray, error: np.ndarray, bias: np.ndarray | None = None)
     return Estimate(value, GUARD_ERRORS * error, room=GUARD_ROOM)
 
 
-def _excess(values: np.ndarray, others: np.ndarray) -> float:
-    """Of one mean over another, as a part of it, shrunk towards 0 as far as it may be chance."""
-    if not others.any() or not (excess := float(values.mean() / others.mean() - 1)):
-        return 0.0
-    variance = (values.var() / len(values) + others.var() / len(others)) / others.mean() ** 2
-    return excess * max(1 - float(variance) / excess**2, 0)
+def _blur(z: np.ndarray) -> float:
+    """The distance from the cut-off within which a decision counts in part. Far scores must not widen it."""
+    share = BLUR / z.shape[1] ** (1 / 3)
+    lead = np.abs(z) if len(z) == 1 else np.diff(np.sort(z, 0)[-2:], axis=0)
+    return min(share * float(z.std()), float(np.quantile(lead, min(2 * share, 1)))) or 1e-9
 
 
 def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
@@ -80,6 +82,7 @@ class Lander:
             sums,
         )
         self.judge, self.batches = fitted.judge().with_rows(fitted.batches, cohort.alone())
+        self._blur = _blur(fitted.outcome(margins, sums, 0))
         self._tried: dict[float, Landing] = {}
         if fitted.starves(STRONGEST) and fitted.starves(self.fairest().strength):
             fitted.keep_volume()
@@ -101,7 +104,7 @@ class Lander:
             shown[name], gap = self.judge.figures(found), np.nan_to_num(found.gaps())
             estimates = [Estimate(gap, error)]
             if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
-                flattered, signed = self._signed(name, theirs, error, strength)
+                flattered, signed = self._signed(name, z, error, strength)
                 own[name], estimates = self.judge.figures(flattered), [_guard(gap, error, bias), *signed]
             if max_gap is not None or not self.goal:
                 used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
@@ -120,34 +123,46 @@ class Lander:
             np.nan_to_num(shares + [stats["gap"] / (max_gap or 1)] * (max_gap is not None or not shares)).max()
         )
 
-    def _signed(
-        self, name: str, outcome: np.ndarray, error: np.ndarray, strength: float
-    ) -> tuple[Summary, list[Estimate]]:
-        """The figures of the correction's own rows, and estimates that take each stratum's direction from those."""
-        constraint, stage, fitted = self.judge.constraints[name], self.fitted, self.fitted.batches.parts[name]
-        space, sample = constraint.controller.space, constraint.sample(fitted)
+    def _signed(self, name: str, z: np.ndarray, error: np.ndarray, strength: float) -> tuple[Summary, list[Estimate]]:
+        """The figures of the correction's own rows, and estimates that take each stratum's direction from those.
+
+        Its own rows flatter a correction, by many times their error where it has fitted their luck. So the gap is that
+        of the held-out rows, less the luck that they already show for the frozen model, against the own rows.
+        """
+        constraint, stage, hard = self.judge.constraints[name], self.fitted, self.judge.target.hard
+        ours, theirs, space = stage.batches.parts[name], self.batches.parts[name], constraint.controller.space
         assert isinstance(space, Strata)
-        held = space.table_of(constraint.sample(self.batches.parts[name]), outcome)
-        before, made = (
-            _own(self.judge.target.hard(stage.outcome(stage.margins, stage.sums, at)), fitted) for at in (0, strength)
+        own, held = (partial(space.table_of, constraint.sample(batch)) for batch in (ours, theirs))
+        start, end = (stage.outcome(stage.margins, stage.sums, at) for at in (0, strength))
+        made = _own(hard(end), ours)
+        guide, after = own(_own(hard(start), ours)), own(made)
+
+        def signed(table: CellSums) -> np.ndarray:
+            return table.signed_gaps(guide, space.distance)
+
+        flattered, (own_error, luck) = constraint.hold_out(ours, made, False)
+        stray = np.maximum(np.nan_to_num(flattered.gaps()) ** 2 - signed(after) ** 2, 0)
+        unseen = np.sqrt((UNSEEN * luck) ** 2 * (len(guide.total) - 1) + STRAY * stray)
+
+        outcome = _own(hard(z), theirs)
+        frozen, moved = (_own(self._blurred(each), theirs) for each in (stage.outcome(self.margins, self.sums, 0), z))
+        apart = signed(own(_own(self._blurred(start), ours))) - signed(held(frozen))
+        # The own rows are more, and count as far as the held-out ones do not contradict them.
+        leaning = (LEANING * own_error) ** 2 * stage.memorised
+        doubt = own_error**2 + np.maximum(leaning, apart**2 - CONTRADICTED**2 * (own_error**2 + error**2))
+        trust = error**2 / (doubt + error**2)
+        left, taken = (
+            space.by_gap(part.var(1) / (outcome.var(1) + 1e-12))
+            for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
         )
-        guide, after = space.table_of(sample, before), space.table_of(sample, made)
-        theirs, own = held.signed_gaps(guide, space.distance), after.signed_gaps(guide, space.distance)
-        flattered, (own_error, luck) = constraint.hold_out(fitted, made, False)
-        stray = np.maximum(np.nan_to_num(flattered.gaps()) ** 2 - own**2, 0)
-        # A booster is surer of its own rows, so the same trees move fewer of them. New rows show how many more.
-        frozen = _own(self.judge.target.hard(stage.outcome(self.margins, self.sums, 0)), self.batches.parts[name])
-        own = own + _excess(np.abs(1.0 * outcome - frozen).sum(0), np.abs(1.0 * made - before).sum(0)) * (
-            own - guide.signed_gaps(guide, space.distance)
-        )
-        # Its own rows are more, but flatter it. They count as far as the held-out ones do not contradict them.
-        flattery = np.maximum(FLATTERY, OPTIMISM * own_error)
-        doubt = own_error**2 + np.maximum(flattery**2, (theirs - own) ** 2 - own_error**2 - error**2)
-        trust = doubt / (doubt + error**2)
-        unseen = np.sqrt((UNSEEN * luck) ** 2 * (len(held.total) - 1) + STRAY * stray)
-        likeliest = Estimate(own + trust * (theirs - own), GUARDED * error * np.sqrt(trust), unseen)
-        too_far = _guard(held.signed_gaps(after, space.distance), error)
-        return flattered, [likeliest, too_far]
+        likeliest = Estimate(signed(held(moved)) + trust * apart, np.sqrt(left * error**2 + taken * doubt), unseen)
+        return flattered, [likeliest, _guard(held(outcome).signed_gaps(after, space.distance), error)]
+
+    def _blurred(self, z: np.ndarray) -> np.ndarray:
+        """The outcome. A decision counts in part near its cut-off, so that more rows tell of a change."""
+        if self.fitted.options.target != "decision":
+            return 1.0 * self.judge.target.hard(z)
+        return response(self.fitted.link, z / self._blur)
 
     def unmoved(self, landing: Landing) -> bool:
         """Much of the frozen model's excess is left."""
@@ -159,7 +174,8 @@ class Lander:
         """Past it, the gap opens the other way. Rows that are alike flip together, so it looks closely."""
 
         def best(strengths: np.ndarray) -> Landing:
-            return min(map(self.at, strengths[strengths <= STRONGEST].tolist()), key=lambda landing: sum(landing.seen))
+            tried = map(self.at, strengths[strengths <= STRONGEST].tolist())
+            return min(tried, key=lambda landing: (landing.missed, sum(landing.seen)))
 
         centre = best(np.arange(1, STRONGEST / COARSE + 1) * COARSE).strength
         return best(centre + np.arange(-3, 4) * COARSE / 4)
