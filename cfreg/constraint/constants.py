@@ -5,8 +5,8 @@ INTEGRAL = 0.02  # a moves over some 50 steps, a few times slower than a momentu
 PROPORTIONAL = 0.4  # damps the swing between a and the model
 EARLY = 6.0  # times as high both gains start, so that they act within a run of 300 steps
 EARLY_STEPS = 150  # after which it is half way down
-OWN_INTEGRAL = 1.0  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
-OWN_PROPORTIONAL = 12.0  # which needs more damping
+OWN_INTEGRAL = 0.65  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
+OWN_PROPORTIONAL = 7.0  # which needs more damping
 OWN_STEPS = 120  # and can wait for a mean over so many batches
 PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split rows is halved
 OWN_PRIOR = 60.0  # the same for a stratum's own gap. A small one would only be led by the luck of its rows
@@ -17,10 +17,6 @@ ROUND_INTEGRAL = 0.09  # a round of boosting sees every row and has no momentum
 ROUND_PROPORTIONAL = 2.0
 ROUND_PRIOR = 200.0  # every round brings the same luck. A stratum's own gap counts half where its error is 3.5 points
 CORRECTION_PROPORTIONAL = 0.5  # the budget's, for trees and repairs. They are scaled to it in the end, so may overshoot
-
-# The hill on a decision's cut-off. Rows that are alike cross it together, so those that sit on it make the gap wander.
-HILL = 0.1  # its height, over a row's price. At twice this, the prices can no longer push rows over it
-HILL_STEPS = 500  # over which it rises, once the run has SETTLED. Any sooner, it would lock the first overshoot in
 
 # The budget's Lagrange multiplier, which bounds a.
 START = 0.3  # about what a budget of a few points needs

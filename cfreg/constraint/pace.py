@@ -23,7 +23,6 @@ class Pace(NamedTuple):
     read_every: int  # steps between two looks at the budget
     steered_gain: float  # of the integral, once held-out rows steer
     damping: float = 1.0  # times as high, at least, the proportional gain stays. Above 1, the stride stays short too
-    hill: float = 0.0  # its full height. A learning rate that may stay constant needs one
 
     @classmethod
     def batches(cls) -> "Pace":
@@ -43,7 +42,6 @@ class Pace(NamedTuple):
             stride=c.STRIDE,
             read_every=c.READ_EVERY,
             steered_gain=c.STEERED_GAIN,
-            hill=c.HILL,
         )
 
     @classmethod
@@ -84,9 +82,6 @@ class Pace(NamedTuple):
             return 1
         late = self.stride * (2 if self.damping == 1 else 1)  # by when the gains are low
         return self.stride if step <= c.SETTLED // late * late else late
-
-    def hill_at(self, step: int) -> float:
-        return self.hill * min(max(step - c.SETTLED, 0) / c.HILL_STEPS, 1.0)
 
     def haste(self, step: int) -> float:
         """High gains act within a short run, and low ones wander less in a long one."""

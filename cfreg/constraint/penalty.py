@@ -334,7 +334,7 @@ class Penalty(Learner):
         price, charge = self._totals(batches, list(parts.values()))
         if (common := self.target.common) is not None:
             charge = charge + common * (factor / (self._relative() or 1) * batches.share())
-        return Quote(batches, parts, self.target.terms(price, charge, self.steps), price)
+        return Quote(batches, parts, self.target.terms(price, charge), price)
 
     def _totals(self, batches: Batches, parts: list[Prices]) -> Any:
         """Each attribute's prices and charges, added up over all the rows."""
