@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 import cfreg
 from cfreg.constraint import Pace, Processes
+from cfreg.constraint.targets.base import priced_sigmoid
 from cfreg.constraint.targets.quantiles import Quantiles
 from cfreg.metrics import delta_cf
 from tests.support import Regularizer, Variant, assert_same, probable, response
@@ -236,6 +237,23 @@ def test_probabilities_are_rescaled_picked_by_position_and_keep_their_index():
         Regularizer(target="decision").fit(f=pd.Series([0, 0, 1], [9, 8, 7]), s=s)
     with pytest.raises(TypeError, match="each row's own group"):
         cfreg.metrics.delta_dp([0, 1, 1], s=s)
+
+
+@pytest.mark.parametrize("price", [-2.0, 0.0, 0.5])
+def test_the_hill_pushes_rows_off_the_cut_off_but_never_against_their_price(price):
+    margin, charge = torch.linspace(-5, 7, 121, dtype=torch.float64).requires_grad_(), torch.tensor(price)
+    value, slope = priced_sigmoid(torch, margin, charge, 1.0, 1.0, torch.tensor(Pace.batches().hill))
+    torch.testing.assert_close(slope, torch.autograd.grad(value, margin)[0])
+    on_host = priced_sigmoid(np, margin.detach().numpy(), price, 1.0, 1.0, Pace.batches().hill)[1]
+    assert on_host == pytest.approx(slope.detach().numpy())
+    added = slope - priced_sigmoid(torch, margin, charge, 1.0, 1.0)[1]
+    assert (slope.sign() == charge.sign()).all()
+    assert (added[:60].sign() == abs(charge.sign())).all() and (added[61:].sign() == -abs(charge.sign())).all()
+
+
+def test_the_hill_rises_once_a_loop_has_settled_and_trees_have_none():
+    assert [Pace.batches().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.05, 0.1, 0.1]
+    assert Pace.rounds().hill_at(10**6) == 0
 
 
 def test_a_rare_labels_price_rises_faster_than_a_common_ones_with_the_same_gap():

@@ -34,6 +34,12 @@ def test_real_data(real_data, name, options, least_accuracy, largest_gap):
     assert accuracy >= least_accuracy and gap <= largest_gap
 
 
+def test_rows_that_are_alike_do_not_make_the_gap_wander(real_data):
+    """The Dutch census has few kinds of row. With no hill on the cut-off, its training rows end at 0.016."""
+    gaps = [scores(real_data("dutch"), "train", seed, target="decision")[1] for seed in range(5)]
+    assert sum(gaps) / len(gaps) <= 0.011
+
+
 @pytest.mark.parametrize(
     ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.06), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.035)]
 )

@@ -58,7 +58,7 @@ def _cases(name: str, heading: str) -> list[tuple[str, bool]]:
         return [("synthetic", False)]
     if special := SPECIAL.get(name) or SPECIAL.get(heading):
         return [(special, name in ("MOST_ROOM", "READ_EVERY", "CORRECTION_PROPORTIONAL"))]
-    categorical = heading == "The running gap" or name.startswith("OWN") or name == "FREE"
+    categorical = heading == "The running gap" or name.startswith("OWN") or name in ("FREE", "WINDUP", "STILLEST")
     return [(data_set, budgeted) for data_set in DATA_SETS[: 1 if categorical else None]]
 
 

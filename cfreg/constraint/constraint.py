@@ -102,11 +102,14 @@ class Constraint(Stateful):
         controller, space, (now, ever) = self.controller, self.controller.space, self.controller.resting
         low = ~ever & (space.by_gap(np.abs(space.average(controller.integral))) < c.RESTING)
         if controller.steps >= c.REST_STEPS and (now | low).any():
-            low &= c.NOISES * space.by_gap(self.noise()) < c.WIDEST_REST
+            low &= ~space.binding(controller.a) & (c.NOISES * space.by_gap(self.noise()) < c.WIDEST_REST)
             controller.rest((now | low) & (self.beyond_chance() <= c.WAKING * space.by_gap(space.variance())))
 
-    def needs(self, goal: Goal, slack: float) -> float:
-        """1 if the penalty is too weak, as a is at its bound and the gap still open. Below 0 if it is too strong."""
+    def needs(self, goal: Goal, slack: float, boost: float) -> float:
+        """1 if the penalty is too weak, as a is at its bound and the gap still open. Below 0 if it is too strong.
+
+        `boost` is the weight over the loss's scale, or 0 if that is unknown.
+        """
         controller = self.controller
         binding = controller.space.binding(controller.a) & ~controller.resting[0]
         if goal:
@@ -114,7 +117,7 @@ class Constraint(Stateful):
         if binding.any():
             space = controller.space
             overshot = (space.shared_gap()[0] * space.average(controller.integral)).sum() < 0
-            return float(not overshot and (self.beyond_chance()[binding] > c.FINEST).any())
+            return float(not (overshot or controller.torn(boost)) and (self.beyond_chance()[binding] > c.FINEST).any())
         return -0.5 * bool(np.abs(controller.integral).max(initial=0) < slack and not controller.resting[0].all())
 
     def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:

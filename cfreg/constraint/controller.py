@@ -21,7 +21,7 @@ from ..gaps import output_scale
 from ..storage.stateful import Stateful, padded
 from . import constants as c
 from .samples import Sample
-from .space import ONE_SIDED, BatchGap, Chance, Dual, Space, Summary
+from .space import ONE_SIDED, BatchGap, Chance, Dual, Space, Summary, limited
 
 _sum = np.add.reduce  # without the Python frame of ndarray.sum
 
@@ -144,7 +144,20 @@ class Controller(Stateful):
             # The running gap is `lag` steps old, and an integral that moved faster than it can see would swing.
             rate = min(pace.budget * math.sqrt(pace.haste(self.steps) * fullness), c.BUDGET_GAIN / space.lag(sample))
             over = goal.over(space.summary(shifted=True), self.chance)
-            self.multiplier.update(over, pace.read_every * rate, pace.budget_proportional, space.binding(self.a))
+            binding, usual = space.binding(self.a), self.multiplier.value[:, 0] < 1
+            if False in usual.tolist() and self.torn():
+                binding &= usual
+            self.multiplier.update(over, pace.read_every * rate, pace.budget_proportional, binding)
+
+    def torn(self, times: float = 1.0) -> bool:
+        """So many times a pulls a group both ways as hard as a network can bear, so the bound must stop rising.
+
+        One that cannot tell the strata apart, as with F = y, can follow such prices only by ranking that group worse.
+        In the end they cancel the loss: the group's logits all fall on the cut-off, and its rate swings wildly.
+        """
+        space = self.space
+        against = (space.mean_size(self.integral).mean() - np.abs(space.average(self.integral)).mean()) / 2
+        return bool(times * against > space.pace.opposed)
 
     def _move(self, measured: BatchGap, gain: Any, fullness: float) -> None:
         """Each gap is shrunk by the rows that have built up behind it: a stratum's towards the one that all share."""
@@ -156,7 +169,8 @@ class Controller(Stateful):
             gap = _sum(excess * free, 2, keepdims=True) / (_sum(amount * free, 2, keepdims=True) + prior)
             own = (excess - amount * gap) / (amount + pace.own_prior / min(self.steps, pace.own_horizon(rows)))
             rate = min(1.0, steps * math.sqrt(fullness) / pace.own_steps)
-            self.recent_own = self.recent_own + rate * (pace.own_proportional * own - self.recent_own)
+            recent = self.recent_own + rate * (pace.own_proportional * own - self.recent_own)
+            self.recent_own = limited(self.integral + recent, c.WINDUP * self.bound) - self.integral
             step = gap + pace.own_integral * own
         else:
             step = gap = excess / (amount + prior)

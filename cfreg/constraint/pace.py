@@ -1,5 +1,6 @@
 """What a driver tells the method about itself: how its steps come, and who else takes them."""
 
+import math
 from typing import Any, NamedTuple, TypeVar
 
 from . import constants as c
@@ -22,7 +23,9 @@ class Pace(NamedTuple):
     stride: int  # steps between two tables of prices
     read_every: int  # steps between two looks at the budget
     steered_gain: float  # of the integral, once held-out rows steer
-    damping: float = 1.0  # times as high, at least, the proportional gain stays. Above 1, the stride stays short too
+    damping: float = 1.0  # times as high, at least, the proportional gain stays
+    hill: float = 0.0  # its full height. A learning rate that may stay constant needs one
+    opposed: float = math.inf  # how hard prices may pull against each other before their bound stops rising
 
     @classmethod
     def batches(cls) -> "Pace":
@@ -42,6 +45,9 @@ class Pace(NamedTuple):
             stride=c.STRIDE,
             read_every=c.READ_EVERY,
             steered_gain=c.STEERED_GAIN,
+            damping=c.DAMPING,
+            hill=c.HILL,
+            opposed=c.OPPOSED,
         )
 
     @classmethod
@@ -80,8 +86,11 @@ class Pace(NamedTuple):
         """How many batches this step's table of prices waits for."""
         if step <= c.EAGER_STEPS * self.stride or self.stride == 1:
             return 1
-        late = self.stride * (2 if self.damping == 1 else 1)  # by when the gains are low
+        late = self.stride * (2 if self.damping <= c.DAMPING else 1)  # by when the gains are low
         return self.stride if step <= c.SETTLED // late * late else late
+
+    def hill_at(self, step: int) -> float:
+        return self.hill * min(max(step - c.SETTLED, 0) / c.HILL_STEPS, 1.0)
 
     def haste(self, step: int) -> float:
         """High gains act within a short run, and low ones wander less in a long one."""

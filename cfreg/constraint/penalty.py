@@ -334,7 +334,7 @@ class Penalty(Learner):
         price, charge = self._totals(batches, list(parts.values()))
         if (common := self.target.common) is not None:
             charge = charge + common * (factor / (self._relative() or 1) * batches.share())
-        return Quote(batches, parts, self.target.terms(price, charge), price)
+        return Quote(batches, parts, self.target.terms(price, charge, self.steps), price)
 
     def _totals(self, batches: Batches, parts: list[Prices]) -> Any:
         """Each attribute's prices and charges, added up over all the rows."""
@@ -399,7 +399,7 @@ class Penalty(Learner):
         most = 1.0 if goal else c.CAP / self.target.headroom
         if most > 1 or not seen or self.strength.boost != 1:
             slack = c.CAP if seen and not self.target.keeps_boost else c.SLACK
-            needs = max(constraint.needs(goal, slack) for constraint in self.constraints.values())
+            needs = max(each.needs(goal, slack, seen * self.strength.boost) for each in self.constraints.values())
             self.strength.press((c.PRESS if seen else c.SEARCH) ** (needs * c.PRESS_EVERY), 1.0, most)
 
     def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:

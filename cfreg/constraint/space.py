@@ -139,6 +139,10 @@ class Space(Stateful):
         """Their mean over the rows, as (groups, outputs)."""
         raise NotImplementedError
 
+    def mean_size(self, integral: np.ndarray) -> np.ndarray:
+        """For each output, the mean of |a| over the rows and the groups."""
+        raise NotImplementedError
+
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
         """Each group's recent signed gap from the rest over all F, and its standard error, as (groups, outputs)."""
         raise NotImplementedError

@@ -1,7 +1,7 @@
 """Functions of a categorical F: one number for each stratum."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,7 +83,17 @@ class Strata(Space):
         per_step = rows / (_sum(total, None) or 1)  # from weight to rows
         excess = (centred - probability * _sum(centred)) * per_step
         amount = probability * (1 - probability) * (mass * (rows / (_sum(mass) or 1)))
-        return BatchGap(excess, amount, steps, rows, strata=True)
+        return BatchGap(excess, amount * self._response(), steps, rows, strata=True)
+
+    def _response(self) -> Any:
+        """How far each stratum's rate moves when all logits do, over the average: about in step with its variance.
+
+        A gap that all strata share is then one in log-odds. In rates, part of it would pass for a stratum's own.
+        """
+        if not (self.rates and self.pace.memory):  # trees have the same gains for both
+            return 1.0
+        variance = np.maximum(self.mean * (1 - self.mean), 0) + c.STILLEST
+        return variance / (variance @ self._shares())[:, None]
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
         """The window must hold many rows per cell, or noise passes for a gap."""
@@ -140,6 +150,9 @@ class Strata(Space):
 
     def average(self, functions: np.ndarray) -> np.ndarray:
         return functions @ self._shares()
+
+    def mean_size(self, integral: np.ndarray) -> np.ndarray:
+        return self.average(np.abs(integral)).mean(0)
 
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
         rows, rates = self._recent_rows(), self.table.rates()

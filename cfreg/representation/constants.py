@@ -2,7 +2,7 @@
 
 RATE = 3e-3  # Adam's, at USUAL_STEPS a batch. Fewer steps take longer strides, as an adversary that lags is outrun
 USUAL_STEPS = 5
-DECAY = 1e-4  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
+DECAY = 1e-5  # pulls an adversary with nothing to find back to ½, where its gradient is quiet
 # A fresh z tells the groups apart in directions where it hardly varies. An adversary that goes by those gives the
 # encoder little but noise, which swamps the task. So at first it is trained as if z were blurred.
 BLUR = 16.0  # the blur's variance over z's, at which only the main directions of z show

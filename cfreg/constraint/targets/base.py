@@ -56,7 +56,7 @@ class Target(Stateful):
         """The real outcome, (outputs, n), of order 1."""
         raise NotImplementedError
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[Any, ...]:
         """All that `surrogate` needs besides z. Each is a float, or broadcasts to (outputs, n)."""
         raise NotImplementedError
 
@@ -117,11 +117,17 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
     return xp.log(inside / rest), (inside == probability) / (inside * rest)
 
 
-def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
-    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
+def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any, hill: Any = 0.0) -> tuple[Any, Any]:
+    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips.
+
+    There it may also have a hill, |charge| × hill × (4 σ (1 − σ))⁴, which rows roll off to either side.
+    """
     plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
     soft = (expit if xp is np else xp.sigmoid)(margin if plain else (margin - cut) * steepness)
-    slope = (cost := charge * soft) * (1 - soft)
+    slope = (cost := charge * soft) * (rest := 1 - soft)
+    if not isinstance(hill, float) or hill:
+        height = abs(slope) * (bell := soft * rest) * (bell * bell) * (4**4 * hill)
+        cost, slope = cost + height, slope + 4 * height * (rest - soft)
     return cost.sum(), slope if plain else slope * steepness
 
 

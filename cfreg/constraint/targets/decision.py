@@ -68,18 +68,18 @@ class Decision(Target):
     def threshold(self) -> Any:
         return self.options.threshold if self.quantile is None else self.chance
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[Any, ...]:
         """The temperature rises with the price.
 
         A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
         """
         if self.temperature == 1:
-            return charge, self.cut, 1.0
+            return charge, self.cut, 1.0, 0.0 if self.steered else self.pace.hill_at(step)
         price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
-        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
+        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1)), 0.0
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        (charge, _, steepness), chain = terms, None
+        (charge, _, steepness, _), chain = terms, None
         if not self.options.from_logits:
             z, chain = as_logits(xp, z, self.classes or self.paired)
         if self.classes:

@@ -52,7 +52,7 @@ class Mean(Target):
         self.unit = math.sqrt(self.variance)
         self.force = c.MEAN_PULL * self.unit
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[np.ndarray, ...]:
         return charge, self.mean
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:

@@ -57,7 +57,7 @@ class Score(Target):
             ..., None
         ]
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[np.ndarray, ...]:
         return charge * self._heights, self.cuts, self._steepness
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
