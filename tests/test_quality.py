@@ -37,11 +37,11 @@ def test_real_data(real_data, name, options, least_accuracy, largest_gap):
 def test_rows_that_are_alike_do_not_make_the_gap_wander(real_data):
     """The Dutch census has few kinds of row. With no hill on the cut-off, its training rows end at 0.016."""
     gaps = [scores(real_data("dutch"), "train", seed, target="decision")[1] for seed in range(5)]
-    assert sum(gaps) / len(gaps) <= 0.011
+    assert sum(gaps) / len(gaps) <= 0.01
 
 
 @pytest.mark.parametrize(
-    ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.06), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.035)]
+    ("name", "least_accuracy", "largest_gap"), [("adult", 0.80, 0.055), ("dutch", 0.80, 0.03), ("compas", 0.65, 0.035)]
 )
 def test_a_representation_keeps_its_skill_in_a_short_loop(real_data, name, least_accuracy, largest_gap):
     """Its last step wanders, so this takes three seeds. Their mean gap differs by 0.007 between processors."""
@@ -107,6 +107,31 @@ def test_equalized_odds(real_data, labels):
         cfreg.metrics.delta_eo(decisions, y=task.test.y, s=task.test.s) < 0.02
         and (decisions == task.test.y).float().mean() > 0.83
     )
+
+
+def under_equalized_odds(task, seed, **options):
+    """The training rows' gap after each of the last ten epochs, and the final accuracy on the test rows."""
+    reg, rows, gaps = cfreg.ConditionalFairnessRegularizer(**options), task.train, []
+    model = loop.fit(
+        task,
+        lambda _, z, batch: reg(z, f=batch.y.long(), s=batch.s),
+        seed,
+        after_epoch=lambda model: gaps.append(cfreg.metrics.delta_eo(model(rows.x) > 0, y=rows.y, s=rows.s)),
+    )
+    return gaps[-10:], (loop.predictor(task, model)(task.test) == task.test.y).float().mean()
+
+
+def test_equalized_odds_hold_at_a_constant_rate(real_data):
+    gaps = [gap for seed in range(3) for gap in under_equalized_odds(real_data("adult"), seed, target="decision")[0]]
+    assert sum(gaps) / len(gaps) < 0.016
+
+
+@pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
+@pytest.mark.parametrize("options", [{}, {"target": "decision"}, {"target": "decision", "max_gap": 0.02}], ids=str)
+def test_odds_that_cannot_be_equalized_do_not_swing(real_data, options):
+    """One group is far easier to predict. The plain gap is 0.16, and higher prices swing it to 0.3."""
+    gaps, accuracy = under_equalized_odds(real_data("dutch"), 0, **options)
+    assert max(gaps) < 0.07 and accuracy > 0.82
 
 
 def test_demographic_parity_at_another_threshold(real_data):

@@ -155,9 +155,7 @@ class Controller(Stateful):
         One that cannot tell the strata apart, as with F = y, can follow such prices only by ranking that group worse.
         In the end they cancel the loss: the group's logits all fall on the cut-off, and its rate swings wildly.
         """
-        space = self.space
-        against = (space.mean_size(self.integral).mean() - np.abs(space.average(self.integral)).mean()) / 2
-        return bool(times * against > space.pace.opposed)
+        return bool(times * self.space.sides(self.a).min(0).mean() > self.space.pace.opposed)
 
     def _move(self, measured: BatchGap, gain: Any, fullness: float) -> None:
         """Each gap is shrunk by the rows that have built up behind it: a stratum's towards the one that all share."""

@@ -37,7 +37,7 @@ class Reading(NamedTuple):
     own_compared: np.ndarray
     variance: np.ndarray  # (outputs,) of the outcome given F
     reached: np.ndarray  # (outputs,) where a is at its bound
-    size: np.ndarray  # (outputs,) of a, averaged over the groups
+    sides: np.ndarray  # (2, groups, outputs) a's positive and negative parts
 
 
 class Correlations(NamedTuple):
@@ -67,7 +67,7 @@ class Smooth(Space):
         self.offset = np.zeros((0, 0, 0), np.float32)
         self.misfit = self.mean  # E[S − π | F]. Left in r, it would push everyone at that F the same way
         self.shift, self.held = self.offset, 0.0  # the held-out rows' offset less this one, and their number
-        shapes = (2, gaps), (2, 1), (2, 0, 0, gaps), (0,), (0,), (outputs,), (outputs,), (outputs,)
+        shapes = (2, gaps), (2, 1), (2, 0, 0, gaps), (0,), (0,), (outputs,), (outputs,), (2, 0, outputs)
         self.reading = Reading(*map(np.zeros, shapes))
         self.pending = Pending(self.mean, np.zeros(0), 0.0)
         self.shared = np.zeros((0, outputs, 2))  # running sums of a `BatchGap` over all F
@@ -86,6 +86,7 @@ class Smooth(Space):
             adjusted=padded(reading.adjusted, 2, groups, groups, self.gaps_count),
             own_gaps=padded(reading.own_gaps, groups),
             own_compared=padded(reading.own_compared, groups),
+            sides=padded(reading.sides, 2, groups, self.outputs),
         )
         return size
 
@@ -151,8 +152,8 @@ class Smooth(Space):
             (np.abs(_from_the_rest(view.offset, sample)).max(1) * own).sum(1),
             own.sum(1),
             (np.square(centred) * compared).sum(1),
-            ((size := np.abs(view.integral)) > view.bound).any(0) @ compared,
-            size.mean(0) @ compared,
+            ((np.abs(view.integral) > view.bound).any(0) * compared).sum(1),
+            (np.maximum([view.integral, -view.integral], 0) * compared).sum(3),
         )
 
     def learn(self, sample: PointSample, sums: Correlations, step: int) -> BatchGap | None:
@@ -227,8 +228,8 @@ class Smooth(Space):
     def average(self, functions: np.ndarray) -> np.ndarray:
         return (functions[..., : self.basis.size] * self.basis.covariance[0]).sum(-1)
 
-    def mean_size(self, integral: np.ndarray) -> np.ndarray:
-        return divided(self.reading.size, self.reading.compared[0])
+    def sides(self, a: Dual) -> np.ndarray:
+        return divided(self.reading.sides, self.reading.compared[0])
 
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
         excess, amount = np.moveaxis(self.shared, 2, 0)

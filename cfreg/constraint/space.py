@@ -139,8 +139,8 @@ class Space(Stateful):
         """Their mean over the rows, as (groups, outputs)."""
         raise NotImplementedError
 
-    def mean_size(self, integral: np.ndarray) -> np.ndarray:
-        """For each output, the mean of |a| over the rows and the groups."""
+    def sides(self, a: Dual) -> np.ndarray:
+        """The mean over the rows of a's positive part and of its negative part, as (2, groups, outputs)."""
         raise NotImplementedError
 
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:

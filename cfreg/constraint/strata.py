@@ -151,8 +151,8 @@ class Strata(Space):
     def average(self, functions: np.ndarray) -> np.ndarray:
         return functions @ self._shares()
 
-    def mean_size(self, integral: np.ndarray) -> np.ndarray:
-        return self.average(np.abs(integral)).mean(0)
+    def sides(self, a: Dual) -> np.ndarray:
+        return self.average(np.maximum([a.integral, -a.integral], 0))
 
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
         rows, rates = self._recent_rows(), self.table.rates()

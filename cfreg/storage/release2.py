@@ -45,8 +45,9 @@ def _controller(game: Saved) -> Saved:
     """It kept the recent gap without its gain of 2."""
     value, excess = game["budget"]["multiplier"], game["budget"]["excess"]
     multiplier = {"value": value, "excess": excess if excess.size else 0 * value}
-    if reading := game["space"].get("reading"):  # it lacked the size of a
-        game = game | {"space": game["space"] | {"reading": [*reading, 0 * reading[-1]]}}
+    if reading := game["space"].get("reading"):
+        sides = np.zeros((2, *game["integral"].shape[:2]))
+        game = game | {"space": game["space"] | {"reading": [*reading, sides]}}
     return game | {"multiplier": multiplier, "recent": 2 * game["recent"], "chance": (game["error"], 0 * game["error"])}
 
 
