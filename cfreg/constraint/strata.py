@@ -89,8 +89,9 @@ class Strata(Space):
         """How far each stratum's rate moves when all logits do, over the average: about in step with its variance.
 
         A gap that all strata share is then one in log-odds. In rates, part of it would pass for a stratum's own.
+        Trees have the same gains for both. Where held-out rows steer, the training rows' variance may be all gone.
         """
-        if not (self.rates and self.pace.memory):  # trees have the same gains for both
+        if not (self.rates and self.pace.memory) or self.shift.rows.size:
             return 1.0
         variance = np.maximum(self.mean * (1 - self.mean), 0) + c.STILLEST
         return variance / (variance @ self._shares())[:, None]
