@@ -3,7 +3,7 @@
 # The PI controller. Gaps and prices are both of order 1 at most, so the gains are pure numbers.
 INTEGRAL = 0.02  # a moves over some 50 steps, a few times slower than a momentum of 0.9 lets the model follow
 PROPORTIONAL = 0.4  # damps the swing between a and the model
-DAMPING = 1.75  # times as high that one stays, as rows that gather on a cut-off make the model answer more sharply
+DAMPING = 1.75  # times as high it stays, at least. Rows gather near a cut-off, and the model then answers more sharply
 EARLY = 6.0  # times as high both gains start, so that they act within a run of 300 steps
 EARLY_STEPS = 150  # after which it is half way down
 OWN_INTEGRAL = 1.0  # of INTEGRAL, for a stratum's own gap. A network takes hundreds of steps to follow its price
@@ -13,7 +13,7 @@ PRIOR = 5.0  # in units of n π (1 − π): a gap that rests on 20 evenly split 
 OWN_PRIOR = 60.0  # the same for a stratum's own gap. A small one would only be led by the luck of its rows
 HORIZON = 16  # batches whose rows count towards either. For a stratum's own gap, full batches
 FREE = 0.95  # of its bound, beyond which a stratum's a counts as saturated
-WINDUP = 1.25  # times its bound, beyond which a keeps no memory of its own gap. It would overshoot for as long
+WINDUP = 1.25  # times its bound, at most, a stratum's a may be before it is cut off. More would take long to unwind
 STILLEST = 0.005  # is added to a stratum's variance, as one in which nobody is accepted yet can still be moved
 FULL_BATCH = 512  # rows. A smaller batch is noisier, so it moves the recent gap and the budget less
 ROUND_INTEGRAL = 0.09  # a round of boosting sees every row and has no momentum
@@ -43,7 +43,7 @@ PRESS = 1.005  # a step. It takes 300 to reach CAP, so the model has had time to
 SEARCH = 1.03  # where the loss's scale cannot be seen: a factor of 1,000 in some 200 steps
 PRESS_EVERY = 30  # steps
 SLACK = 0.3  # there, the boost falls only with a under this everywhere
-OPPOSED = 0.2  # a's mean part against its own sign, beyond which neither it nor a budget's multiplier rises past 1
+OPPOSED = 0.2  # the lesser of a's two sides, beyond which neither the boost nor a budget's multiplier rises past 1
 
 # A gap that is chance alone.
 RESTING = 0.08  # a's mean over F, under which it may be: a price this low closes a gap of a few points

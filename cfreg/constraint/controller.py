@@ -150,10 +150,10 @@ class Controller(Stateful):
             self.multiplier.update(over, pace.read_every * rate, pace.budget_proportional, binding)
 
     def torn(self, times: float = 1.0) -> bool:
-        """So many times a pulls a group both ways as hard as a network can bear, so the bound must stop rising.
+        """The prices, times this, pull a group both ways as hard as is safe. Their bound must then stop rising.
 
-        One that cannot tell the strata apart, as with F = y, can follow such prices only by ranking that group worse.
-        In the end they cancel the loss: the group's logits all fall on the cut-off, and its rate swings wildly.
+        A model that cannot tell the strata apart, as with F = y, can follow such prices only by ranking that group
+        worse. In the end they cancel the loss: the group's logits all fall on the cut-off, and its rate swings.
         """
         return bool(times * self.space.sides(self.a).min(0).mean() > self.space.pace.opposed)
 

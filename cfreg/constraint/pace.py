@@ -86,7 +86,7 @@ class Pace(NamedTuple):
         """How many batches this step's table of prices waits for."""
         if step <= c.EAGER_STEPS * self.stride or self.stride == 1:
             return 1
-        late = self.stride * (2 if self.damping <= c.DAMPING else 1)  # by when the gains are low
+        late = self.stride * (2 if self.damping <= c.DAMPING else 1)  # by when the gains are low, unless more damped
         return self.stride if step <= c.SETTLED // late * late else late
 
     def hill_at(self, step: int) -> float:
