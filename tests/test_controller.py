@@ -31,12 +31,9 @@ def test_the_same_gap_in_log_odds_gets_the_same_price_at_any_rate():
     assert rare == pytest.approx(even, rel=0.15) and even > 0.1
 
 
-def test_a_price_that_was_long_at_its_bound_turns_as_soon_as_one_that_has_just_reached_it():
-    def turned(waited):
-        steps(reg := Regularizer(target="decision", weight=1), logits((0.2, 0.8), (0.2, 0.8)), waited)
-        return steps(reg, logits((0.55, 0.45), (0.55, 0.45)), 200)
-
-    assert max(turned(600)) < 1
+def test_a_price_that_was_long_at_its_bound_soon_falls_when_the_gap_turns():
+    steps(reg := Regularizer(target="decision", weight=1), logits((0.2, 0.8), (0.2, 0.8)), 600)
+    assert max(steps(reg, logits((0.55, 0.45), (0.55, 0.45)), 200)) < 1
 
 
 @pytest.mark.parametrize("options", [{}, {"max_gap": 0.05}], ids=str)

@@ -35,7 +35,7 @@ def test_real_data(real_data, name, options, least_accuracy, largest_gap):
 
 
 def test_rows_that_are_alike_do_not_make_the_gap_wander(real_data):
-    """The Dutch census has few kinds of row. With no hill on the cut-off, its training rows end at 0.016."""
+    """The Dutch census has few kinds of row."""
     gaps = [scores(real_data("dutch"), "train", seed, target="decision")[1] for seed in range(5)]
     assert sum(gaps) / len(gaps) <= 0.01
 

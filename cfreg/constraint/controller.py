@@ -145,7 +145,7 @@ class Controller(Stateful):
             rate = min(pace.budget * math.sqrt(pace.haste(self.steps) * fullness), c.BUDGET_GAIN / space.lag(sample))
             over = goal.over(space.summary(shifted=True), self.chance)
             binding, usual = space.binding(self.a), self.multiplier.value[:, 0] < 1
-            if False in usual.tolist() and self.torn():
+            if not usual.all() and self.torn():
                 binding &= usual
             self.multiplier.update(over, pace.read_every * rate, pace.budget_proportional, binding)
 
