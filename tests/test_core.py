@@ -25,13 +25,13 @@ def mix(chance, dtype):
 
 
 def on_strata(max_gap):
-    controller = Controller(Strata(OutcomeKind(), Pace.batches()), Goal(max_gap))
+    controller = Controller(Strata(OutcomeKind(), Pace.loop()), Goal(max_gap))
     controller.resize(2, 4)
     return controller, StratumSample(None, N, N, mix(CHANCE, np.float64), CellIndex(GROUP * 4 + STRATUM, (2, 4)))
 
 
 def on_a_curve(max_gap):
-    controller = Controller(Smooth(OutcomeKind(), Pace.batches(), 1, False, 0), Goal(max_gap))
+    controller = Controller(Smooth(OutcomeKind(), Pace.loop(), 1, False, 0), Goal(max_gap))
     controller.resize(2, 1)
     member, scores = np.array([1 - GROUP, GROUP], np.float32), np.array([STRATUM - 1.5], np.float32)
     return controller, PointSample(None, N, N, mix(CHANCE[STRATUM], np.float32), member, 0 * STRATUM, scores)
@@ -65,7 +65,7 @@ def test_the_price_is_r_times_a():
 
 def first_step(stratum, group, outcome, strata):
     """The controller after one look at these rows, in which the groups are even."""
-    controller, n = Controller(Strata(OutcomeKind(), Pace.batches()), Goal()), len(group)
+    controller, n = Controller(Strata(OutcomeKind(), Pace.loop()), Goal()), len(group)
     controller.resize(2, strata)
     cells = CellIndex(group * strata + stratum, (2, strata))
     rows = StratumSample(None, n, n, mix(np.full(strata, 0.5), np.float64), cells)
@@ -77,10 +77,10 @@ def first_step(stratum, group, outcome, strata):
 def test_a_is_the_integral_plus_the_recent_gap_which_few_rows_shrink(n, trusted):
     group = np.arange(n) % 2
     controller = first_step(0 * group, group, group == 1, 1)  # a gap of 1
-    gain, own = constants.INTEGRAL * Pace.batches().haste(1), (1 - trusted) * n / (n + 4 * constants.OWN_PRIOR)
+    gain, own = constants.INTEGRAL * Pace.loop().haste(1), (1 - trusted) * n / (n + 4 * constants.OWN_PRIOR)
     assert controller.integral[1, 0, 0] == pytest.approx(gain * (trusted + constants.OWN_INTEGRAL * own))
     assert controller.recent[1, 0, 0] == pytest.approx(
-        constants.PROPORTIONAL * Pace.batches().haste(1) * min(1, n / constants.FULL_BATCH) * trusted
+        constants.PROPORTIONAL * Pace.loop().haste(1) * min(1, n / constants.FULL_BATCH) * trusted
     )
 
 

@@ -151,7 +151,7 @@ def test_a_running_quantile_is_unbiased_and_follows_a_jump(size):
     quantiles.start(generator.normal(size=size), None, Processes())
     for step in range(3_000):
         values = generator.exponential(size=size) + 500 * (step > 200)
-        quantiles.learn(quantiles.count(values, None), size, Pace.batches().memory)
+        quantiles.learn(quantiles.count(values, None), size, Pace.loop().memory)
         found.append(quantiles.values()[0])
     assert np.mean(found[2_000:]) == pytest.approx(500 + np.log(20), abs=0.1)
 
@@ -242,9 +242,9 @@ def test_probabilities_are_rescaled_picked_by_position_and_keep_their_index():
 @pytest.mark.parametrize("price", [-2.0, 0.0, 0.5])
 def test_the_hill_pushes_rows_off_the_cut_off_but_never_against_their_price(price):
     margin, charge = torch.linspace(-5, 7, 121, dtype=torch.float64).requires_grad_(), torch.tensor(price)
-    value, slope = priced_sigmoid(torch, margin, charge, 1.0, 1.0, torch.tensor(Pace.batches().hill))
+    value, slope = priced_sigmoid(torch, margin, charge, 1.0, 1.0, torch.tensor(Pace.loop().hill))
     torch.testing.assert_close(slope, torch.autograd.grad(value, margin)[0])
-    on_host = priced_sigmoid(np, margin.detach().numpy(), price, 1.0, 1.0, Pace.batches().hill)[1]
+    on_host = priced_sigmoid(np, margin.detach().numpy(), price, 1.0, 1.0, Pace.loop().hill)[1]
     assert on_host == pytest.approx(slope.detach().numpy())
     added = slope - priced_sigmoid(torch, margin, charge, 1.0, 1.0)[1]
     assert (slope.sign() == charge.sign()).all()
@@ -252,7 +252,7 @@ def test_the_hill_pushes_rows_off_the_cut_off_but_never_against_their_price(pric
 
 
 def test_the_hill_rises_once_a_loop_has_settled_and_trees_have_none():
-    assert [Pace.batches().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.05, 0.1, 0.1]
+    assert [Pace.loop().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.05, 0.1, 0.1]
     assert Pace.rounds().hill_at(10**6) == 0
 
 

@@ -24,6 +24,7 @@ class Pace(NamedTuple):
     read_every: int  # steps between two looks at the budget
     steered_gain: float  # of the integral, once held-out rows steer
     damping: float = 1.0  # times as high, at least, the proportional gain stays
+    slowing: int = 1  # times as long a stride becomes once the run has settled, and the gains are low
     hill: float = 0.0  # its full height. A learning rate that may stay constant needs one
     opposed: float = math.inf  # how hard prices may pull against each other before their bound stops rising
 
@@ -46,9 +47,13 @@ class Pace(NamedTuple):
             read_every=c.READ_EVERY,
             steered_gain=c.STEERED_GAIN,
             damping=c.DAMPING,
-            hill=c.HILL,
-            opposed=c.OPPOSED,
+            slowing=2,
         )
+
+    @classmethod
+    def loop(cls) -> "Pace":
+        """Batches in a user's loop, whose model and learning rate are not ours to choose."""
+        return cls.batches()._replace(hill=c.HILL, opposed=c.OPPOSED)
 
     @classmethod
     def rounds(cls) -> "Pace":
@@ -86,7 +91,7 @@ class Pace(NamedTuple):
         """How many batches this step's table of prices waits for."""
         if step <= c.EAGER_STEPS * self.stride or self.stride == 1:
             return 1
-        late = self.stride * (2 if self.damping <= c.DAMPING else 1)  # by when the gains are low, unless more damped
+        late = self.stride * self.slowing
         return self.stride if step <= c.SETTLED // late * late else late
 
     def hill_at(self, step: int) -> float:

@@ -71,7 +71,7 @@ class Learner(Stateful):
     statistic: str  # the name of its main figure
 
     def __init__(self, options: Options, pace: Pace | None = None, processes: Processes = ALONE) -> None:
-        self.options, self.pace, self.processes = options, pace or Pace.batches(), processes
+        self.options, self.pace, self.processes = options, pace or Pace.loop(), processes
         self.names: list[str] = []  # of all the attributes. The two dicts have those that were known for some row
         self.propensities: dict[str, propensity.Propensity] = {}
         self.constraints: dict[str, Any] = {}

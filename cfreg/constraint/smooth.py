@@ -94,8 +94,8 @@ class Smooth(Space):
         """Views of three functions for each group and output, one for each output, and one for each group."""
         groups, outputs = len(self.misfit), self.outputs
         end = 3 * groups * outputs
-        first, second, third = functions[:end].reshape(3, groups, outputs, functions.shape[1])
-        return first, second, third, functions[end : end + outputs], functions[end + outputs :]
+        each = functions[:end].reshape(3, groups, outputs, functions.shape[1])
+        return each[0], each[1], each[2], functions[end : end + outputs], functions[end + outputs :]
 
     def price(self, a: Dual, sample: PointSample) -> tuple[np.ndarray, View]:
         if self._priced is None or self._priced[0] is not a:  # all of them change together

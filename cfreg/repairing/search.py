@@ -85,7 +85,7 @@ def repair(
     if growing.everyone.size > (most := c.MAX_VALUES // sum(encoding.size for encoding in encodings)):
         growing = growing.take(np.sort(attempt.generator.permutation(growing.everyone.size)[:most]))
     own, columns = of(growing)
-    pace = Pace.batches()._replace(budget_proportional=CORRECTION_PROPORTIONAL, hill=0.0, opposed=np.inf)
+    pace = Pace.batches()._replace(budget_proportional=CORRECTION_PROPORTIONAL)
     fitted = Adjustment(own, frozen.link, growing, attempt.as_audited, attempt.options, c.PROVING, pace)
     logits, bands = population.telling(own), population.bands(population.telling(margins))
     centre = fitted.cut if target == "decision" else float(anonymous(np.sort(logits), np.array([len(logits) // 2]))[0])

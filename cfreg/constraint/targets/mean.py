@@ -46,7 +46,7 @@ class Mean(Target):
             )
 
     def paced(self, pace: Pace) -> Pace:
-        return pace._replace(**c.MEAN_GAINS)
+        return pace._replace(**c.MEAN_GAINS, slowing=1)
 
     def refresh(self) -> None:
         self.unit = math.sqrt(self.variance)

@@ -40,7 +40,7 @@ class Score(Target):
             )
 
     def paced(self, pace: Pace) -> Pace:
-        return pace._replace(damping=c.SCORE_DAMPING)
+        return pace._replace(damping=c.SCORE_DAMPING, slowing=1)
 
     def refresh(self) -> None:
         """Each sigmoid spans the way to its neighbours, so together they have a slope everywhere.
