@@ -248,12 +248,18 @@ def test_the_hill_pushes_rows_off_the_cut_off_but_never_against_their_price(pric
     assert on_host == pytest.approx(slope.detach().numpy())
     added = slope - priced_sigmoid(torch, margin, charge, 1.0, 1.0)[1]
     assert (slope.sign() == charge.sign()).all()
-    assert (added[:60].sign() == abs(charge.sign())).all() and (added[61:].sign() == -abs(charge.sign())).all()
+    lead = margin.detach().round(decimals=9) - 1
+    assert torch.equal(added.round(decimals=9).sign(), -lead.sign() * (lead.abs() < 0.75) * abs(charge.sign()))
 
 
-def test_the_hill_rises_once_a_loop_has_settled_and_trees_have_none():
-    assert [Pace.loop().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.05, 0.1, 0.1]
-    assert Pace.rounds().hill_at(10**6) == 0
+def test_a_masked_logit_gets_no_gradient_from_the_hill():
+    value, slope = priced_sigmoid(np, np.array([-np.inf, np.inf]), np.array([2.0, 3.0]), 0.0, 1.0, Pace.loop().hill)
+    assert (value, slope.tolist()) == (3, [0, 0])
+
+
+def test_the_hill_rises_once_a_loop_has_settled_and_trees_and_repairs_have_none():
+    assert [Pace.loop().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.035, 0.07, 0.07]
+    assert Pace.rounds().hill_at(10**6) == Pace.batches().hill_at(10**6) == 0
 
 
 def test_a_rare_labels_price_rises_faster_than_a_common_ones_with_the_same_gap():

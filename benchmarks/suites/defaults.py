@@ -38,7 +38,13 @@ CASES: dict[str, tuple[str, list[dict[str, Any]]]] = {
     "cps-log": ("CPS log earnings by gender given education and age (RMSE)", [{}, MEAN]),
     "cps-dollars": ("The same in dollars an hour", [{}, MEAN]),
 }
-HEADLINES = ("adult", "dutch", "compas")  # their decisions get 20 seeds, as where a run ends is partly luck
+# These get 20 seeds, as where a run ends is partly luck.
+HEADLINES: list[tuple[str, dict[str, Any]]] = [
+    ("adult", DECISION),
+    ("dutch", DECISION),
+    ("compas", DECISION),
+    ("adult", HIDDEN | {"weight": 20}),
+]
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -47,8 +53,8 @@ def jobs(size: str) -> Iterator[Job]:
         for name, (_, variants) in list(CASES.items())[: 1 if quick else None]:
             for options in (None, *variants[: 1 if quick else None]):
                 yield {"data_set": name, "options": options, "seed": seed}
-    for name in () if quick else HEADLINES:
-        yield from ({"data_set": name, "options": DECISION, "seed": seed} for seed in range(5, 20))
+    for name, options in () if quick else HEADLINES:
+        yield from ({"data_set": name, "options": options, "seed": seed} for seed in range(5, 20))
 
 
 def run(data_set: str, options: dict[str, Any] | None, seed: int) -> dict[str, Any]:
@@ -85,7 +91,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## The defaults
 
 One set of defaults and no `fit`, with S among the inputs on real data. Each figure is the mean of 5 seeds, ± their
-standard deviation; `target='decision'` alone has 20 on the first three data sets.
+standard deviation; `target='decision'` alone has 20 on the first three data sets, and so has `weight=20`.
 The representation is the hidden layer. With no options, the target is the output's score.
 
 {table(rows)}

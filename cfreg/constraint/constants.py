@@ -22,7 +22,7 @@ ROUND_PRIOR = 200.0  # every round brings the same luck. A stratum's own gap cou
 CORRECTION_PROPORTIONAL = 0.5  # the budget's, for trees and repairs. They are scaled to it in the end, so may overshoot
 
 # The hill on a decision's cut-off. Rows that are alike cross it together, so those that sit on it make the gap wander.
-HILL = 0.1  # its height, over a row's price. At twice this, the prices can no longer push rows over it
+HILL = 0.07  # its height, over a row's price. At 0.12, the prices could no longer push rows over it
 HILL_STEPS = 500  # over which it rises, once the run has SETTLED. Any sooner, it would lock the first overshoot in
 
 # The budget's Lagrange multiplier, which bounds a.

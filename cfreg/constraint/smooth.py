@@ -11,7 +11,7 @@ from .basis import Basis
 from .pace import Pace
 from .samples import PointSample
 from .shrinkage import shrinkage, sign_flips
-from .space import BatchGap, Dual, OutcomeKind, Space, Summary, divided, limited
+from .space import BatchGap, Dual, OutcomeKind, Space, Summary, both_sides, divided, limited
 
 
 class View(NamedTuple):
@@ -153,7 +153,7 @@ class Smooth(Space):
             own.sum(1),
             (np.square(centred) * compared).sum(1),
             ((np.abs(view.integral) > view.bound).any(0) * compared).sum(1),
-            (np.maximum([view.integral, -view.integral], 0) * compared).sum(3),
+            (both_sides(view.integral) * compared).sum(3),
         )
 
     def learn(self, sample: PointSample, sums: Correlations, step: int) -> BatchGap | None:

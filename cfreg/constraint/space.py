@@ -191,6 +191,11 @@ def limited(values: np.ndarray, bound: Any) -> np.ndarray:
     return np.minimum(np.maximum(values, -bound), bound)  # np.clip costs three times as much on small arrays
 
 
+def both_sides(values: np.ndarray) -> np.ndarray:
+    """The positive part and the negative part, along a new first axis."""
+    return np.maximum([values, -values], 0)
+
+
 def divided(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     """For sums over rows: 0 where there were none."""
     return above / np.where(below > 0, below, np.inf)

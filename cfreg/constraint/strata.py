@@ -10,7 +10,7 @@ from ..storage.stateful import padded
 from . import constants as c
 from .samples import Mix, StratumSample
 from .shrinkage import shrinkage, sign_flips
-from .space import BatchGap, Dual, Space, Summary, divided, limited
+from .space import BatchGap, Dual, Space, Summary, both_sides, divided, limited
 
 _sum = np.add.reduce  # over the groups, without the Python frame of ndarray.sum
 
@@ -93,7 +93,7 @@ class Strata(Space):
         """
         if not (self.rates and self.pace.memory) or self.shift.rows.size:
             return 1.0
-        variance = np.maximum(self.mean * (1 - self.mean), 0) + c.STILLEST
+        variance = _variance(self.mean) + c.STILLEST
         return variance / (variance @ self._shares())[:, None]
 
     def _remember(self, batches: CellSums, count: float, steps: int) -> None:
@@ -153,7 +153,7 @@ class Strata(Space):
         return functions @ self._shares()
 
     def sides(self, a: Dual) -> np.ndarray:
-        return self.average(np.maximum([a.integral, -a.integral], 0))
+        return self.average(both_sides(a.integral))
 
     def shared_gap(self) -> tuple[np.ndarray, np.ndarray]:
         rows, rates = self._recent_rows(), self.table.rates()
@@ -165,7 +165,7 @@ class Strata(Space):
         return divided(excess.sum(2), amount), np.sqrt(self.variance() / (amount + 1e-12))
 
     def variance(self) -> np.ndarray:
-        return np.maximum(self.mean * (1 - self.mean) @ self._shares() if self.rates else 1 - self.explained(), 0)
+        return _variance(self.mean) @ self._shares() if self.rates else np.maximum(1 - self.explained(), 0)
 
     def explained(self) -> np.ndarray:
         shares = self._shares()
@@ -187,7 +187,7 @@ class Strata(Space):
 
     def _noise(self, table: CellSums, counts: np.ndarray, mean: np.ndarray) -> np.ndarray:
         shares, rest = table.shares(), _sum(counts) - counts
-        spread = np.sqrt(np.maximum(mean * (1 - mean), 0)) if self.rates else np.ones_like(mean)
+        spread = np.sqrt(_variance(mean)) if self.rates else np.ones_like(mean)
         error = np.sqrt(1 / np.maximum(counts, 1) + 1 / np.maximum(rest, 1)) * (table.total > 0)
         return math.sqrt(2 / math.pi) * divided((error[:, None] * spread) @ shares, shares.sum())
 
@@ -196,3 +196,8 @@ class Strata(Space):
         rest = CellSums(_sum(total) - total, _sum(sums) - sums)
         compared = total * ((total > 0).sum(0) > 1)
         return divided((np.abs(self.table.rates() - rest.rates()).max(1) * compared).sum(1), compared.sum(1))
+
+
+def _variance(rate: np.ndarray) -> np.ndarray:
+    """Of a yes or no. With probabilities of S, an estimated rate may lie outside 0 to 1."""
+    return np.maximum(rate * (1 - rate), 0)

@@ -117,17 +117,18 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
     return xp.log(inside / rest), (inside == probability) / (inside * rest)
 
 
-def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any, hill: Any = 0.0) -> tuple[Any, Any]:
+def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any, hill: Any = None) -> tuple[Any, Any]:
     """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips.
 
-    There it may also have a hill, |charge| × hill × (4 σ (1 − σ))⁴, which rows roll off to either side.
+    There it may also have a narrow hill of |charge| × `hill`, which rows roll off to either side.
     """
     plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
-    soft = (expit if xp is np else xp.sigmoid)(margin if plain else (margin - cut) * steepness)
-    slope = (cost := charge * soft) * (rest := 1 - soft)
-    if not isinstance(hill, float) or hill:
-        height = abs(slope) * (bell := soft * rest) * (bell * bell) * (4**4 * hill)
-        cost, slope = cost + height, slope + 4 * height * (rest - soft)
+    soft = (expit if xp is np else xp.sigmoid)(lead := margin if plain else (margin - cut) * steepness)
+    slope = (cost := charge * soft) * (1 - soft)
+    if hill is not None:
+        near = lead.clip(-c.HILL_WIDTH, c.HILL_WIDTH)
+        side = abs(charge) * (hill / c.HILL_WIDTH**4) * (bump := c.HILL_WIDTH**2 - near * near)
+        cost, slope = cost + side * bump, slope - 4 * near * side
     return cost.sum(), slope if plain else slope * steepness
 
 

@@ -5,6 +5,7 @@ USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its 
 MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
 TEMPERATURE = 0.5  # of the held-out logits' deviation: the sigmoid's, once they steer
 HOTTEST_PRICE = 2.0  # at which it has that temperature: a at ½, for two even groups
+HILL_WIDTH = 0.75  # logits to either side of the cut-off. A wider hill would also move rows that never wander across
 COUNT_EVERY, COUNTS_KEPT = 23, 0.77  # steps between counts of each decision, and their decay: a memory of four
 RARE = 0.1  # a rarer decision keeps its volume, and a commoner one at least this much
 RARE_EVERY = 3  # steps between counts of such a one

@@ -74,12 +74,13 @@ class Decision(Target):
         A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
         """
         if self.temperature == 1:
-            return charge, self.cut, 1.0, 0.0 if self.steered else self.pace.hill_at(step)
+            hill = 0.0 if self.steered or self.classes else self.pace.hill_at(step)
+            return (charge, self.cut, 1.0, hill) if hill else (charge, self.cut, 1.0)
         price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
-        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1)), 0.0
+        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        (charge, _, steepness, _), chain = terms, None
+        (charge, _, steepness), chain = terms[:3], None
         if not self.options.from_logits:
             z, chain = as_logits(xp, z, self.classes or self.paired)
         if self.classes:
