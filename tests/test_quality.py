@@ -37,7 +37,7 @@ def test_real_data(real_data, name, options, least_accuracy, largest_gap):
 def test_rows_that_are_alike_do_not_make_the_gap_wander(real_data):
     """The Dutch census has few kinds of row."""
     gaps = [scores(real_data("dutch"), "train", seed, target="decision")[1] for seed in range(5)]
-    assert sum(gaps) / len(gaps) <= 0.01
+    assert sum(gaps) / len(gaps) <= 0.007
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def under_equalized_odds(task, seed, **options):
 
 def test_equalized_odds_hold_at_a_constant_rate(real_data):
     gaps = [gap for seed in range(3) for gap in under_equalized_odds(real_data("adult"), seed, target="decision")[0]]
-    assert sum(gaps) / len(gaps) < 0.016
+    assert sum(gaps) / len(gaps) < 0.012
 
 
 @pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
