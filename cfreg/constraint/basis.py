@@ -37,12 +37,12 @@ class Basis(Stateful):
     def features(self, sample: PointSample) -> np.ndarray:
         """(features, n), each of order 1."""
         if sample.features is None:
-            # Torch aligns its memory, which halves the time of a product. NumPy's cosine is the quicker on most CPUs.
             sample.features = torch.empty(self.size, len(sample.stratum), dtype=torch.float32, device="cpu").numpy()
             waves, columns = sample.features[1 : 1 + self.waves], sample.features[1 + self.waves :]
             sample.features[0] = 1
             np.arcsinh(sample.scores, out=columns)  # spends the waves where the rows are
-            np.cos(torch.addmm(*map(torch.from_numpy, (self.phases, self.frequencies, columns))).numpy(), out=waves)
+            angles = torch.addmm(*map(torch.from_numpy, (self.phases, self.frequencies, columns)))
+            np.cos(angles.numpy(), out=waves)  # on an AMD EPYC, torch's cosine takes three times as long
         return sample.features
 
     def evaluate(self, functions: np.ndarray, sample: PointSample) -> np.ndarray:

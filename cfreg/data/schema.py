@@ -215,11 +215,7 @@ class Schema:
             return None
         else:
             stratum, continuous = np.zeros(rows, np.int64), np.array(values.T, np.float64, order="C", ndmin=2)
-            if (
-                continuous.shape != (len(self.f), rows)
-                or not values.ndim
-                or not np.vdot(continuous, continuous) < np.inf
-            ):
+            if continuous.shape != (len(self.f), rows) or not values.ndim or not np.isfinite(continuous).all():
                 return None
         group = self.groups.look_up(s, rows)
         if not rows or stratum is None or group is None or np.bitwise_or.reduce(stratum | group) < 0:
