@@ -16,8 +16,8 @@ from tests.fixtures.release2 import record
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 
 
-def stored(archive, name):
-    with zipfile.ZipFile(Path(record.__file__).with_name(f"{archive}.zip")) as files:
+def stored(archive, name, release=record):
+    with zipfile.ZipFile(Path(release.__file__).with_name(f"{archive}.zip")) as files:
         content = files.read(name)
     return {".pickle": pickle.loads, ".json": json.loads}.get(Path(name).suffix, bytes)(content)
 
