@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
     from .repairing.result import Repair, load_repair
-    from .repairing.search import repair
+    from .repairing.run import repair
 
 __all__ = [
     "Audit",
@@ -56,11 +56,13 @@ _NAMES = {
         "probe",
         "tradeoff",
     ),
+    "boosting.correction": ("BoosterCorrection",),
     "data": ("Each", "Probabilities"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),
+    "repairing.network": ("NetworkCorrection",),
     "repairing.result": ("Repair", "load_repair"),
-    "repairing.search": ("repair",),
+    "repairing.run": ("repair",),
 }
 retired.register()
 

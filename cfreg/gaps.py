@@ -1,6 +1,6 @@
 """The definition of the gap, shared by the metrics, the audit and the budget."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -90,6 +90,12 @@ class CellSums(NamedTuple):
             found = (np.take_along_axis(rates, high, 0) - np.take_along_axis(rates, low, 0))[0]
         shares = self.shares()
         return found @ shares / (shares.sum() or 1)
+
+
+def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> np.ndarray:
+    """`otherwise` where the bottom is not positive."""
+    out = np.full(np.broadcast(top, bottom).shape, otherwise, np.float64)
+    return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
 
 
 def output_scale(outputs: int, distance: Distance) -> float:

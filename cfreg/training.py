@@ -147,7 +147,7 @@ def fine_tune_head(
 def _labels(name: str, y: Any, x: Tensor, encoder: nn.Module, head: nn.Module, *, classes: bool) -> Tensor:
     """`y` as a tensor; if `classes`, checked against the head's logits. Leaves both modules in eval mode."""
     columns = read({name: y}, None, len(x), "x").columns[name]
-    if any(column.values.dtype.kind == "U" for column in columns):
+    if any(column.text for column in columns):
         raise ValueError(f"{name} must be numbers, but holds text. Number the classes from 0.")
     y = y if isinstance(y, Tensor) else torch.tensor(np.asarray(y).tolist(), device=x.device)
     logits = head.eval()(encoder.eval()(x[:1])).numel()

@@ -17,8 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import cfreg
-from cfreg.boosting import FairClassifier, FairObjective, FairRegressor
-from cfreg.boosting.libraries import Trees
+from cfreg.boosting import FairClassifier, FairObjective, FairRegressor, libraries
 from cfreg.metrics import delta_cf
 from tests.support import python
 
@@ -275,7 +274,7 @@ def test_the_librarys_own_ways_of_fitting(library, kind):
 def test_the_margins_that_a_fit_ends_with_are_those_that_it_predicts(library, settings, y):
     model, offset = estimator(library, n_estimators=10, **settings), X.T[:1].copy() if y is Y else None
     params = {} if offset is None else {"init_score" if library == "lightgbm" else "base_margin": offset[0]}
-    before, (trees, margins) = model.get_params(), Trees.kind(model).fitted(model, X, y, params)
+    before, (trees, margins) = model.get_params(), libraries.kind(library).fitted(model, X, y, params)
     assert margins == pytest.approx(trees.margins(X, offset), abs=1e-4)
     assert model.get_params().get("callbacks") == before.get("callbacks") and b"cfreg" not in pickle.dumps(model)
 
@@ -433,7 +432,7 @@ def test_a_fair_model_is_one_to_start_from(library):
     first = FairClassifier(estimator(library, n_estimators=10)).fit(X, Y, **GIVEN)
     start = {"init_model" if library == "lightgbm" else "xgb_model": first}
     second = clone(first).fit(X, Y, **GIVEN, **start)
-    assert Trees.rounds_of(second.booster_) > Trees.rounds_of(first.booster_) + 10
+    assert libraries.trees_of(second.booster_).rounds > libraries.trees_of(first.booster_).rounds + 10
 
 
 def test_a_repair_takes_the_estimators_own_label_as_favourable():

@@ -5,9 +5,10 @@ import pytest
 from lightgbm import LGBMClassifier
 
 from cfreg.boosting import FairClassifier
-from cfreg.boosting.folds import forgotten
-from cfreg.boosting.inputs import BoosterRows
-from cfreg.boosting.libraries import Trees
+from cfreg.boosting.libraries import trees_of
+from cfreg.boosting.margins import _forgotten
+from cfreg.boosting.stage import BoosterRows
+from cfreg.data import Declared, Reading
 from cfreg.metrics import delta_cf
 from cfreg.repairing.landing import _blur
 
@@ -29,8 +30,9 @@ def people(rows, seed, proxy=1.2, direct=0.0):
 def test_a_classifiers_own_rows_are_made_to_show_the_gap_and_the_volume_of_new_ones(class_weight):
     (x, y, groups), trained, held = people(66_000, 0, direct=3), np.arange(6_000), np.arange(6_000, 66_000)
     model = booster(class_weight=class_weight).fit(x[trained], 1 * y[trained])
-    inputs = BoosterRows(Trees.of(model), x, None)
-    mended = forgotten(inputs, trained, held, 1 * y, None)
+    inputs = BoosterRows(trees_of(model), x, None)
+    reading, first = Reading.of(groups, Declared()), np.arange(66_000) < 6_000
+    mended = _forgotten(inputs, reading.take(first), reading.take(~first), 1 * y)
 
     def figures(source, rows):
         decisions = source.margins(rows)[0] > 0

@@ -6,6 +6,7 @@ import re
 import shutil
 import zipfile
 from collections import Counter
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -44,7 +45,9 @@ SIGNATURES = {
     "tradeoff": "run, methods, *, f, s, y, seeds=3, **options",
     "repair": "scores, x, *, f, s, max_gap=None, min_ratio=None, y=None, certify=0.5, target='decision', "
     "from_logits=True, threshold=0.5, favourable=None, confidence=0.95, cluster=None, sample_weight=None, "
-    "categorical=None, continuous=None, seed=0, additive=False, monotone=None",
+    "categorical=None, continuous=None, seed=0, additive=False, monotone=None, positive_rate=None, reference=None, "
+    "pairs='all', use_sensitive=False",
+    "Repair.at": "self, strength",
     "explain": "contributions, *, f, s, inputs=None, reference=None, sample_weight=None, cluster=None, "
     "categorical=None, continuous=None, seed=0",
     "Repair.__call__": "self, scores, x, strict=True",
@@ -55,9 +58,9 @@ SIGNATURES = {
     "load_repair": "path",
     "boosting.FairObjective": f"*, f, s, target='decision', {TREES.replace('favourable=None', 'favourable=1')}",
     "boosting.FairObjective.stats": "self",
-    "boosting.FairClassifier": f"estimator, *, target='decision', {TREES}",
-    "boosting.FairRegressor": f"estimator, *, target='mean', {TREES}",
-    "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, validation=None, **fit_params",
+    "boosting.FairClassifier": f"estimator, *, target='decision', reference=None, pairs='all', {TREES}",
+    "boosting.FairRegressor": f"estimator, *, target='mean', reference=None, pairs='all', {TREES}",
+    "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, cluster=None, validation=None, **fit_params",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
     "seed=0, reference=None, favourable=None, cluster=None, scores=None, count=None, data=None",
     "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8, pairs='all'",
@@ -131,8 +134,20 @@ def test_imports_run_one_way():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 for name in [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]:
-                    reopens = (*parts, name) == ("repairing", "result", "boosting")  # a stored repair of either kind
-                    assert reopens or depth.get(name, depth["__init__"]) < depth[parts[0]], (path, name)
+                    assert depth.get(name, depth["__init__"]) < depth[parts[0]], (path, name)
+
+
+def test_no_module_imports_itself_by_way_of_others():
+    paths = {path.relative_to(ROOT).with_suffix("").parts: path for path in (ROOT / "cfreg").rglob("*.py")}
+    graph = TopologicalSorter()
+    for parts, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = (*parts[: -node.level], *(node.module.split(".") if node.module else ()))
+                for alias in node.names:
+                    choices = (*base, alias.name), (*base, alias.name, "__init__"), base, (*base, "__init__")
+                    graph.add(parts, next(choice for choice in choices if choice in paths))
+    assert len(list(graph.static_order())) > 100  # A circle raises.
 
 
 def test_importing_loads_nothing_optional():

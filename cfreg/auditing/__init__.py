@@ -1,13 +1,13 @@
 """The audit and the probe. Imports run down this list, never up.
 
-- `sweep`, `run`, `explanation` and `probe` are what users call. `auditor` takes checked columns to a result, and
-  `panel` holds one for each attribute.
+- `sweep`, `run`, `explanation` and `probe` are what users call. `auditor` takes a reading of the rows to a
+  result, once `codes` has found those among F's floats.
 - `engines` has a table's own engine add it up or sample it, and `counts` reads rows that stand for several people.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
 - `privacy` takes out of figures what must not be filed.
 - `verdict` holds bounds against limits, and gives a `check`. `doubts` finds rows that are no evidence.
-- `estimators/` is the statistics, on arrays; `decided`, `figures` and `labels` are plain data and text.
+- `estimators/` is the statistics, on arrays; `decided` and `figures` are plain data.
 - `constants` names the numbers.
 """
 

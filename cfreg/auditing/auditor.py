@@ -1,91 +1,88 @@
-"""From checked columns to verdicts and audits under the user's labels."""
+"""From a reading of the rows to audits under the user's labels."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 
 from .._version import __version__
 from ..alerts import progress
-from ..data import Batch, Cohort, Column, Declared, Rows, Schema, encode_all
+from ..data import Column, Reading
 from ..data.each import described
-from ..gaps import check_cells
+from ..data.labels import apart, shown
+from ..gaps import check_cells, divide
 from . import doubts, performance, records
+from .codes import with_codes
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
-from .estimators import Bounds, Design, Estimator, Learnt, People, estimator_for
-from .estimators.noise import divide
-from .estimators.ties import codes, copies
-from .labels import apart, joined, listed, plain, position, shown
-from .result import Audit
+from .estimators import Bounds, Design, Learnt, People, estimator_for
+from .result import Audit, of_attributes
 from .verdict import Judge
 
 
 class Auditor:
-    """Judges any number of outcomes of the same rows, for one attribute. What depends on F and S is worked out once.
+    """Audits the reading's `y_pred`, and any other outcomes of the same rows. What they share is worked out once.
 
-    An outcome has all the cohort's rows, those of an unknown group too. `ties` is any one of the outcomes. With it, the
-    random folds do not depend on the order of the rows, and codes are told from quantities. `doubt` is a reason why
-    these rows are no evidence, whatever the outcome.
+    `labels` are the decisions that can be made, where they are known beforehand.
     """
 
-    def __init__(
-        self,
-        cohort: Cohort,
-        attribute: str,
-        declared: Declared,
-        *,
-        reference: Any = None,
-        seed: int = 0,
-        ties: Decided | None = None,
-        doubt: str = "",
-        notes: Sequence[str] = (),
-    ) -> None:
-        self.everyone, self.rows, self.known = cohort.everyone, cohort.attributes[attribute], cohort.known(attribute)
-        self.doubt, self.notes, self.chosen_reference = doubt, list(notes), reference is not None
-        self.schema, self.batch = encode_for_audit(self.rows, declared)
-        self._check_size(1 if ties is None else len(ties.parts()[0].outcome.values))
-        self.people, content = People.of(self.everyone), None if ties is None else ties.content()
-        if (ids := clusters(self.everyone)) is not None:
-            ids = ids[self.known]
-        elif (ids := copies(self.batch, None if content is None else content[:, self.known])) is not None:
-            self.notes.append(
-                "Rows with the very same F and group were taken to be copies of one person, as a join makes. If they "
-                "are not, pass each person's id as cluster=."
-            )
-        if ties is not None:
-            self._read_codes(declared, ties.outcome.values[:, self.known], ids)
-        batch = self.batch
-        parts = self.schema.groups.labels()
-        self.groups = joined(parts)
-        if reference is None:
-            self.reference = int(replace(batch, weight=self.people.mass[self.known]).totals(len(parts)).argmax())
-        else:
-            self.reference = position("reference", reference, self.groups, described(attribute), parts)
-        self.design = Design.of(self.schema, batch, self.people, self.known, int(seed), ids, content)
-        self._ends: list[list[tuple[np.ndarray, Learnt]]] = []
+    def __init__(self, reading: Reading, target: str, seed: int, labels: list | None = None) -> None:
+        self.given, self.target, self.seed, self.labels = reading, target, int(seed), labels
+        decided = self.decided(reading.rows.columns["y_pred"])
+        self.reading = with_codes(reading, decided.outcome.values)
+        self.attributes = {name: AttributeAuditor(self.reading, name, self.seed, decided) for name in reading.encoded}
+        self.labels = decided.labels
 
-    def _read_codes(self, declared: Declared, outcome: np.ndarray, cluster: np.ndarray | None) -> None:
-        f = self.rows.columns["f"]
-        continuous = [at for at, field in enumerate(self.schema.f) if field.kind == "continuous"]
-        named = declared.quantities(f)
-        if found := [continuous[at] for at in codes(self.batch, outcome, cluster, [at in named for at in continuous])]:
-            self.schema, self.batch = encode_all(self.rows, declared, self.schema.with_categories(found))
-            titles = listed([plain(f[at].title) for at in found])
-            self.notes.append(
-                f"The values of {titles} behave like codes, and were read as categories. If rows are repeated, pass "
-                "cluster=. A quantity that says nothing of S or the outcome needs continuous=."
-            )
+    def decided(self, y_pred: list[Column]) -> Decided:
+        return Decided.read(y_pred, self.target, self.given.favourable, People.of(self.given.rows).mass, self.labels)
 
     @cached_property
-    def estimator(self) -> Estimator:
-        return estimator_for(self.design)
+    def filed(self) -> "Auditor":
+        """The auditor of the rows that a page or a saved repair may be about."""
+        reading = self.given.without_small_groups()
+        return self if reading is self.given else Auditor(reading, self.target, self.seed, self.labels)
+
+    def require_two_groups(self) -> "Auditor":
+        """A plain `s` of one group gets an audit that says so. Among several attributes, that could be overlooked."""
+        for name, own in self.attributes.items():
+            if name and not own.batch.comparable(len(own.groups)):
+                raise ValueError(f"{described(name)} holds a single group, so there is nobody to compare.")
+        return self
+
+    def between(self, last: list[Column]) -> None:
+        """All further outcomes lie on the way from the reading's to this one."""
+        ends = self.decided(self.given.rows.columns["y_pred"]), self.decided(last)
+        for own in self.attributes.values():
+            own.between(*ends)
+
+    def audit(self, y_pred: list[Column] | None = None, brief: bool = False) -> Audit:
+        """A `brief` one has the same intervals and verdicts, but no table of strata and no resampling test."""
+        y_pred = y_pred or self.given.rows.columns["y_pred"]
+        decided, twin = self.decided(y_pred), None
+        if not brief and self.filed is not self:
+            kept = self.given.rows.positions.searchsorted(self.filed.given.rows.positions)
+            twin = self.filed.audit([column.take(kept) for column in y_pred])
+        audits = {name: own.audit(decided, y_pred, brief) for name, own in self.attributes.items()}
+        return replace(of_attributes(audits), _twin=twin)
+
+
+class AttributeAuditor:
+    """With `first`, any one outcome, the random folds do not depend on the order of the rows."""
+
+    def __init__(self, reading: Reading, name: str, seed: int, first: Decided) -> None:
+        self.reading, self.name, self.known = reading, name, reading.cohort.known(name)
+        (self.schema, self.batch), self.groups = reading.encoded[name], reading.groups(name)
+        self._check_size(len(first.parts()[0].outcome.values))
+        self.design = Design.of(reading, name, seed, first.content())
+        self.people, self.estimator = self.design.people, estimator_for(self.design)
+        reference = reading.reference_in(name, self.schema.groups.labels())
+        largest = replace(self.batch, weight=self.people.mass[self.known]).totals(len(self.groups)).argmax()
+        self.reference = int(largest if reference is None else reference)
+        self._ends: list[list[tuple[np.ndarray, Learnt]]] = []
 
     def between(self, first: Decided, last: Decided) -> None:
-        """All further outcomes lie on the way from one of these to the other, so mixtures of their models will do.
+        """Mixtures of these two outcomes' models will then serve for those between them.
 
         The estimates are doubly robust, so models that are a little off cost only a little precision.
         """
@@ -102,9 +99,8 @@ class Auditor:
         return tuple(one + share * (other - one) for one, other in zip(theirs, others, strict=True))
 
     def judge(self, decided: Decided) -> Judge:
-        """The quick way to `.check(limits, confidence)`. Upper ends, and so passes, are exactly those of `audit`."""
+        """The quick way to a verdict. Upper ends, and so passes, are exactly those of `audit`."""
         parts = decided.parts()
-        self._check_size(len(parts[0].outcome.values))
         steps = progress(parts, "judging each decision") if len(parts) > 1 else parts
         bounds = [
             self.estimator.bounds(outcome.values, self._learnt(number, outcome.values, len(parts)), output)
@@ -112,17 +108,17 @@ class Auditor:
         ]
         return self._judge(bounds, decided)
 
-    def audit(self, decided: Decided, columns: dict[str, list[Column]] | None = None) -> Audit:
-        """`columns` are this outcome's own `y_pred`, `y` and `scores`."""
-        rows = self.everyone._replace(columns=columns or self.everyone.columns)
-        schema, design, parts = self.schema, self.design, decided.parts()
-        self._check_size(len(parts[0].outcome.values))
-        overall, served = performance.served(rows, design, decided)
+    def audit(self, decided: Decided, y_pred: list[Column], brief: bool) -> Audit:
+        rows, schema, design = self.reading.with_columns(y_pred=y_pred).rows, self.schema, self.design
+        parts = decided.parts()
+        overall, served = performance.served(rows, design, decided, brief)
         # Of several labels or cut-offs, only the worst gets tables of strata.
-        judge = self.judge(decided) if decided.outcome.each else None
-        outcome, output, *_ = parts[worst := judge.worst if judge else 0]
-        findings = self.estimator.findings(outcome.values, self._learnt(worst, outcome.values, len(parts)), output)
-        judge = judge or self._judge([findings.bounds], decided)
+        judge = self.judge(decided) if decided.outcome.each or brief else None
+        (outcome, output, *_), findings = parts[worst := judge.worst if judge else 0], None
+        if not brief:
+            findings = self.estimator.findings(outcome.values, self._learnt(worst, outcome.values, len(parts)), output)
+            judge = judge or self._judge([findings.bounds], decided)
+        assert judge is not None
         gap, each = judge.gap, records.by_part(judge, design, decided.outcome) if judge.each else [{}]
         for number, (record, (figures, errors)) in enumerate(zip(each, served, strict=True)):
             by_group = records.by_group(judge, number, design, output, self.groups, bool(outcome.labels))
@@ -137,7 +133,7 @@ class Auditor:
             p_value=gap.p_value if gap else np.nan,
             coverage=self.estimator.coverage.overall,
             plug_in=gap.uncorrected if gap else np.nan,
-            noise_floor=findings.noise_floor,
+            noise_floor=findings.noise_floor if findings else np.nan,
             delta_dp=max(part.raw_gap for part in judge.parts),
             **overall,
             rows=known.total,
@@ -150,8 +146,8 @@ class Auditor:
             categorical=[field.name or field.title for field in schema.categorical],
             continuous=[field.name or field.title for field in schema.continuous],
             groups=self.groups,
-            strata=records.by_stratum(findings, design, schema, self.groups, outcome.labels),
-            overlap=findings.overlap[np.argsort(design.groups)].tolist(),
+            strata=records.by_stratum(findings, design, schema, self.groups, outcome.labels) if findings else [],
+            overlap=findings.overlap[np.argsort(design.groups)].tolist() if findings else [],
             seed=design.seed,
             versions=dict(_versions()),
             by_group=each[judge.worst]["by_group"],
@@ -168,30 +164,32 @@ class Auditor:
         )
 
     def _judge(self, parts: list[Bounds], decided: Decided) -> Judge:
-        each, names = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names
-        groups, names = list(map(shown, self.groups)), apart(names) if each == "cut-off" else list(map(shown, names))
+        each, names, reading = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names, self.reading
         count = self.people.counts[self.known]
+        found = *reading.doubts, doubts.memorised(reading.rows), doubts.alike(decided.outcome, self.known, count)
         return Judge(
             parts,
-            groups,
+            list(map(shown, self.groups)),
             self.reference,
             self.estimator.coverage,
             no_ratio=decided.no_ratio,
             counted=decided.counted,
             each=each,
-            part_names=names,
+            part_names=apart(names) if each == "cut-off" else list(map(shown, names)),
             probable=self.schema.probable,
             continuous=bool(self.schema.continuous),
-            doubts=[doubt for doubt in (self.doubt, doubts.alike(decided.outcome, self.known, count)) if doubt],
-            notes=self.notes,
-            chosen_reference=self.chosen_reference,
+            doubts=[doubt for doubt in found if doubt],
+            notes=list(reading.notes),
+            chosen_reference=self.name in reading.reference,
             unknown_rows=self.people.total - round(count.sum()),
+            clustered=self.design.cluster is not None,
+            left_out=list(map(shown, reading.left_out.get(self.name, ()))),
         )
 
     def _check_size(self, outputs: int) -> None:
         schema, groups = self.schema, self.schema.groups.size
         check_cells(groups, outputs * (groups if schema.probable else 1), schema.strata.size)
-        if (schema.continuous or schema.probable) and groups * outputs * self.rows.size > MAX_SCORES:
+        if (schema.continuous or schema.probable) and groups * outputs * len(self.batch) > MAX_SCORES:
             given = "a continuous f" if schema.continuous else "Probabilities"
             raise ValueError(f"With {given}, rows × groups × classes is limited to {MAX_SCORES:,}. Audit a sample.")
 
@@ -199,24 +197,3 @@ class Auditor:
 @cache
 def _versions() -> dict[str, str]:
     return {"cfreg": __version__, **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")}}
-
-
-def clusters(rows: Rows) -> np.ndarray | None:
-    cluster = rows.columns.get("cluster")
-    if cluster and len(cluster) > 1:
-        raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")
-    return cluster[0].values if cluster else None
-
-
-def encode_for_audit(rows: Rows, declared: Declared) -> tuple[Schema, Batch]:
-    return encode_all(rows._replace(columns=rows.columns | {"f": fair_columns(rows)}), declared)
-
-
-def fair_columns(rows: Rows) -> list[Column]:
-    """With all rows in view, a float column of two whole values is plainly a label, and gets the exact method."""
-
-    def is_label(column: Column) -> bool:
-        values = column.values
-        return values.dtype.kind == "f" and column.whole() and bool(np.isin(values, (values.min(), values.max())).all())
-
-    return [c._replace(typed_category=True) if rows.size and is_label(c) else c for c in rows.columns["f"]]

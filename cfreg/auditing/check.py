@@ -1,15 +1,17 @@
 """A verdict, and the limits that it is on."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any, Literal
 
+from ..data.anonymity import FEWEST_SHOWN
+from ..data.labels import plain
 from ..storage.records import flatten, public, recorded, revive
 from .constants import MIN_COVERAGE, POWER
-from .labels import plain
 
 Result = Literal["pass", "fail", "undecided"]
+NOT_SHOWN = f"Too small to decide or to show, with fewer than {FEWEST_SHOWN} people"
 GRAVITY = ["fail", "undecided", "pass"]
 
 
@@ -55,7 +57,6 @@ class Check:
     reasons: list[str]  # the gravest first
     rows_needed: int | None  # in all, for an 80% chance of passing if the estimates are true; None if rows cannot help
     limits: Limits
-    _filed: list[str] | None = field(default=None, compare=False)  # the reasons for a page, where those differ
 
     def __bool__(self) -> bool:
         return self.outcome == "pass"
@@ -70,7 +71,7 @@ class Check:
             line += (
                 f" If the estimates are true, about {self.rows_needed:,} rows give an {POWER:.0%} chance of passing."
             )
-        elif self.outcome == "undecided":
+        elif self.outcome == "undecided" and not any(NOT_SHOWN in reason for reason in self.reasons):
             line += " At these estimates, no number of rows would bring a pass."
         return line
 
@@ -89,9 +90,6 @@ class Check:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(revive(state | {"$kind": "Check"})))
 
-    def _withheld(self) -> "Check":
-        return replace(self, reasons=self._filed or self.reasons, _filed=None)
-
 
 def together(checks: dict[str, Check]) -> Check:
     """Of each attribute's. A pass needs them all, so it needs no allowance for their number."""
@@ -99,9 +97,6 @@ def together(checks: dict[str, Check]) -> Check:
         return checks[""]
     ordered = sorted(checks.items(), key=lambda item: GRAVITY.index(item[1].outcome))
     first, needed = ordered[0][1], [check.rows_needed or math.inf for check in checks.values()]
-    reasons, filed = (
-        [f"{plain(name)}: {reason}" for name, check in ordered for reason in show(check).reasons]
-        for show in (lambda check: check, Check._withheld)
-    )
+    reasons = [f"{plain(name)}: {reason}" for name, check in ordered for reason in check.reasons]
     rows = None if math.inf in needed else int(max(needed))
-    return Check(first.outcome, reasons, rows, first.limits, None if filed == reasons else filed)
+    return Check(first.outcome, reasons, rows, first.limits)

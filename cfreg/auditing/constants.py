@@ -17,9 +17,7 @@ FEWEST_EXPECTED_ERRORS = 15  # chance then leaves a model with under a fifth of 
 MEMORISED = 0.2, 0.03  # errors, as parts of those expected and of the rows. A timid, honest model is over one of them
 SCORE_LIKE = 10  # numbered classes, from which they may as well be a score's deciles
 
-# Ties in a continuous F
-FEWEST_COPIES = 0.01  # of the rows; fewer move no interval
-COPIES_AGREE = 0.25  # tied rows are copies if their groups differ less than this part as often as neighbours' do
+# Codes in a continuous F
 BLOCK = 4  # neighbouring values, over which a smooth function is as good as flat
 ROUGHEST_BLOCK = 3.0  # the most that a block's excess spread counts for; chance gives more to one block in 140
 CODES_RISK = 0.01  # of taking a quantity for codes by its gap, which only widens the intervals
@@ -28,6 +26,7 @@ PLAINLY_ROUGH = 4.0  # standard errors. Codes that differ at all in their mix or
 # The upper end. Tests check both against exact expectations.
 NOISIEST_GROUPS = 5  # among more, a gap hides better than the folded normal allows, so the rest earn no credit
 NOT_NORMAL = 0.01  # skewed counts fold up to 2% less than normal noise, and no number of strata averages that out
+UNSEEN_CLUSTER = 2 * 2  # Intervals allow for one of twice the largest size seen, two deviations from the mean.
 MANY_STRATA = 12  # from which `rows_needed` reckons with gaps of unlike sizes, as no few strata then decide
 
 # Resampling
@@ -44,6 +43,8 @@ WEIGHT_BIN = 0.1  # in the logarithm of a weight. It moves a standard error by u
 WRITTEN_OUT = 200_000  # people that are resampled one by one, shared among the strata. Larger strata go by counts
 FEWEST_WRITTEN_OUT = 50  # in a stratum. Among so many, independent draws are as good as a shuffle
 MAX_SAMPLE = 1_000_000  # rows that are drawn from a table, for what sums cannot give
+LARGE_CLUSTER = 0.001  # The share of a table from which one cluster can move a gap in its third decimal.
+COUNT_COST = 25  # Drawing one cell's count takes as long as shuffling so many rows.
 
 # Continuous F
 OVERLAP = 0.05  # a group is found at F if it is at least this part as common there as overall; bounds each 1 / π
@@ -89,5 +90,4 @@ MAX_TABLE_ROWS = 200  # about five printed pages
 MAX_RATE_COLUMNS = 4  # groups that get a column each in the table of strata; more would not fit a printed page
 MAX_PLOTTED_STRATA, MAX_CURVES = 30, 12  # one printed page, and four
 MAX_OVERLAP_GROUPS = 10  # the colours that matplotlib tells apart
-MAX_NAMED = 10  # groups in one sentence; the table has them all
 LABEL_WIDTH = 42  # characters in a line of a plot's label, which leaves two thirds of the width to the plot

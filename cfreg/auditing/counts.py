@@ -1,10 +1,11 @@
 """Rows that each stand for several people."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from ..data import Cohort, Column, Declared, Rows
+from ..data import Cohort, Reading, Rows
 from ..data.spelling import respelt
-from .auditor import fair_columns
 from .constants import MAX_SAMPLE
 
 MAX_TOTAL = 2**53  # the whole numbers that a float holds
@@ -14,11 +15,11 @@ def sample_note(drawn: int, total: int, what: str = "rows") -> str:
     return f"This audit needs rows, so it is of a seeded random sample: {drawn:,} of the table's {total:,} {what}."
 
 
-def counted(cohort: Cohort, declared: Declared, seed: int, notes: list[str]) -> Cohort:
+def counted(reading: Reading, seed: int) -> Reading:
     """Without the rows that stand for nobody. Where sums will not do, the people are written out."""
-    column, *more = cohort.everyone.columns["count"]
+    column, *more = reading.rows.columns["count"]
     count = column.values
-    if more or count.dtype.kind == "U":
+    if more or column.text:
         raise ValueError(f"count must be one number for each row, but {'has more' if more else 'holds text'}.")
     if (bad := (count < 0) | (count % 1 != 0)).any():
         raise ValueError(
@@ -27,19 +28,17 @@ def counted(cohort: Cohort, declared: Declared, seed: int, notes: list[str]) -> 
         )
     if not 0 < (total := count.sum(dtype=np.float64)) <= MAX_TOTAL:
         raise ValueError(f"{column.title} adds up to {total:g} people. It must be from 1 to {MAX_TOTAL:.0e}.")
-    cohort, count = cohort.take(np.flatnonzero(count)).alone(), count[count > 0].astype(np.int64)
-    if not any(_needs_rows(rows, declared) for rows in cohort.attributes.values()):
+    cohort, count, notes = reading.take(count > 0).cohort.alone(), count[count > 0].astype(np.int64), reading.notes
+    cohort.require_groups()
+    probable = any(rows.columns["s"][0].chances is not None for rows in cohort.attributes.values())
+    if not probable and "continuous" not in reading.declared.kinds(reading.fair_columns):
         attributes = {name: _spelt(rows, count[rows.positions]) for name, rows in cohort.attributes.items()}
-        return cohort._replace(attributes=attributes)
+        return replace(reading, cohort=cohort._replace(attributes=attributes))
     if total > MAX_SAMPLE:
         drawn = np.random.default_rng(seed).choice(int(total), MAX_SAMPLE, replace=False)
         count = np.bincount(count.cumsum().searchsorted(drawn, "right"), minlength=len(count))
-        notes.append(sample_note(MAX_SAMPLE, int(total), "people"))
-    return _written_out(cohort, count)
-
-
-def _needs_rows(rows: Rows, declared: Declared) -> bool:
-    return "continuous" in declared.kinds(fair_columns(rows)) or rows.columns["s"][0].chances is not None
+        notes = *notes, sample_note(MAX_SAMPLE, int(total), "people")
+    return replace(reading, cohort=_written_out(cohort, count), notes=notes)
 
 
 def _spelt(rows: Rows, count: np.ndarray) -> Rows:
@@ -52,7 +51,6 @@ def _spelt(rows: Rows, count: np.ndarray) -> Rows:
 
 
 def _written_out(cohort: Cohort, count: np.ndarray) -> Cohort:
-    """Each gets a cluster of their own, so that none is taken for a copy that a join has made."""
     row = np.arange(len(count)).repeat(count)
 
     def of(rows: Rows) -> Rows:
@@ -61,5 +59,4 @@ def _written_out(cohort: Cohort, count: np.ndarray) -> Cohort:
 
     everyone = of(cohort.everyone)
     del everyone.columns["count"]
-    everyone.columns["cluster"] = [Column("cluster", None, None, np.arange(len(row)))]
     return Cohort(everyone, {name: of(rows) for name, rows in cohort.attributes.items()})

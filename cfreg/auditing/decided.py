@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data import Column, Outcome, hard_labels, read_outcome
-from .labels import position
+from ..data.labels import position
 
 
 class Decided(NamedTuple):
@@ -15,13 +15,21 @@ class Decided(NamedTuple):
     output: int = -1
     no_ratio: str = ""  # why ratios do not apply, if they do not
     opposite: Any = None  # the other of two decisions, if neither was named as the favourable one
+    labels: list[Any] | None = None  # all the decisions that can be made
 
     @classmethod
-    def read(cls, columns: list[Column], target: str, favourable: Any, weight: np.ndarray | None = None) -> "Decided":
-        """The weights place a score's cut-offs."""
+    def read(
+        cls,
+        columns: list[Column],
+        target: str,
+        favourable: Any,
+        weight: np.ndarray | None,
+        labels: list[Any] | None = None,
+    ) -> "Decided":
+        """The weights place a score's cut-offs. `labels` are the decisions that can be made, if they are known."""
         if target == "mean" and len(columns) > 1:
             raise ValueError(f"y_pred has {len(columns)} columns. Audit one regression output at a time.")
-        outcome = read_outcome(columns, target, weight)
+        outcome = read_outcome(columns, target, weight, labels)
         if target == "mean":
             if favourable is not None:
                 raise ValueError(f'favourable names a decision, and target="mean" has none, but it is {favourable!r}.')
@@ -32,7 +40,14 @@ class Decided(NamedTuple):
         if target == "score":
             labels, of = [False, True], "the decisions score > cutoff"
         else:
-            labels, of = np.unique(np.hstack([np.unique(hard_labels([c])) for c in columns])).tolist(), "y_pred"
+            labels, of = (
+                labels or np.unique(np.hstack([np.unique(hard_labels([c])) for c in columns])).tolist(),
+                "y_pred",
+            )
+        return cls._counting(outcome, favourable, labels, of)._replace(labels=labels)
+
+    @classmethod
+    def _counting(cls, outcome: Outcome, favourable: Any, labels: list[Any], of: str) -> "Decided":
         if favourable is None:
             unclear = outcome.classes or any(isinstance(label, str) for label in labels)
             if unclear:

@@ -1,9 +1,13 @@
 """Signs that the rows are no evidence of fairness, whatever their gap. Each gives its cause, or an empty text."""
 
+from itertools import product
+
 import numpy as np
 
-from ..data import Outcome
-from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, MEMORISED
+from ..data import Outcome, Reading, Rows
+from ..data.categories import joint, numbered
+from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, FEWEST_TO_DECIDE, MEMORISED
+from .estimators import People
 
 _SCALE = "If they come from scores, check the scores' scale, the threshold and from_logits."
 
@@ -24,8 +28,16 @@ def alike(outcome: Outcome, known: np.ndarray, count: np.ndarray) -> str:
     return ""
 
 
-def memorised(probability: np.ndarray, truth: np.ndarray, count: np.ndarray) -> str:
-    """A model's probabilities say how often it errs on new rows. They may be those of either label."""
+def memorised(given: Rows) -> str:
+    """A model's probabilities say how often it errs on new rows. They may be those of either of two labels."""
+    scores, y = given.columns.get("scores") or given.columns.get("probability"), given.columns.get("y")
+    if not scores or not y or scores[0].text:
+        return ""
+    probability, count = scores[0].values[there := y[0].there()] * 1.0, People.of(given).counts[there]
+    labels, codes = np.unique(y[0].values[there], return_inverse=True)
+    if len(labels) != 2 or probability.min() < 0 or probability.max() > 1:
+        return ""
+    truth = codes > 0
     rows, wrong = round(count.sum()), round(count @ ((probability > 0.5) != truth))
     errors, expected = min(wrong, rows - wrong), count @ np.minimum(probability, 1 - probability)
     if min(count @ truth, count @ ~truth) < FEWEST_EXPECTED_ERRORS:
@@ -39,3 +51,29 @@ def memorised(probability: np.ndarray, truth: np.ndarray, count: np.ndarray) -> 
         f"{expected:,.0f}. It has probably seen these rows in training, and their gap says little of new ones. Use "
         "rows that it was not trained on."
     )
+
+
+def refuse_outcome_in_f(reading: Reading, target: str) -> None:
+    """Given its own value, any outcome has no gap. Only the truth may agree with it, as a perfect model's does."""
+    columns, count = reading.rows.columns, People.of(reading.rows).counts
+    for name, rows in reading.cohort.attributes.items():
+        known = reading.cohort.known(name)
+        for fair, made in product(
+            rows.columns["f"], columns["y_pred"] if count[known].sum() >= FEWEST_TO_DECIDE else ()
+        ):
+            if _same(fair.values, made.values[known], target in ("decision", "labels")) and not any(
+                _same(fair.values, y.values[known], True) for y in columns.get("y", ())
+            ):
+                raise ValueError(
+                    f"{fair.title} is the outcome that is being audited, {made.title}. People with the same F then "
+                    "all get the same outcome, however unfair it is. Leave it out of f."
+                )
+
+
+def _same(first: np.ndarray, second: np.ndarray, recoded: bool) -> bool:
+    """They are equal, or if they may be `recoded`, each gives the other. Constants do not count."""
+    if not recoded:
+        return first.dtype.kind in "iubf" and bool((first == second).all() and (first != first[0]).any())
+    if ((first[:100] == first[0]) != (second[:100] == second[0])).any():  # Most columns differ at a glance.
+        return False
+    return 0 < numbered(first).max() == numbered(second).max() == joint([first, second]).max()

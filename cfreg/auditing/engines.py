@@ -1,16 +1,17 @@
 """`audit(data=...)`: the engine that holds a table adds it up, or else draws a sample. narwhals speaks to it."""
 
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from ..data import Column, Declared
+from ..data import Column, Declared, Reading
 from ..data.named import Named
 from ..data.outcomes import MAX_CLASSES
 from ..data.schema import MAX_STRATA
 from ..data.suspicions import MAX_GROUPS
-from .constants import EXACT_ROWS, MAX_SAMPLE
+from .constants import EXACT_ROWS, LARGE_CLUSTER, MAX_SAMPLE
 from .counts import sample_note
 from .estimators.people import output_bins, weight_bins
 
@@ -19,18 +20,22 @@ SPELLINGS = 4  # that a label may have, before the limit on labels applies
 FIRST_ROWS = 2 * MAX_STRATA  # that are looked at for a column of ids, before the engine groups by it
 
 
-def gathered(
-    data: Any, given: dict[str, Any], target: str, declared: Declared, seed: int
-) -> tuple[dict[str, Any], Declared, list[str]]:
-    """The arguments with columns in place of their names, and notes for the report."""
+def read(data: Any, given: dict[str, Any], target: str, declared: Declared, seed: int, **options: Any) -> Reading:
+    """`given` names the table's columns. The options are those of `Reading.of`."""
     table = Named(data, given)
     declared = Declared(*(table.chosen(choice) for choice in (declared.categorical, declared.continuous)))
-    kinds = declared.kinds([Column("f", name, None, np.zeros(0, table.kind(name))) for name in table.of("f")])
+    kinds = declared.kinds(
+        [
+            Column("f", name, None, np.zeros(0, float if table.dtypes[name].is_temporal() else table.kind(name)))
+            for name in table.of("f")
+        ]
+    )
     if "continuous" in kinds or target == "score" or table.probable or {"cluster", "scores"} & set(given):
-        rows, notes = _sample(table, seed)
-        return table.arguments(rows), declared, notes
+        rows, notes, doubts = _sample(table, seed)
+        found = Reading.of(table.arguments(rows), declared, **options)
+        return replace(found, notes=(*notes, *found.notes), doubts=doubts)
     sums, more = _sums(table, target)
-    return table.arguments(sums, more.get("count")) | more, declared, []
+    return Reading.of(table.arguments(sums, more.get("count")) | more, declared, **options)
 
 
 def _figures(frame: Any, **wanted: Any) -> list[Any]:
@@ -67,7 +72,9 @@ def _sums(table: Named, target: str) -> tuple[Any, dict[str, np.ndarray]]:
         bins = output_bins(nw.Expr.log, (y - centre).abs() / (distance / total or 1)).floor()
         alike |= {"outputs": bins if binned else y, "below": y < centre, "negative": y < 0}
         terms = {"moment": mass * (y - centre), "square": mass * (y - centre) ** 2}
-        terms |= {"error": mass * (y - nw.col("y")) ** 2} if "y" in numbers else {}
+        if "y" in numbers:
+            alike["labelled"] = labelled = ~nw.col("y").fill_nan(None).is_null()
+            terms["error"] = nw.when(labelled).then(mass * (y - nw.col("y")) ** 2).otherwise(0.0)
         ends = [y.min().alias("least"), y.max().alias("most")]
     totals = [nw.col(name).sum() for name in ("count", "mass", *terms)]
     sums = _grouped(table, frame.with_columns(**alike, **terms), [*keys, *alike], totals + ends, summed)
@@ -78,7 +85,9 @@ def _sums(table: Named, target: str) -> tuple[Any, dict[str, np.ndarray]]:
         more["y_pred"] = np.clip(centre + shift, found["least"], found["most"])
         more["spread"] = np.maximum(found["square"] / found["mass"] - shift**2, 0) * varies
     if "error" in found:  # labels that are as far off as the real ones
-        more["y"] = more["y_pred"] + np.sqrt(found["error"] / found["mass"])
+        more["y"] = np.where(
+            sums["labelled"].to_numpy(), more["y_pred"] + np.sqrt(found["error"] / found["mass"]), np.nan
+        )
     return sums, more
 
 
@@ -110,7 +119,7 @@ def _refuse_bad_numbers(table: Named, frame: Any, roles: list[str]) -> None:
         column = nw.col(role)
         fine = column.abs() < np.inf if role.startswith("y") else (column >= 0) & (column < np.inf)
         fine = fine & (column.floor() == column) if role == "count" else fine
-        bad = column.is_null() | ~fine
+        bad = (column.abs() == np.inf).fill_null(False) if role == "y" else column.is_null() | ~fine
         tests[f"bad {role}"] = (bad & matters if role.startswith("y") else bad).cast(nw.Int64)
     found = _figures(frame.with_columns(**tests), **{name: nw.col(name).sum() for name in tests})
     for role, bad in zip(roles, found, strict=True):
@@ -121,12 +130,12 @@ def _refuse_bad_numbers(table: Named, frame: Any, roles: list[str]) -> None:
             raise ValueError(f"{table.of(role)[0]!r} has {int(bad):,} value(s) that are missing{what}.")
 
 
-def _sample(table: Named, seed: int) -> tuple[Any, list[str]]:
-    """All the rows, or as many as are allowed. A cluster stays whole."""
+def _sample(table: Named, seed: int) -> tuple[Any, tuple[str, ...], tuple[str, ...]]:
+    """All the rows, or as many as are allowed, with notes and doubts. A cluster stays whole."""
     frame, cluster = table.frame, [table.alias[name] for name in table.of("cluster")]
     (total,) = _figures(frame, rows=nw.len())
     if total <= MAX_SAMPLE:
-        return frame.collect(), []
+        return frame.collect(), (), ()
     if table.of("count"):
         raise ValueError(f"This audit needs rows, so a table of counts may have {MAX_SAMPLE:,}, but has {total:,}.")
     if cluster and _figures(frame, missing=nw.col(cluster[0]).null_count())[0]:
@@ -135,8 +144,29 @@ def _sample(table: Named, seed: int) -> tuple[Any, list[str]]:
     while True:
         some = _drawn(frame, share, int(seed) % 2**31, next(iter(cluster), ""))
         if len(rows := some.head(MAX_SAMPLE + 1).collect()) <= MAX_SAMPLE:
-            return rows, [sample_note(len(rows), total, "rows, in whole clusters" if cluster else "rows")]
+            note = sample_note(len(rows), total, "rows, in whole clusters" if cluster else "rows")
+            return rows, (note,), _cluster_left_out(table, rows) if len(rows) else ()
         share *= 0.9
+
+
+def _cluster_left_out(table: Named, sample: Any) -> tuple[str, ...]:
+    """A sample says nothing of a cluster that is far larger than any of its own. A heavy row is such a cluster too."""
+    keys, weighted = [table.alias[name] for name in table.of("cluster")], bool(table.of("sample_weight"))
+    if not keys and not weighted:
+        return ()
+
+    def sizes(frame: Any) -> list[Any]:
+        frame = frame.with_columns(size=table.numbers("sample_weight") if weighted else nw.lit(1.0))
+        frame = frame.group_by(keys).agg(nw.col("size").sum()) if keys else frame
+        return _figures(frame, largest=nw.col("size").max(), total=nw.col("size").sum())
+
+    (largest, total), (drawn, _) = sizes(table.frame), sizes(sample.lazy())
+    if largest <= max(2 * drawn, LARGE_CLUSTER * total):
+        return ()
+    return (
+        f"The sample leaves out one {'cluster' if keys else 'row'} that holds {largest / total:.1%} of the table's "
+        "weight. Pass the columns themselves, without data=, to audit every row.",
+    )
 
 
 def _drawn(frame: Any, share: float, seed: int, key: str) -> Any:

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..alerts import progress
-from ..data import Column, ColumnChoice, Declared, Outcome, read_each
+from ..data import Column, ColumnChoice, Declared, Outcome, Reading
+from ..data.labels import shown
 from ..storage import files
 from ..storage.records import public
-from .auditor import Auditor
+from .auditor import AttributeAuditor, Auditor
 from .constants import CONFIDENCE
 from .decided import Decided
 from .figures import Record, decimals, json_safe
-from .labels import shown
-from .panel import Panel
 from .rendering import page, terminal
 from .rendering.tables import Table
 
@@ -114,16 +113,14 @@ def explain(
         contributions, inputs = contributions.values, contributions.feature_names if inputs is None else inputs
     if len(shape := getattr(contributions, "shape", ())) > 2:
         raise ValueError(f"contributions has shape {tuple(shape)}. Pick one class's, as in contributions[:, :, 1].")
-    given = {"contributions": contributions, "f": f, "s": s} | ({} if cluster is None else {"cluster": cluster})
-    cohort = read_each(given, sample_weight, probable=True)
-    cohort.require_groups()
-    columns = cohort.everyone.columns["contributions"]
-    named = _named(columns, inputs)
-    total = _output(sum(column.values.astype(np.float64) for column in columns))
-    panel = Panel(cohort, Declared(categorical, continuous), reference=reference, seed=seed, ties=total)
+    given = {"contributions": contributions, "f": f, "s": s, "cluster": cluster, "sample_weight": sample_weight}
+    reading = Reading.of(given, Declared(categorical, continuous), reference=reference).without_small_groups()
+    named = _named(columns := reading.rows.columns["contributions"], inputs)
+    total = np.array([column.values for column in columns], np.float64).sum(0)
+    auditors = Auditor(reading.with_columns(y_pred=[Column("contributions", None, None, total)]), "mean", seed)
     by_input, totals = list[Record](), list[Record]()
-    for attribute, auditor in panel.auditors.items():
-        parts, own = _split(auditor, total, named)
+    for attribute, auditor in auditors.require_two_groups().attributes.items():
+        parts, own = _split(auditor, _output(total), named)
         more = {"attribute": attribute} if attribute else {}
         by_input, totals = by_input + [more | part for part in parts], totals + [more | each for each in own]
     if not totals:
@@ -136,7 +133,7 @@ def _output(values: Any) -> Decided:
 
 
 def _named(columns: list[Column], inputs: Sequence[Any] | None) -> list[tuple[Any, np.ndarray]]:
-    if text := [column.title for column in columns if column.values.dtype.kind == "U"]:
+    if text := [column.title for column in columns if column.text]:
         raise ValueError(f"{text[0]} holds text. Pass what each input adds to the score, and not the inputs.")
     names = [at if column.name is None else column.name for at, column in enumerate(columns)]
     bases = np.flatnonzero([column.values[0] and not np.ptp(column.values * 1.0) for column in columns]) + 1
@@ -155,7 +152,9 @@ def _named(columns: list[Column], inputs: Sequence[Any] | None) -> list[tuple[An
     return [(name, column.values) for name, column in zip(names, columns, strict=False)]
 
 
-def _split(auditor: Auditor, total: Decided, named: list[tuple[Any, np.ndarray]]) -> tuple[list[Record], list[Record]]:
+def _split(
+    auditor: AttributeAuditor, total: Decided, named: list[tuple[Any, np.ndarray]]
+) -> tuple[list[Record], list[Record]]:
     reference, whole = auditor.reference, auditor.judge(total).withheld().bounds.pairs
     every = [whole, *(auditor.judge(_output(values)).bounds.pairs for _, values in progress(named, "each input"))]
     found = np.array([[p.rate - p.rate.T, *p.difference_interval(CONFIDENCE)] for p in every])[..., reference]

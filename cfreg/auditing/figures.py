@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from .labels import apart, shown
+from ..data.labels import apart, shown
 
 Record = dict[str, Any]
 

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..alerts import progress
-from ..data import ColumnChoice, Declared, read
+from ..data import ColumnChoice, Declared, Each, Probabilities, Reading
+from ..gaps import divide
 from ..storage.records import public
-from .auditor import encode_for_audit
 from .constants import PROBE_FEWEST_ROWS, PROBE_OVERLAP, PROBE_TREE_WIDTH
-from .estimators import Design, People
+from .estimators import Design
 from .estimators.learners import Features, Fold, splits
-from .estimators.noise import divide
-from .estimators.ties import copies
 
 
 @public
@@ -43,14 +41,16 @@ def probe(
     """
     if getattr(z, "ndim", 0) > 2:
         z = z.reshape(len(z), -1)
-    rows = read({"z": z, "f": f, "s": s}, sample_weight)
-    if any(column.values.dtype.kind == "U" for column in rows.columns["z"]):
+    if isinstance(s, Each | Probabilities):
+        raise TypeError(
+            f"s is {type(s).__name__}, but the probe needs one attribute at a time, and each row's own group."
+        )
+    reading = Reading.of({"z": z, "f": f, "s": s, "sample_weight": sample_weight}, Declared(categorical, continuous))
+    rows = reading.rows
+    if any(column.text for column in rows.columns["z"]):
         raise ValueError("z must be numbers, but holds text.")
-    schema, batch = encode_for_audit(rows, Declared(categorical, continuous))
     z = np.stack([column.values for column in rows.columns["z"]], axis=1, dtype=np.float32)
-    design = Design.of(
-        schema, batch, People.of(rows), np.arange(rows.size), int(seed), copies(batch, z[None, :, 0]), z[None, :, 0]
-    )
+    design = Design.of(reading, "", int(seed), z[None, :, 0])
     groups, z = len(design.groups), z[design.order]
     playable = np.flatnonzero(np.bincount(design.group) >= PROBE_FEWEST_ROWS)
     if len(playable) < 2:

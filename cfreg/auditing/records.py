@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from ..data import Outcome, Schema
-from ..data.ranks import FEWEST_SHOWN
+from ..data.anonymity import may_show
+from ..data.columns import MISSING
+from ..data.labels import joined, spans
 from .constants import CONFIDENCE
-from .estimators import Design, Findings, Worst, shared
+from .estimators import Design, Findings, shared
 from .estimators.cells import Cells
 from .estimators.gap import slice_margins
 from .figures import Record
-from .labels import joined, spans
 from .verdict import Judge
 
 _WITH_LABELS = ("tpr", "tpr_interval", "fpr", "fpr_interval", "auc", "calibration_error", "rmse")
@@ -50,7 +51,7 @@ def by_group(judge: Judge, part: int, design: Design, output: int, groups: list[
 def by_part(judge: Judge, design: Design, outcome: Outcome) -> list[Record]:
     """One record for each label or cut-off."""
     gap, nothing = judge.gap, (math.nan, math.nan)
-    band = gap.band(CONFIDENCE) if isinstance(gap, Worst) else [nothing] * len(judge.parts)
+    band = gap.band(CONFIDENCE) if gap else [nothing] * len(judge.parts)
     return [
         {
             outcome.each: name,
@@ -66,29 +67,27 @@ def by_part(judge: Judge, design: Design, outcome: Outcome) -> list[Record]:
 def by_stratum(
     findings: Findings, design: Design, schema: Schema, groups: list[Any], decisions: list[Any]
 ) -> list[Record]:
-    order, records = np.argsort(design.groups), []
+    records = []
     if schema.categorical or not findings.curves:
         variable = ", ".join(field.name or field.title for field in schema.categorical)
-        found = _slices(findings.strata, order, groups, decisions)
-        if design.cluster is not None:
-            cells = len(found) * len(groups)
-            held = np.unique(design.cluster * cells + design.stratum * len(groups) + design.group) % cells
-            clusters = np.bincount(held, minlength=cells).reshape(len(found), -1)[:, order].tolist()
-            for record, own in zip(found, clusters, strict=True):
-                record["few_clusters"] = [group for group, n in zip(groups, own, strict=True) if 0 < n < FEWEST_SHOWN]
+        found = _slices(
+            findings.strata, design.people_in(design.stratum, len(design.strata)), design, groups, decisions
+        )
         records += [
             {"variable": variable, "stratum": label, **found[ours]}
             for label, ours in zip(joined(schema.strata.labels()), np.argsort(design.strata), strict=True)
         ]
     for field, curve in zip(schema.continuous, findings.curves, strict=False):
-        found = _slices(curve.cells, order, groups, decisions)
+        found = _slices(curve.cells, curve.people, design, groups, decisions)
         for at, (label, record) in enumerate(zip(spans(curve.low, curve.high), found, strict=True)):
             place = {"median": curve.middle[at].item(), "span": tuple(curve.spans[at].tolist())}
-            records.append({"variable": field.name or field.title, "stratum": label, **record, **place})
+            if curve.low[at] != MISSING:  # Those rows are in the table of strata.
+                records.append({"variable": field.name or field.title, "stratum": label, **record, **place})
     return records
 
 
-def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[Any]) -> list[Record]:
+def _slices(cells: Cells, people: np.ndarray, design: Design, groups: list[Any], decisions: list[Any]) -> list[Record]:
+    order = np.argsort(design.groups)
     rows, present, rates = (array[order] for array in (cells.rows, cells.present, cells.rates))
     at = np.arange(len(cells.share))
     highest, lowest = np.where(present[:, None], rates, -np.inf), np.where(present[:, None], rates, np.inf)
@@ -114,6 +113,11 @@ def _slices(cells: Cells, order: np.ndarray, groups: list[Any], decisions: list[
             columns |= {f"rate {group}: {decision}": rate for decision, rate in zip(decisions, known, strict=True)}
         else:
             columns[f"{'rate' if decisions else 'mean'} {group}"] = known[0]
-    return [
-        dict(zip(columns, values, strict=True)) for values in zip(*(c.tolist() for c in columns.values()), strict=True)
+    records = [
+        dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)
     ]
+    for record, few in zip(
+        records if design.cluster is not None else (), ((rows > 0) & ~may_show(people[order])).T, strict=False
+    ):
+        record["few_clusters"] = names[few].tolist()
+    return records

@@ -1,10 +1,12 @@
 """What users get back: an audit, and several audits side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..storage import files, records, release2
 from . import privacy
@@ -31,18 +33,17 @@ class _Shown:
         """Write one self-contained page. Its plots need matplotlib.
 
         With `check`, the page opens with the verdict. In a comparison, every audit is held against its limits.
-        The page leaves out the figures of cells that have fewer than 10 rows.
+        The page holds no figure of fewer than 10 people.
         """
-        audits, checks = self._named(), {}
+        audits = self._named()
         if check is not None:
             if not isinstance(check, Check):
                 raise TypeError(f"check must be a result of audit.check(...), but is a {type(check).__name__}.")
-            checks = {name: audit.check(**vars(check.limits)) for name, audit in audits.items()}
-            theirs = [own.reasons[0] for own in checks.values() if own.outcome == check.outcome]
-            if not any(reason.startswith(check.reasons[0]) for reason in theirs):
+            theirs = [audit.check(**vars(check.limits)) for audit in audits.values()]
+            if not any(own.outcome == check.outcome and own.reasons[0].startswith(check.reasons[0]) for own in theirs):
                 raise ValueError("check is the verdict of another audit. Pass this one's own .check(...).")
-            checks = {name: own._withheld() for name, own in checks.items()}
         audits = {name: audit._withheld() for name, audit in audits.items()}
+        checks = {name: audit.check(**vars(check.limits)) for name, audit in audits.items() if check is not None}
         return files.write(path, page.document(audits, checks).encode())
 
 
@@ -52,10 +53,13 @@ class _Shown:
 class Audit(Figures, _Shown):
     """What `cfreg.audit` found. Where nothing can be compared, the estimates are NaN and `coverage` is 0."""
 
-    _judge: InitVar[Judge | None] = None  # no field, so that the fields stay plain data
+    # These are no fields, so that the fields stay plain data.
+    _judge: InitVar[Judge | None] = None
+    _twin: InitVar["Audit | None"] = None  # the same audit without the people of small groups, if there are any
+    _is_withheld: InitVar[bool] = False
 
-    def __post_init__(self, _judge: Judge | None) -> None:
-        object.__setattr__(self, "_judge", _judge)
+    def __post_init__(self, _judge: Judge | None, _twin: "Audit | None", _is_withheld: bool) -> None:
+        vars(self).update(_judge=_judge, _twin=_twin, _is_withheld=_is_withheld)
 
     @property
     def _bounds(self) -> Judge | None:
@@ -92,7 +96,10 @@ class Audit(Figures, _Shown):
         if self.by_attribute:
             return together({name: audit.check(**vars(limits)) for name, audit in self.by_attribute.items()})
         if judge is None:
-            raise ValueError("This audit holds no bounds to check, as when an older cfreg made it. Run it again.")
+            raise ValueError(
+                "This audit holds no bounds to check, as when an older cfreg or Repair.at made it. Audit the "
+                "decisions again."
+            )
         return judge.check(limits, number=self.number)
 
     def to_dict(self) -> dict[str, Any]:
@@ -104,15 +111,39 @@ class Audit(Figures, _Shown):
     def _named(self) -> "Mapping[str, Audit]":
         return {"": self}
 
-    def _withheld(self) -> "Audit":
-        """As it may be filed."""
-        found = privacy.withheld(self, self._bounds)
-        if each := {name: audit._withheld() for name, audit in self.by_attribute.items()}:
-            found |= {
-                "by_attribute": each,
-                "caveats": [f"{name}: {text}" for name, a in each.items() for text in a.caveats],
-            }
-        return replace(self, **found)
+    def _withheld(self, beside: "Iterable[Audit]" = ()) -> "Audit":
+        """As a page or a saved repair may hold it."""
+        if vars(self)["_is_withheld"]:
+            return self
+        audit: Audit = vars(self)["_twin"] or self
+        if each := audit.by_attribute:
+            audit = of_attributes({name: own._withheld(each.values()) for name, own in each.items()})
+            return replace(audit, _is_withheld=True)
+        return replace(audit, **privacy.withheld(audit, audit._bounds, beside), _is_withheld=True)
+
+    def _without_bounds(self) -> "Audit":
+        each = {name: audit._without_bounds() for name, audit in self.by_attribute.items()}
+        return replace(self, _judge=None, by_attribute=each)
+
+
+def of_attributes(audits: dict[str, Audit]) -> Audit:
+    """Under `Each`, the figures are the worst attribute's, and the interval is that of the worst gap."""
+    if "" in audits:
+        return audits[""]
+    worst = max(audits.values(), key=lambda audit: np.nan_to_num([audit.gap, audit.plug_in], nan=-1).tolist())
+    low, high = np.max([audit.interval for audit in audits.values()], axis=0).tolist()
+    return replace(
+        worst,
+        interval=(low, high),
+        p_value=min(len(audits) * float(np.min([audit.p_value for audit in audits.values()])), 1.0),
+        coverage=min(audit.coverage for audit in audits.values()),
+        rows=worst.rows + worst.unknown_rows,
+        unknown_rows=0,
+        unknown_rate=None,
+        sensitive=list(audits),
+        caveats=[f"{name}: {caveat}" for name, audit in audits.items() for caveat in audit.caveats],
+        by_attribute=audits,
+    )
 
 
 @records.public

@@ -1,17 +1,15 @@
 """`audit`, the function that users call."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..data import ColumnChoice, Declared, Probabilities, Rows, read_each
+from ..data import ColumnChoice, Declared, Probabilities, Reading
 from ..data.each import attributes
-from . import counts, engines
+from . import counts, doubts, engines
+from .auditor import Auditor
 from .constants import SCORE_LIKE
-from .decided import Decided
-from .doubts import memorised
-from .estimators import People
-from .panel import Panel
 from .result import Audit
 
 
@@ -43,6 +41,7 @@ def audit(
         s: The groups. Several columns mean their intersections, and `cfreg.Each` judges each on its own. A row whose
             group is missing is counted, and left out of the gap. `cfreg.Probabilities` gives each row's chances.
         y: The true labels, to report accuracy, ΔEO and each group's error rates (for regression, the RMSE) as well.
+            A row whose label is missing is left out of those figures alone.
         sample_weight: Importance weights. Rows of weight 0 are ignored; a weight does not count as more rows.
         target: "score" for scores, judged at 19 cut-offs; "labels" for a column of yes-or-no decisions for each label;
             "mean" for regression outputs. The gap of the first two is the worst cut-off's or label's.
@@ -68,27 +67,17 @@ def audit(
         raise ValueError("count stands for different people, and cluster for rows that belong together. Give one.")
     optional = {"y": y, "cluster": cluster, "scores": scores, "count": count, "sample_weight": sample_weight}
     given = {"y_pred": y_pred, "f": f, "s": s} | {name: value for name, value in optional.items() if value is not None}
-    declared, notes = Declared(categorical, continuous), list[str]()
-    if data is not None:
-        given, declared, notes = engines.gathered(data, given, target, declared, seed)
-    weight = given.pop("sample_weight", None)
-    cohort = read_each(given, weight, probable=True)
-    if "count" in given:
-        cohort = counts.counted(cohort, declared, seed, notes)
-    cohort.require_groups()
-    rows = cohort.everyone
-    decided = Decided.read(rows.columns["y_pred"], target, favourable, People.of(rows).mass)
-    column, classes = rows.columns["y_pred"][0], len(decided.outcome.labels)
-    if classes >= SCORE_LIKE and column.values.dtype.kind != "U" and not column.typed_category:
-        notes.append(f'The {classes} numbers were read as classes. If they are a score, pass target="score".')
-    panel = Panel(cohort, declared, reference=reference, seed=seed, ties=decided, doubt=_memorised(rows), notes=notes)
-    return panel.audit(decided)
-
-
-def _memorised(rows: Rows) -> str:
-    """It can be told from probabilities of two labels."""
-    if "scores" not in rows.columns or (scores := rows.columns["scores"][0].values).dtype.kind == "U":
-        return ""
-    labels, truth = np.unique(rows.columns["y"][0].values, return_inverse=True)
-    chances = len(labels) == 2 and 0 <= scores.min() <= scores.max() <= 1
-    return memorised(scores * 1.0, truth > 0, People.of(rows).counts) if chances else ""
+    declared = Declared(categorical, continuous)
+    if data is None:
+        reading = Reading.of(given, declared, favourable=favourable, reference=reference)
+    else:
+        reading = engines.read(data, given, target, declared, seed, favourable=favourable, reference=reference)
+    if "count" in reading.rows.columns:
+        reading = counts.counted(reading, seed)
+    doubts.refuse_outcome_in_f(reading, target)
+    column = reading.rows.columns["y_pred"][0]
+    numbers = target == "decision" and not (column.text or column.typed_category)
+    if numbers and (classes := len(np.unique(column.values))) >= SCORE_LIKE:
+        note = f'The {classes} numbers were read as classes. If they are a score, pass target="score".'
+        reading = replace(reading, notes=(*reading.notes, note))
+    return Auditor(reading, target, seed).require_two_groups().audit()

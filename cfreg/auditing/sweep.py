@@ -12,10 +12,10 @@ import numpy as np
 
 from ..alerts import progress
 from ..data.containers import length
+from ..data.labels import shown
 from ..storage import files
 from ..storage.records import public
 from .figures import Record, decimals, json_safe
-from .labels import shown
 from .rendering import page, terminal
 from .rendering.tables import Table
 from .run import audit

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import pdtrc
 
-from ..data.ranks import FEWEST_SHOWN
+from ..data.anonymity import may_show
+from ..data.labels import listed, shown
 from ..storage.records import recorded
-from .check import GRAVITY, Check, Limits, Result
+from .check import GRAVITY, NOT_SHOWN, Check, Limits, Result
 from .constants import CONFIDENCE, FEWEST_TO_DECIDE, POWER
 from .estimators import Bounds, Coverage, Worst, shared
-from .estimators.gap import Gap
 from .estimators.pairs import Pairs
 from .figures import ratio_text
-from .labels import listed, shown, unnamed
 
 _GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
 _ANY = Limits(max_gap=1)  # for the caveats that hold whatever the limits
@@ -26,6 +25,7 @@ ASSUMED = (
     "the outcome that S and F do not. That fails if the model reads what they were made from, such as location."
 )
 UNNAMED = "It was not said which decision is the good one."
+UNEVEN = " A cluster counts as one row, and clusters of uneven size count as fewer."
 SMOOTH = (
     "F is continuous, so this assumes that the groups' mix or their outcomes vary smoothly enough with it to be "
     "learnt, and that the gap does not change sign between nearby values."
@@ -59,16 +59,18 @@ class Judge:
     notes: Sequence[str] = ()  # how they were read, where the user may not expect it
     chosen_reference: bool = False  # by the user
     unknown_rows: int = 0
+    clustered: bool = False
+    left_out: Sequence[str] = ()  # the groups that were too small to be shown, and are in no figure
+    hidden: np.ndarray | None = None  # the pairs that meet, but in too few people to be shown
 
     @property
-    def gap(self) -> Gap | Worst | None:
+    def gap(self) -> Worst | None:
         """Over all parts. Who can be compared depends on F and S alone, so they have a gap each or none."""
-        gaps = [part.gap for part in self.parts if part.gap]
-        return None if not gaps else Worst(gaps) if self.each else gaps[0]
+        return Worst(self.parts) if self.parts[0].gap else None
 
     @property
     def worst(self) -> int:
-        return gap.number if isinstance(gap := self.gap, Worst) else 0
+        return gap.number if (gap := self.gap) else 0
 
     @property
     def bounds(self) -> Bounds:
@@ -87,21 +89,27 @@ class Judge:
             raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
         outcome, reasons = self._finding(limits, confidence, number)
         needed = None if outcome == "fail" else self._rows_needed(limits, confidence, outcome == "pass")
-        filed = None
-        if (public := self.withheld()) is not self:
-            theirs, filed = public._finding(limits, confidence, number)
-            filed += [f"Findings on fewer than {FEWEST_SHOWN} rows are left out."] * (theirs != outcome)
-        return Check(outcome, reasons, needed, limits, filed)
+        return Check(outcome, reasons, needed, limits)
 
     def _finding(self, limits: Limits, confidence: float, number: Callable[[float], str]) -> tuple[Result, list[str]]:
         points, notes = [_Point("undecided", caveat) for caveat in self.caveats(limits)], [*self.notes]
         if (gap := self.gap) and limits.max_gap is not None:
             points.append(self._gap(gap, limits.max_gap, confidence, number))
+            if points[-1].outcome == "pass":
+                points += self._widest_pair(limits.max_gap, shared(confidence, len(self.parts)), number)
         if gap and limits.min_ratio is not None:
             points += self._either_ratio(limits, shared(confidence, len(self.parts)))
         points.sort(key=lambda point: GRAVITY.index(point.outcome))
         notes += self.scope() if points[0].outcome == "pass" else [ASSUMED] * self.probable
         return points[0].outcome, [point.reason for point in points] + notes
+
+    def least_ratio(self, limits: Limits) -> float:
+        """The estimate for the worst pair, and the worst decision, that `min_ratio` is about."""
+        every = [part.pairs for part in self.parts]
+        every += [pairs.opposite() for pairs in every if len(self.counted) > 1 and limits.min_ratio is not None]
+        return float(
+            np.fmin.reduce(np.concatenate([p.ratio[p.met & self._judged(limits)] for p in every]), initial=np.nan)
+        )
 
     def scope(self) -> list[str]:
         """What a pass leaves out, and what it assumes."""
@@ -113,33 +121,48 @@ class Judge:
         return [f"{left}.", *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
 
     def small(self) -> np.ndarray:
-        """The groups that have too few rows, or clusters, to be shown."""
-        return (self.coverage.rows.diagonal() if self.probable else self.bounds.pairs.rows) < FEWEST_SHOWN
+        """The groups that have too few people to be shown."""
+        return ~may_show(self.coverage.rows.diagonal())
+
+    def unshown(self) -> np.ndarray:
+        """The pairs that meet in too few people to be shown."""
+        return ~may_show(np.minimum(rows := self.coverage.rows, rows.T)) | (small := self.small()) | small[:, None]
 
     def withheld(self) -> "Judge":
-        """Without the names and rates of groups, and the rates of pairs, that have too few rows to be shown."""
-        rows, small = self.coverage.rows, self.small()
-        hidden = (np.minimum(rows, rows.T) < FEWEST_SHOWN) | small | small[:, None]
+        """Without the rates of those groups and pairs. What it cannot see, it cannot pass."""
+        hidden, small = self.unshown(), self.small()
         if not (small.any() or (hidden & self.bounds.pairs.met).any()):
             return self
         parts = [
-            part._replace(pairs=part.pairs.without(hidden), raw=np.where(small[:, None], np.nan, part.raw))
+            part._replace(
+                pairs=part.pairs.without(hidden),
+                widest=part.widest and part.widest.without(hidden),
+                raw=np.where(small[:, None], np.nan, part.raw),
+            )
             for part in self.parts
         ]
-        return replace(self, parts=parts, names=unnamed(self.names, small))
+        return replace(
+            self, parts=parts, hidden=hidden & self.bounds.pairs.met | (self.hidden is not None and self.hidden)
+        )
 
     def caveats(self, limits: Limits = _ANY) -> list[str]:
         """What keeps any check from passing."""
         bounds, found, min_coverage = self.bounds, [*self.doubts], limits.min_coverage
+        left_out = [f"{NOT_SHOWN}: {listed(self.left_out)}. They enter no figure."] if self.left_out else []
         if len(self.names) < 2:
-            return ["There is no second group to compare with."]
+            return ["There is no second group to compare with.", *left_out]
+        found += left_out
+        if self.hidden is not None and len(pairs := np.argwhere(np.triu(self.hidden & self._compared(limits)))):
+            found.append(
+                f"{NOT_SHOWN} at the same F: {listed([' with '.join(self.names[g] for g in p) for p in pairs])}."
+            )
         if self.probable and not bounds.gap:
             return ["The gap cannot be estimated: the probabilities do not tell any two groups apart at the same F."]
         rows, small = bounds.pairs.rows, np.flatnonzero(bounds.pairs.rows < FEWEST_TO_DECIDE)
         if len(small):
             groups = listed([f"{self.names[group]} ({rows[group]})" for group in small])
             fewer = f"{'probabilities worth ' * self.probable}fewer than {FEWEST_TO_DECIDE}"
-            found.append(f"Too small to decide, with {fewer} independent rows: {groups}.")
+            found.append(f"Too small to decide, with {fewer} independent rows: {groups}.{self.clustered * UNEVEN}")
         alone, thin, apart = (mask & (rows >= FEWEST_TO_DECIDE) for mask in self._uncompared(min_coverage))
         if alone.any():
             found.append(f"Never compared, for sharing no F with another group: {self._listed(alone)}.")
@@ -151,8 +174,8 @@ class Judge:
             found.append(f"Sharing no F with the reference, {self.names[self.reference]}: {self._listed(apart)}.")
         if (seldom := self._seldom(limits) & ~((named := alone | thin | apart)[:, None] | named)).any():
             share, names = self.coverage.share, self.names
-            pairs = listed([f"{names[g]} with {names[h]} ({share[g, h]:.1%})" for g, h in np.argwhere(seldom)])
-            found.append(f"Under {100 * min_coverage:g}% of the first group shares its F with the second: {pairs}.")
+            meeting = listed([f"{names[g]} with {names[h]} ({share[g, h]:.1%})" for g, h in np.argwhere(seldom)])
+            found.append(f"Under {100 * min_coverage:g}% of the first group shares its F with the second: {meeting}.")
         if bounds.heavy_tails:
             found.append(
                 "The outputs have such heavy tails that a mean hangs on values too rare to have been seen, so no upper "
@@ -166,7 +189,11 @@ class Judge:
     def _uncompared(self, min_coverage: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The groups that meet nobody, that meet others too seldom, and that meet others but not the reference."""
         met, alone = self.bounds.pairs.met, self.bounds.coverage == 0
-        apart = ~alone & ~met[self.reference] & (np.arange(len(met)) != self.reference)
+        apart = (
+            ~alone
+            & ~(met | (self.hidden is not None and self.hidden))[self.reference]
+            & (np.arange(len(met)) != self.reference)
+        )
         return alone, ~alone & (self.bounds.coverage < min_coverage - 1e-12), apart
 
     def _judged(self, limits: Limits) -> np.ndarray:
@@ -174,30 +201,53 @@ class Judge:
         judged = np.ones((len(self.names),) * 2, bool)
         return judged & (np.arange(len(judged)) == self.reference) if limits.pairs == "reference" else judged
 
+    def _compared(self, limits: Limits) -> np.ndarray:
+        """The pairs that either limit is about."""
+        return (judged := self._judged(limits)) | judged.T | (limits.max_gap is not None)
+
     def _seldom(self, limits: Limits) -> np.ndarray:
         """The pairs of groups, both large enough to judge, that meet too seldom."""
         large = self.bounds.pairs.rows >= FEWEST_TO_DECIDE
-        judged = self._judged(limits) | (limits.max_gap is not None)
-        return self.coverage.thin(limits.min_coverage) & (judged | judged.T) & large & large[:, None]
+        return self.coverage.thin(limits.min_coverage) & self._compared(limits) & large & large[:, None]
 
-    def _gap(self, gap: Gap | Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
+    def _widest_pair(self, limit: float, confidence: float, number: Callable[[float], str]) -> list[_Point]:
+        """A rare group is in few strata, so the gap may be small however that group is treated."""
+        found = []
+        for pairs in (pairs for part in self.parts for pairs in part.differences):
+            low, high = pairs.difference_interval(confidence)
+            group, other = divmod(int(np.where(pairs.met, high, -np.inf).argmax()), len(high))
+            found.append(
+                (high[group, other], low[group, other], (pairs.rate - pairs.rate.T)[group, other], group, other)
+            )
+        if not found or max(found)[0] <= limit:
+            return []
+        most, least, difference, group, other = max(found)
+        reason = (
+            f"Where they share an F, {self.names[group]} and {self.names[other]} differ by {number(difference)} "
+            f"({number(least)} to {number(most)}), which {'is' if least > limit else 'may be'} above {limit:g}."
+        )
+        return [_Point("undecided", reason)]
+
+    def _gap(self, gap: Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
         low, high = gap.interval(confidence)
         whose = f"worst {self.each}'s " if self.each else ""
         found = f"The {whose}gap is {number(gap.value)} ({number(low)} to {number(high)})"
         if high <= limit:
             return _Point("pass", f"{found}, within {limit:g}.")
-        band = gap.band(confidence) if isinstance(gap, Worst) else []
+        band = gap.band(confidence)
         which = self._which([at for at, ends in enumerate(band) if ends[0 if low > limit else 1] > limit])
         if low > limit:
             return _Point("fail", f"{found}, above {limit:g}.{which}")
         return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.{which}")
 
     def _which(self, parts: list[int]) -> str:
+        if not self.each:
+            return ""
         names = [self.part_names[at] for at in parts]
         if self.each == "label":
             return f" Labels concerned: {listed(names)}."
         span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
-        return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}." if self.each else ""
+        return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}."
 
     def _either_ratio(self, limits: Limits, confidence: float) -> list[_Point]:
         """The first point says what was counted. A column of denials must not pass for one of approvals."""
@@ -269,7 +319,14 @@ class Judge:
         gap, pairs, every = self.gap, self.bounds.pairs, [part.pairs for part in self.parts]
         large = pairs.rows >= FEWEST_TO_DECIDE
         uncompared = (np.any(self._uncompared(limits.min_coverage), axis=0) & large).any()
-        if not gap or self.doubts or self.bounds.heavy_tails or uncompared or self._seldom(limits).any():
+        if (
+            not gap
+            or self.doubts
+            or self.left_out
+            or self.bounds.heavy_tails
+            or uncompared
+            or self._seldom(limits).any()
+        ):
             return None
         confidence_of_each, judged = shared(confidence, len(every)), self._judged(limits)
         every += [part.opposite() for part in every if len(self.counted) > 1]
@@ -285,6 +342,8 @@ class Judge:
                 chance *= math.prod(part.chance(limits.min_ratio, confidence_of_each, times, judged) for part in every)
             return chance >= POWER
 
+        if self.hidden is not None and (self.hidden & self._compared(limits)).any():
+            return None
         tried = _GROWTH if passed else _GROWTH[_GROWTH > 1]
         if (first := bisect_left(tried, True, key=is_enough)) == len(tried):
             return None

@@ -1,6 +1,9 @@
 """scikit-learn estimators around LightGBM's and XGBoost's own."""
 
+import warnings
+from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,20 +12,24 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, 
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ..constraint.options import share
-from ..data import Cohort, Column, ColumnChoice, Declared, read, read_each, stand_in
-from ..data.spelling import respelt
-from ..repairing.attempt import aimed
-from ..repairing.certificate import Terms
+from ..alerts import FairnessWarning, warn
+from ..constraint import Options
+from ..data import Column, ColumnChoice, Declared, Reading, read, stand_in
+from ..data.containers import length
+from ..data.copies import fingerprints
+from ..data.spelling import is_text, respelt
+from ..repairing.adjustment import Part
+from ..repairing.driver import Driver
 from ..repairing.links import Link, response
 from ..repairing.result import Repair
-from ..repairing.scores import FrozenScores
-from .fitting import Fitted, Part
-from .folds import as_if_new, forgotten, split
-from .inputs import BoosterRows, aligned, offsets, picked, table
-from .libraries import ELSEWHERE, Trees, by_output, by_row, library
-from .rounds import checked_options
+from ..repairing.terms import Terms
+from .inputs import aligned, offsets, picked, table
+from .libraries import kind, library
+from .margins import FEWEST_ROWS, as_if_new
+from .stage import BoosterRows, FairStage
+from .trees import ELSEWHERE, as_margins, by_output, by_row
 
+HELD = 0.25  # of the people, where a budget comes with no validation rows
 _OFFSET = {"lightgbm": "init_score", "xgboost": "base_margin"}
 _RAW = {"lightgbm": "raw_score", "xgboost": "output_margin"}
 _PARTIAL = ("start_iteration", "num_iteration", "iteration_range", "pred_early_stop")
@@ -30,11 +37,13 @@ _OWN = ("raw_score", "output_margin", "pred_leaf", "pred_contrib")  # these ask 
 
 
 class _Fair(BaseEstimator):
-    __metadata_request__fit: ClassVar = {"f": True, "s": True}  # there is no fitting without them
-    # As an estimator that was pickled before there were offsets, and a record, has them.
+    __metadata_request__fit: ClassVar = {"f": True, "s": True, "cluster": True}  # they mean nothing to other steps
+    # As an estimator that was pickled before there were offsets, a record and a reference has them.
     _link: Link | None = None
     _steepness, _offset, _missed = 1.0, False, False
-    _record: Repair | Fitted | None = None
+    _record: Repair | Driver | None = None
+    reference: Any = None
+    pairs = "all"
 
     def __init__(
         self,
@@ -47,6 +56,8 @@ class _Fair(BaseEstimator):
         favourable: Any = None,
         threshold: float | None = None,
         positive_rate: float | None = None,
+        reference: Any = None,
+        pairs: str = "all",
         propensity: Any = "auto",
         categorical: ColumnChoice = None,
         continuous: ColumnChoice = None,
@@ -55,6 +66,7 @@ class _Fair(BaseEstimator):
         self.estimator, self.target, self.weight = estimator, target, weight
         self.max_gap, self.min_ratio, self.favourable = max_gap, min_ratio, favourable
         self.threshold, self.positive_rate, self.propensity = threshold, positive_rate, propensity
+        self.reference, self.pairs = reference, pairs
         self.categorical, self.continuous, self.seed = categorical, continuous, seed
 
     def _labels(self, labels: Column) -> np.ndarray:
@@ -65,66 +77,118 @@ class _Fair(BaseEstimator):
         return y
 
     def _favourable(self) -> Any:
-        return 1 if self.favourable is None else self.favourable
+        return self.favourable
 
     def fit(
-        self, X: Any, y: Any, *, f: Any, s: Any, sample_weight: Any = None, validation: Any = None, **fit_params: Any
+        self,
+        X: Any,
+        y: Any,
+        *,
+        f: Any,
+        s: Any,
+        sample_weight: Any = None,
+        cluster: Any = None,
+        validation: Any = None,
+        **fit_params: Any,
     ) -> Any:
         """The estimator's own `fit`, which gets `fit_params`, and then the fair trees.
 
-        `validation` is `(X, f, s)` of rows that are not trained on, and then their offset if there is one. A budget is
-        held on those. Without them, it is held on a quarter of the rows, which are kept out of training.
+        A budget is held on `validation`, which is `(X, f, s)` of rows that are not trained on, then their offset and
+        their clusters if there are any. Without it, a quarter of the people are kept out of training for that.
+        `cluster` is an id for each row, where one person has several.
         """
-        name, declared = self._library(), Declared(self.categorical, self.continuous)
-        X = table(X)
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        cohort = read_each({"X": stand_in(X), "f": f, "s": s, "y": y}, sample_weight, probable=True)
-        cohort.require_groups()
-        columns = (cohort.everyone if cohort.everyone.keep is None else read({"y": y})).columns["y"]
-        if len(columns) != 1:
-            raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
-        classes = (labels := self._labels(columns[0]))[cohort.everyone.positions]
-        if sample_weight is not None and is_classifier(self) and len(np.unique(classes)) < 2:
-            raise ValueError(
-                "sample_weight leaves a single class to train on. For equal opportunity, give every row its weight, "
-                "and leave s unknown (None or NaN) where y is not the good outcome."
-            )
-        cohort.everyone.columns.pop("X")
-        cohort.everyone.columns.pop("y")
-        offset = offsets(_OFFSET[name], fit_params.get(_OFFSET[name]), X)
-        terms, apart = self._terms(), _validation(validation, offset is not None, _OFFSET[name])
+        name, X = self._library(), table(X)
+        reading, labels, classes = self._read(
+            X, y, {"f": f, "s": s, "sample_weight": sample_weight, "cluster": cluster}
+        )
+        offset, terms = offsets(_OFFSET[name], fit_params.get(_OFFSET[name]), X), self._terms()
+        apart = self._validation(validation, X, offset is not None, cluster is not None, reading)
         held = None
-        if apart is None and terms.options.weight and (self.max_gap, self.min_ratio) != (None, None):
-            cohort, held = split(cohort, classes, self.seed)
+        if apart is None and terms.options.weight and terms.limits:
+            if reading.rows.size < FEWEST_ROWS:
+                raise ValueError(
+                    f"A budget is held on a quarter of the rows, and {reading.rows.size} are too few for that."
+                )
+            out = reading.drawn(HELD, np.random.default_rng(self.seed % 2**64), classes[reading.rows.positions])
+            reading, held = reading.take(~out), reading.take(out)
 
         def own_fit(rows: np.ndarray, **changed: Any) -> tuple[Any, BoosterRows]:
-            return self._own_fit(X, columns[0].values, rows, offset, sample_weight, fit_params | changed)
+            return self._own_fit(X, labels, rows, offset, sample_weight, fit_params | changed)
 
         def refit(rows: np.ndarray) -> BoosterRows:  # what the user's callbacks have recorded must stay
             return own_fit(rows, **deepcopy({key: fit_params[key] for key in fit_params.keys() & {"callbacks"}}))[1]
 
-        rows = cohort.everyone.positions
-        estimator, inputs = own_fit(np.arange(cohort.everyone.given) if held is None else rows)
+        estimator, inputs = own_fit(np.arange(len(labels)) if held is None else reading.rows.positions)
         if is_classifier(self) and terms.options.weight:
-            inputs = as_if_new(inputs, rows, labels[rows], refit, self.seed)
-            if held and inputs.memorised:
-                inputs = forgotten(inputs, rows, held.everyone.positions, labels, sample_weight)
-        trees = inputs.trees
-        assert trees.link is not None
-        part = Part(BoosterRows(trees, *apart[:2]), apart[2]) if apart else held and Part(inputs, held)
-        if terms.options.target == "mean" and terms.min_ratio is not None:
-            terms = terms._replace(options=aimed(terms, FrozenScores(None, inputs.margins().T, True, trees.link)))
-        fitted = Fitted(Part(inputs, cohort), part, declared, terms.options)
-        estimator._Booster = fitted.booster  # neither library has a public way that keeps its other attributes
-        estimator.n_estimators = fitted.rounds  # ONNX's converter counts the classes by it
-        self._estimator, self._link, self._steepness = estimator, trees.link, getattr(trees, "steepness", 1.0)
-        self._offset, self._missed, self.stats_ = offset is not None, fitted.landing.missed, fitted.stats()
-        self.threshold_ = float(expit(fitted.stage.cut) if self.positive_rate else terms.options.threshold)
-        self._record = fitted if fitted.lander and terms.options.goal else None
-        if self.booster_ is not fitted.booster:
-            raise RuntimeError(f"This release of {name} keeps its booster elsewhere. Upgrade cfreg.")
+            inputs = as_if_new(inputs, reading, held, classes, refit, self.seed)
+        part = None if held is None else Part(inputs, held)
+        if apart and terms.options.weight:
+            part = Part(BoosterRows(inputs.trees, *apart[:2]), apart[2])
+        self._finish(estimator, Driver(terms, Part(inputs, reading), part, part))
+        self._offset = offset is not None
         return self
+
+    def _read(self, X: Any, y: Any, given: dict[str, Any]) -> tuple[Reading, np.ndarray, np.ndarray]:
+        """The reading, and every row's label and class."""
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        for name in (name for name in "fs" if isinstance(given[name], Mapping) and length(given[name]) > length(X)):
+            raise ValueError(
+                f"{name} is a dict of {length(given[name]):,} rows, but X has {length(X):,}. scikit-learn cannot pick "
+                "a fold's rows from a dict, so pass a DataFrame."
+            )
+        columns = read({"X": stand_in(X), "y": y}).columns["y"]
+        if len(columns) != 1:
+            raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
+        classes, declared = self._labels(columns[0]), Declared(self.categorical, self.continuous)
+        reading = Reading.of(
+            {"labels": stand_in(y)} | given, declared, x=X, favourable=self._favourable(), reference=self.reference
+        )
+        if is_classifier(self) and len(np.unique(classes[reading.rows.positions])) < 2:
+            raise ValueError(
+                "sample_weight leaves a single class to train on. For equal opportunity, give every row its weight, "
+                "and leave s unknown (None or NaN) where y is not the good outcome."
+            )
+        return reading, columns[0].values, classes
+
+    def _validation(
+        self, validation: Any, X: Any, offset: bool, clusters: bool, trained: Reading
+    ) -> tuple[Any, np.ndarray | None, Reading] | None:
+        if validation is None:
+            return None
+        if not isinstance(validation, tuple | list) or len(validation) not in (3, 4, 5):
+            raise TypeError("validation must be (X, f, s) of held-out rows. It needs no labels.")
+        x, (f, s, own_offset, cluster) = table(validation[0]), (*validation[1:], None, None)[:4]
+        if offset != (own_offset is not None):
+            raise ValueError(
+                f"An offset is part of what is made fair, so with {_OFFSET[library(self.estimator)]}= validation must "
+                "be (X, f, s, offset), and without it (X, f, s)."
+            )
+        declared = Declared(self.categorical, self.continuous)
+        reading = Reading.of(
+            {"f": f, "s": s, "cluster": cluster}, declared, x=x, favourable=trained.favourable, reference=self.reference
+        )
+        doubts = []
+        if clusters and cluster is None:
+            doubts.append("The validation rows' clusters are not known. Pass validation=(X, f, s, offset, cluster).")
+        theirs, ours = fingerprints(x), fingerprints(X)
+        if theirs is not None and ours is not None and np.isin(theirs, ours).mean() > 0.5:
+            doubts.append("Most of the validation rows are among the training rows, so they are not new.")
+        return x, offsets("validation's offset", own_offset, x), replace(reading, doubts=tuple(doubts))
+
+    def _finish(self, estimator: Any, driver: Driver) -> None:
+        """Put the fair trees into the library's estimator."""
+        stage, (strength, self._missed) = driver.fitted, driver.land()
+        assert isinstance(stage, FairStage)
+        stage.rounds.review(None if driver.lander else 1.0)
+        both = stage.correction(strength, driver.threshold).trees
+        estimator._Booster = both.booster  # neither library has a public way that keeps its other attributes
+        estimator.n_estimators = both.rounds  # ONNX's converter counts the classes by it
+        self._estimator, self._link, self._steepness = estimator, stage.link, getattr(both, "steepness", 1.0)
+        self.threshold_, self.stats_ = driver.threshold, driver.stats()
+        self._record = driver if driver.lander and driver.terms.limits else None
+        if self.booster_ is not both.booster:
+            raise RuntimeError(f"This release of {library(estimator)} keeps its booster elsewhere. Upgrade cfreg.")
 
     def _own_fit(
         self, X: Any, y: np.ndarray, rows: np.ndarray, offset: Any, sample_weight: Any, fit_params: dict[str, Any]
@@ -133,9 +197,8 @@ class _Fair(BaseEstimator):
         estimator, params = clone(self.estimator), self._evaluated(fit_params)
         each = {"sample_weight": sample_weight, _OFFSET[(name := library(estimator))]: params.get(_OFFSET[name])}
         params |= {key: np.asarray(value, np.float64)[rows] for key, value in each.items() if value is not None}
-        trees, margins = Trees.kind(estimator).fitted(estimator, picked(X, rows), self._for_library(y[rows]), params)
-        inputs = BoosterRows(trees, X, offset, None if margins is None else (rows, margins))
-        inputs.memorised = True
+        trees, margins = kind(name).fitted(estimator, picked(X, rows), self._for_library(y[rows]), params)
+        inputs = BoosterRows(trees, X, offset, None if margins is None else (rows, margins), memorised=True)
         if trees.link is None:  # a loss of the user's own
             trees.link = "identity" if not is_classifier(self) else "softmax" if trees.outputs > 1 else "logistic"
         elif is_classifier(self) and trees.link not in ("logistic", "softmax"):
@@ -143,23 +206,25 @@ class _Fair(BaseEstimator):
         return estimator, inputs
 
     def _library(self) -> str:
-        name, kind = library(self.estimator), type(self.estimator).__name__
-        if any(word in kind for word in ("Dask", "Spark", "Rank")):
-            raise TypeError(f"Train a {kind} as usual, and give it to cfreg.boosting.repair with a sample of the rows.")
+        name, wrapped = library(self.estimator), type(self.estimator).__name__
+        if any(word in wrapped for word in ("Dask", "Spark", "Rank")):
+            raise TypeError(
+                f"Train a {wrapped} as usual, and give it to cfreg.boosting.repair with a sample of the rows."
+            )
         if is_classifier(self.estimator) != is_classifier(self):
-            raise TypeError(f"{type(self).__name__} cannot wrap a {kind}. Use the other one.")
+            raise TypeError(f"{type(self).__name__} cannot wrap a {wrapped}. Use the other one.")
         return name
 
     def _terms(self) -> Terms:
-        of_means, classes = self.target == "mean", len(getattr(self, "classes_", ()))
-        options = checked_options(
-            target=self.target, outputs=classes if classes > 2 else 1, weight=1 if self.weight is None else self.weight,
-            max_gap=self.max_gap, min_ratio=None if of_means else self.min_ratio, favourable=self._favourable(),
-            threshold=self.threshold, positive_rate=self.positive_rate, propensity=clone(self.propensity, safe=False),
-            seed=self.seed,
+        classes = len(getattr(self, "classes_", ()))
+        if self.threshold is not None and self.target != "decision":
+            raise ValueError(f'threshold has no meaning for target="{self.target}". It applies to target="decision".')
+        return Terms.of(
+            self.target, classes if classes > 2 else 1, weight=1 if self.weight is None else self.weight,
+            max_gap=self.max_gap, min_ratio=self.min_ratio, favourable=self._favourable(), threshold=self.threshold,
+            positive_rate=self.positive_rate, pairs=self.pairs, reference=self.reference,
+            propensity=clone(self.propensity, safe=False), seed=self.seed,
         )  # fmt: skip
-        ratio = self.min_ratio and share("min_ratio", self.min_ratio, "the lowest rate over the highest")
-        return Terms(options, ratio, options.threshold, 0.95, False)
 
     def _evaluated(self, fit_params: dict[str, Any]) -> dict[str, Any]:
         """With the evaluation sets' labels coded like the training set's, and a fair model to start from unwrapped."""
@@ -177,7 +242,7 @@ class _Fair(BaseEstimator):
 
     def _outputs(self, X: Any, options: dict[str, Any]) -> tuple[Any, bool]:
         """The margins, as (outputs, n). Or the library's own output, if an option asks for one, and then True."""
-        name, options, X = library(self.estimator_), dict(options), aligned(X, self.booster_)
+        X, name, options = aligned(X, self.booster_), library(self._estimator), dict(options)
         if len(X.shape) != 2 or X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[-1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
@@ -192,13 +257,17 @@ class _Fair(BaseEstimator):
             )
         offset, raw = offsets("offset", given[0], X) if given else None, options.pop(_RAW[name], False)
         if any(options.get(key) for key in _OWN):
-            return self.estimator_.predict(X, **options), True
+            return self._estimator.predict(X, **options), True
         if name == "xgboost" and offset is not None:
             options["base_margin"], offset = by_row(offset), None
-        margins = by_output(self.estimator_.predict(X, **options, **{_RAW[name]: True})) + (
+        margins = by_output(self._estimator.predict(X, **options, **{_RAW[name]: True})) + (
             0 if offset is None else offset
         )
-        return (by_row(margins), True) if raw else (margins * self._steepness, False)
+        return (
+            (by_row(margins), True)
+            if raw
+            else ((as_margins(margins) if self._link == "logistic" else margins) * self._steepness, False)
+        )
 
     def _judged(self, score: float) -> float:
         """Below that of any model that meets its budget, so that no search is rewarded for missing one."""
@@ -207,21 +276,31 @@ class _Fair(BaseEstimator):
     @property
     def estimator_(self) -> Any:
         """The library's own, fitted, with both stages."""
+        if self._fitted() is not None and self.threshold_ != Options.threshold:
+            warn(
+                f"estimator_.predict decides at 0.5, but the decisions are fair at threshold_={self.threshold_:g}. "
+                "Ship that threshold with it, and apply it to predict_proba."
+            )
+        return self._estimator
+
+    def _fitted(self) -> Any:
         check_is_fitted(self, "stats_")
         return self._estimator
 
     @property
     def booster_(self) -> Any:
         """The library's own, which needs neither cfreg nor S."""
-        estimator = self.estimator_
+        estimator = self._fitted()
         return estimator.booster_ if library(estimator) == "lightgbm" else estimator.get_booster()
 
     @property
     def repair_(self) -> Repair | None:
         """The record of a budget, from the held-out rows. Its audits are made when it is first asked for."""
         check_is_fitted(self, "stats_")
-        if isinstance(self._record, Fitted):
-            self._record = self._record.record(self.min_ratio, self.threshold_)
+        if isinstance(self._record, Driver):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", FairnessWarning)  # `fit` has read the same columns, and spoken of them
+                self._record = self._record.record()
         return self._record
 
     def __getstate__(self) -> dict[str, Any]:
@@ -229,15 +308,15 @@ class _Fair(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        return self.estimator_.feature_importances_
+        return self._fitted().feature_importances_
 
     @property
     def n_features_in_(self) -> int:
-        return self.estimator_.n_features_in_
+        return self._fitted().n_features_in_
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        return self.estimator_.feature_names_in_
+        return self._fitted().feature_names_in_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -267,17 +346,17 @@ class FairClassifier(ClassifierMixin, _Fair):
         """LightGBM's class weights go by the user's labels, and XGBoost takes only their numbers."""
         labels = read({"y": y}).columns["y"][0].labels(self.classes_)
         if (unknown := ~np.isin(labels, self.classes_)).any():
-            raise ValueError(f"An evaluation set has the label {labels[unknown][0].item()!r}, which y does not.")
+            raise ValueError(f"An evaluation set has the label {labels[unknown].tolist()[0]!r}, which y does not.")
         codes = self.classes_.searchsorted(labels)
         return self.classes_[codes] if library(self.estimator) == "lightgbm" else codes
 
-    def _favourable(self) -> int:
+    def _favourable(self) -> int | None:
         classes, named = self.classes_.tolist(), self.favourable
-        unclear = self.min_ratio is not None and (self.classes_.dtype.kind == "U" or len(classes) > 2)
+        unclear = self.min_ratio is not None and (is_text(self.classes_) or len(classes) > 2)
         named = respelt(np.array([named]), self.classes_).item() if isinstance(named, str) else named
         if named not in (classes if unclear else [*classes, None]):
             raise ValueError(f"favourable must be one of y's labels, {classes}, but is {self.favourable!r}.")
-        return 1 if named is None else classes.index(named)
+        return None if named is None else classes.index(named)
 
     def decision_function(self, X: Any, **options: Any) -> np.ndarray:
         """The logit of `classes_[1]`, or of each of three or more classes."""
@@ -316,6 +395,8 @@ class FairRegressor(RegressorMixin, _Fair):
         favourable: Any = None,
         threshold: float | None = None,
         positive_rate: float | None = None,
+        reference: Any = None,
+        pairs: str = "all",
         propensity: Any = "auto",
         categorical: ColumnChoice = None,
         continuous: ColumnChoice = None,
@@ -324,14 +405,14 @@ class FairRegressor(RegressorMixin, _Fair):
         super().__init__(
             estimator, target=target, weight=weight, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable,
             threshold=threshold, positive_rate=positive_rate, propensity=propensity, categorical=categorical,
-            continuous=continuous, seed=seed,
+            continuous=continuous, seed=seed, reference=reference, pairs=pairs,
         )  # fmt: skip
 
     def _labels(self, labels: Column) -> np.ndarray:
         if self.target == "decision":
             raise ValueError('target="decision" is for FairClassifier. A regressor takes "mean" or "score".')
-        if labels.values.dtype.kind == "U":
-            raise ValueError(f"y must be numbers for a regression, but holds text such as {labels.values[0].item()!r}.")
+        if labels.text:
+            raise ValueError(f"y must be numbers for a regression, but holds text such as {str(labels.values[0])!r}.")
         return np.zeros(len(labels.values))
 
     def predict(self, X: Any, **options: Any) -> np.ndarray:
@@ -340,18 +421,3 @@ class FairRegressor(RegressorMixin, _Fair):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         return self._judged(super().score(X, y, sample_weight))
-
-
-def _validation(validation: Any, offset: bool, name: str) -> tuple[Any, np.ndarray | None, Cohort] | None:
-    if validation is None:
-        return None
-    if not isinstance(validation, tuple | list) or len(validation) not in (3, 4):
-        raise TypeError("validation must be (X, f, s) of held-out rows. It needs no labels.")
-    x, (f, s, *more) = table(validation[0]), validation[1:]
-    if offset != bool(more and more[0] is not None):
-        raise ValueError(
-            f"An offset is part of what is made fair, so with {name}= validation must be (X, f, s, offset), and "
-            "without it (X, f, s)."
-        )
-    cohort = read_each({"validation's X": stand_in(x), "f": f, "s": s}, probable=True)
-    return x, offsets("validation's offset", more[0], x) if offset else None, cohort

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from ..data import read, stand_in
 from ..data.containers import as_table, length, take
 from ..data.spelling import folded
-from .libraries import Stage, Trees, library
+from .libraries import library
 
 
 def table(x: Any) -> Any:
@@ -47,35 +47,8 @@ def offsets(name: str, given: Any, x: Any, outputs: int | None = None) -> np.nda
     if given is None:
         return None
     columns = read({"x": stand_in(x), name: given}).columns[name]
-    if outputs not in (None, len(columns)) or any(column.values.dtype.kind == "U" for column in columns):
+    if outputs not in (None, len(columns)) or any(column.text for column in columns):
         raise ValueError(
             f"{name} must be {outputs or 1} number(s) for each row, one for each of the booster's margins."
         )
     return np.array([column.values for column in columns], np.float64)
-
-
-class BoosterRows:
-    """Margins are worked out only for the rows that are asked for, since that costs much of what training does."""
-
-    memorised = False  # the booster was trained on some of the rows, and their margins lean towards their labels
-
-    def __init__(
-        self, trees: Trees, x: Any, offset: np.ndarray | None, known: tuple[np.ndarray, np.ndarray] | None = None
-    ) -> None:
-        """`known` is some rows, which ascend, and their margins."""
-        self.trees, self.x, self.offset, self.known = trees, aligned(x, trees.booster), offset, known
-
-    def margins(self, rows: np.ndarray | None = None) -> np.ndarray:
-        """Those of all the rows are kept."""
-        wanted = np.arange(length(self.x)) if rows is None else rows
-        if self.known is not None:
-            at = self.known[0].searchsorted(wanted)
-            if (self.known[0].take(at, mode="clip") == wanted).all():
-                return self.known[1][:, at]
-        found = self.trees.margins(picked(self.x, wanted), None if self.offset is None else self.offset[:, wanted])
-        if rows is None:
-            self.known = wanted, found
-        return found
-
-    def sums(self, stage: Stage, rows: np.ndarray) -> np.ndarray:
-        return stage.sums(picked(self.x, rows))

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..repairing.links import Link
 from ..repairing.scores import FrozenScores
-from . import libraries as c
-from .libraries import Derivatives, Stage, Trees, by_output, by_row
+from . import trees as c
+from .trees import Derivatives, Stage, Trees, as_margins, by_output, by_row
 
 _LINKS: dict[str, Link] = {
     **dict.fromkeys(("binary", "cross_entropy"), "logistic"),
@@ -27,12 +27,14 @@ class LightGBM(Trees):
     def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple[Trees, np.ndarray | None]:
         estimator.fit(x, y, **params | {"callbacks": [*(params.get("callbacks") or ()), last := _LastRound()]})
         trees = cls.of_model(estimator, {})
-        if trees.link is None or last.rounds != trees.rounds:
+        if trees.link is None or trees.width == 2 or last.rounds != trees.rounds:
             return trees, None
         return trees, FrozenScores(None, last.predictions.T, False, trees.link).margins()
 
     @classmethod
     def of_model(cls, model: Any, settings: dict[str, Any]) -> "LightGBM":
+        if str(getattr(model, "pred_early_stop", False)).lower() in ("true", "+", "1"):
+            raise ValueError("pred_early_stop would leave out the fair trees, which come last. Turn it off.")
         return cls(getattr(model, "booster_", None) or model, {})
 
     def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
@@ -48,13 +50,14 @@ class LightGBM(Trees):
         objective, *details = self.header.get("objective", "custom").split()
         if "sqrt" in details or objective not in (*_LINKS, "custom"):
             raise c.unknown_link(self.header["objective"])
-        self.link, self.outputs = _LINKS.get(objective), int(self.header["num_tree_per_iteration"])
+        self.width = int(self.header["num_tree_per_iteration"])
+        self.link = "logistic" if self.width == 2 else _LINKS.get(objective)
         self.steepness = next((float(d.partition(":")[2]) for d in details if d.startswith("sigmoid:")), 1.0)
-        self.rounds = self.trees.count("\nnum_leaves=") // self.outputs
+        self.rounds = self.trees.count("\nnum_leaves=") // self.width
 
     def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
         raw = by_output(self.booster.predict(x, raw_score=True, **self._threads()))
-        return (raw if offset is None else raw + offset) * self.steepness
+        return as_margins(raw if offset is None else raw + offset) * self.steepness
 
     def _threads(self) -> dict[str, Any]:
         return {"num_threads": int(self.params.get("num_threads", 0))}
@@ -62,7 +65,7 @@ class LightGBM(Trees):
     def added(self, x: Any, first: int) -> np.ndarray:
         if first == self.rounds:
             return np.zeros((self.outputs, 1))
-        return by_output(self.booster.predict(x, start_iteration=first, raw_score=True)) * self.steepness
+        return as_margins(by_output(self.booster.predict(x, start_iteration=first, raw_score=True))) * self.steepness
 
     def stage(self, x: Any, seed: int) -> Stage:
         own = self.params
@@ -85,30 +88,37 @@ class LightGBM(Trees):
         data.pandas_categorical = self.booster.pandas_categorical  # so that each category has the booster's code
         return _LightGBMStage(lightgbm.Booster(params, data), self._threads())
 
-    def extended(self, stage: Stage, strength: float, bias: float) -> Any:
-        new = re.split(r"(?m)^Tree=\d+\n", stage.booster.model_to_string().partition(_END)[0])[1:] if strength else []
-        for at, tree in enumerate(new):
-            lift = bias if at < self.outputs else 0.0
+    def extended(self, stage: Any, strength: float, bias: float) -> Any:
+        new, grown = [], re.split(r"(?m)^Tree=\d+\n", stage.model_to_string().partition(_END)[0])[1:]
+        for at, (tree, factor, lift) in enumerate(self.copies(strength, bias, grown), self.rounds * self.width):
 
-            def scaled(found: re.Match[str], lift: float = lift) -> str:
-                values = ((float(value) * strength + lift) / self.steepness for value in found[2].split())
+            def scaled(found: re.Match[str], factor: float = factor, lift: float = lift) -> str:
+                values = ((float(value) * factor + lift) / self.steepness for value in found[2].split())
                 return f"{found[1]}={' '.join(map(repr, values))}"
 
             tree = re.sub(r"(?m)^(leaf_value|internal_value)=(.*)$", scaled, tree)
-            new[at] = f"Tree={self.rounds * self.outputs + at}\n{tree.rstrip()}\n\n\n"
+            new.append(f"Tree={at}\n{tree.rstrip()}\n\n\n")
         trees = self.trees.rstrip() + "\n\n\n" + "".join(new)
         sizes = " ".join(str(len(tree)) for tree in re.split(r"(?m)^(?=Tree=)", trees)[1:])
         head, tail = re.sub(r"tree_sizes=.*", f"tree_sizes={sizes}", self.head), self.tail
         if self.header.get("objective", "custom") == "custom" and self.link in ("logistic", "softmax"):
-            name, detail = ("binary", "sigmoid:1") if self.outputs == 1 else ("multiclass", f"num_class:{self.outputs}")
+            name, detail = ("binary", "sigmoid:1") if self.width == 1 else ("multiclass", f"num_class:{self.width}")
             head = re.sub(
                 r"(objective=.*\n)?feature_names=", f"objective={name} {detail}\nfeature_names=", head, count=1
             )
             tail = re.sub(r"\[objective: .*\]", f"[objective: {name}]", tail)
         return lightgbm.Booster(model_str=f"{head}{trees}{_END}{tail}")
 
-    def content(self) -> bytes:
-        return self.booster.model_to_string().encode()
+    def until(self, rounds: int) -> Trees:
+        return LightGBM(lightgbm.Booster(model_str=self.booster.model_to_string(rounds)), self.settings)
+
+    @staticmethod
+    def content(booster: Any) -> bytes:
+        return booster.model_to_string().encode()
+
+    @staticmethod
+    def from_content(content: bytes) -> Any:
+        return lightgbm.Booster(model_str=content.decode())
 
 
 class _LightGBMStage(Stage):

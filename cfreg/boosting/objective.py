@@ -5,11 +5,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..constraint import Pace, Penalty
-from ..data import ColumnChoice, Declared, read_each, stand_in
-from .libraries import by_output
-from .rounds import Rounds, checked_options
+from ..constraint import Options, Pace, Penalty
+from ..data import ColumnChoice, Declared, Reading, stand_in
+from ..repairing.terms import TARGETS
+from .rounds import Rounds
 from .runs import inspect_run
+from .trees import by_output
 
 _OTHER_ROWS = (
     "A FairObjective belongs to the rows of its f and s, so it cannot serve cv() or distributed training. To "
@@ -46,7 +47,9 @@ class FairObjective:
         continuous: ColumnChoice = None,
         seed: int = 0,
     ) -> None:
-        self._options = checked_options(
+        if target not in TARGETS:
+            raise ValueError(f"target must be one of {list(TARGETS)} for trees, but is {target!r}.")
+        self._options = Options.given(
             target=target, weight=weight, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable,
             threshold=threshold, positive_rate=positive_rate, propensity=propensity, seed=seed,
         )  # fmt: skip
@@ -96,7 +99,9 @@ class FairObjective:
             )
         if len(margin) != (size := len(stand_in(self._s))):
             raise ValueError(f"The booster trains on {len(margin):,} rows, but s has {size:,}. {_OTHER_ROWS}")
-        rows = read_each({"f": self._f, "s": self._s, "the labels": labels}, weight, probable=True)
+        reading = Reading.of(
+            {"f": self._f, "s": self._s, "the labels": labels, "sample_weight": weight}, self._declared
+        )
         logistic = self._options.target == "decision" or (
             self._options.target == "score" and np.isin(labels, (0, 1)).all()
         )
@@ -105,7 +110,7 @@ class FairObjective:
                 f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
                 'or for a regression pass target="mean".'
             )
-        penalty, batches = Penalty.on(rows, self._declared, self._options, Pace.rounds())
+        penalty, batches = Penalty.on(reading.cohort, reading.declared, self._options, Pace.rounds())
         return Rounds(penalty, batches, "logistic" if logistic else "identity", labels[None])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":

@@ -1,30 +1,17 @@
 """A link's own loss plus the penalty, on a booster's margins. Each round is one step, and sees every row."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..alerts import warn
-from ..constraint import Monitor, Options, Penalty, diagnostics
-from ..constraint.targets import TARGETS
+from ..constraint import Monitor, Penalty, diagnostics
 from ..data import Batches
 from ..repairing.links import Link, derivative, response
 
-_TARGETS = ("decision", "score", "mean")
 _APPLY = ("overlap", "faint")  # the concerns that make sense for trees
 _TALLIED, _TALLY_ROUNDS = ("budget", "constant", "rare"), 50  # and those that do once the first rounds have faded
 _OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
-
-
-def checked_options(*, target: str, outputs: int = 1, **more: Any) -> Options:
-    if target not in _TARGETS:
-        raise ValueError(f"target must be one of {list(_TARGETS)} for trees, but is {target!r}.")
-    if outputs > 1 and target != "decision":
-        raise ValueError(f'The booster chooses among {outputs} classes, so the target must be "decision".')
-    options = Options.given(target=target, **more)
-    TARGETS[target].check_shape((0, outputs), outputs, options)
-    return options
 
 
 class Rounds:

@@ -38,6 +38,11 @@ def inspect_run(link: Link) -> int:
     if isinstance(named := settings.get("objective"), str) and frame.f_globals["__name__"].startswith("xgboost"):
         from .xgboost import LINKS
 
+        if named in ("reg:absoluteerror", "reg:quantileerror"):
+            raise ValueError(
+                f"XGBoost sets each leaf anew under objective={named!r}, which undoes FairObjective's gradients. Use "
+                "FairRegressor, which takes that objective."
+            )
         if named != "reg:squarederror" and LINKS.get(named) != link:
             raise ValueError(
                 f"XGBoost keeps the link of objective={named!r}, but FairObjective trains with the {link} link, so the "

@@ -1,58 +1,88 @@
 """The fair stage: trees that are boosted on from a frozen booster's margins, with its own predictions as labels."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from ..constraint import Options, Pace
-from ..data import Cohort, Declared
-from ..repairing.adjustment import Adjustment
-from ..repairing.landing import Lander
+from ..data import Reading
+from ..repairing import population
+from ..repairing.adjustment import Adjustment, Part
 from ..repairing.links import Link, response
-from .inputs import BoosterRows, picked
+from ..repairing.scores import FrozenScores
+from .correction import BoosterCorrection
+from .inputs import aligned, picked
+from .libraries import trees_of
 from .rounds import Rounds
+from .trees import Trees
 
 MOST_ROWS = 60_000  # that it grows on. With more, a stage that is this small gains nothing
 MOST_POINTS = 20_000  # where F is continuous, whose rounds cost more, and whose strata need no rows of their own
 ROWS_PER_CELL = 1_000  # but so many for each group in each stratum, if there are
 FIRST_ROUNDS, MORE_ROUNDS, MOST_ROUNDS = 60, 20, 400
-AIM = 0.6  # of the budget. New rows keep more of the gap, and scaling a stage down costs less than scaling it up
 HASTE = 2.0  # times as fast the prices move, where there is no budget for them to overshoot
 REACHED = 1.25  # times the aim, at which no more rounds are needed
 CLOSED = 0.01  # beyond chance, where there is no budget
 
 
-def _sampled(cohort: Cohort, declared: Declared, generator: np.random.Generator) -> Cohort:
-    most = 0
-    for rows in cohort.attributes.values():
-        kinds = zip(rows.columns["f"], declared.kinds(rows.columns["f"]), strict=True)
-        columns = [column for column, kind in kinds if kind != "continuous"]
-        strata, groups = (
-            np.prod([float(len(np.unique(column.values[:MOST_ROWS]))) for column in part])
-            for part in (columns, rows.columns["s"])
+class BoosterRows:
+    """A frozen booster on a table. Margins are worked out only for the rows that are asked for, since they are dear.
+
+    `known` is some rows, which ascend, and their margins. They are `memorised` if they lean to those rows' labels.
+    `from_logits` says whether a classifier's repair is to be called with margins.
+    """
+
+    def __init__(
+        self,
+        trees: Trees,
+        x: Any,
+        offset: np.ndarray | None,
+        known: tuple[np.ndarray, np.ndarray] | None = None,
+        memorised: bool = False,
+        from_logits: bool = True,
+    ) -> None:
+        self.trees, self.x, self.offset, self.known = trees, aligned(x, trees.booster), offset, known
+        self.memorised, self.from_logits = memorised, from_logits
+
+    def margins(self, rows: np.ndarray) -> np.ndarray:
+        if self.known is not None:
+            at = self.known[0].searchsorted(rows)
+            if (self.known[0].take(at, mode="clip") == rows).all():
+                return self.known[1][:, at]
+        found = self.trees.margins(picked(self.x, rows), None if self.offset is None else self.offset[:, rows])
+        self.known = self.known or (rows, found)
+        return found
+
+    def scores(self, rows: np.ndarray) -> FrozenScores:
+        assert self.trees.link is not None
+        return FrozenScores(None, self.margins(rows).T, True, self.trees.link)
+
+    def fit(self, reading: Reading, options: Options, aim: float) -> Iterator[Adjustment]:
+        yield FairStage(self, _sampled(reading, np.random.default_rng(options.seed % 2**64)), options, aim)
+
+
+def _sampled(reading: Reading, generator: np.random.Generator) -> Reading:
+    most, size = 0.0, reading.rows.size
+    for schema, batch in reading.encoded.values():
+        groups = schema.groups.size
+        cells = schema.strata.size * groups * (2 if groups > 2 else 1)  # the widest of several pairs is the noisiest
+        most = max(
+            most, max(MOST_POINTS if schema.continuous else MOST_ROWS, ROWS_PER_CELL * cells) * size / len(batch)
         )
-        cells = strata * groups * (2 if groups > 2 else 1)  # the widest of several pairs is likely the noisiest
-        needed = max(MOST_ROWS if len(columns) == len(rows.columns["f"]) else MOST_POINTS, ROWS_PER_CELL * cells)
-        most = max(most, int(min(needed * cohort.everyone.size / max(rows.size, 1), cohort.everyone.size)))
-    if most >= cohort.everyone.size:
-        return cohort
-    return cohort.take(np.sort(generator.permutation(cohort.everyone.size)[:most]))
+    return reading.take(generator.permutation(size) < most)
 
 
 class FairStage(Adjustment):
-    def __init__(
-        self, rows: BoosterRows, cohort: Cohort, declared: Declared, options: Options, aim: float = AIM
-    ) -> None:
-        assert rows.trees.link is not None
-        cohort, pace = _sampled(cohort, declared, np.random.default_rng(options.seed % 2**64)), Pace.rounds()
-        if not options.goal:
-            pace = pace._replace(integral=HASTE * pace.integral)
-        margins = rows.margins(positions := cohort.everyone.positions)
-        super().__init__(margins, rows.trees.link, cohort, declared, options, aim, pace)
-        self.memorised = rows.memorised
+    def __init__(self, rows: BoosterRows, reading: Reading, options: Options, aim: float) -> None:
+        pace = Pace.rounds() if options.goal else Pace.rounds()._replace(integral=HASTE * Pace.rounds().integral)
+        super().__init__(Part(rows, reading), options, aim, pace)
+        self.rows, self.memorised, margins = rows, rows.memorised, self.margins
         # A score matters everywhere alike, so only a logit keeps its link.
         loss: Link = "identity" if options.target == "score" and self.link == "log" else self.link
         labels = response(loss, margins.astype(np.float32) if options.target == "decision" else margins)
         self.rounds = Rounds(self.penalty, self.batches, loss, labels)
-        self.trees = rows.trees.stage(picked(rows.x, positions), options.seed)
+        self.trees = rows.trees.stage(picked(rows.x, reading.rows.positions), options.seed)
         self.grow(FIRST_ROUNDS if options.weight else 1)
         while options.weight and self.penalty.steps < MOST_ROUNDS and self.rounds.missed(REACHED, CLOSED):
             self.grow(MORE_ROUNDS if options.goal else MORE_ROUNDS // 2)
@@ -68,6 +98,12 @@ class FairStage(Adjustment):
             self.trees.grow(derivatives)
         self.sums = self.trees.sums()
 
-    def lander(self, rows: BoosterRows, cohort: Cohort) -> Lander:
-        positions = cohort.everyone.positions
-        return Lander(self, cohort, rows.margins(positions), rows.sums(self.trees, positions))
+    def added(self, part: Part) -> tuple[np.ndarray, Any]:
+        assert isinstance(part.model, BoosterRows)
+        return self.trees.sums(picked(part.model.x, part.reading.rows.positions)), 1.0
+
+    def correction(self, strength: float, threshold: float) -> BoosterCorrection:
+        frozen, bands = self.rows.trees, population.bands(population.telling(self.margins), self.part.reading.person)
+        both = trees_of(frozen.extended(self.trees.booster, strength, self.bias(strength)), frozen.settings)
+        from_logits = self.rows.from_logits and self.link in ("logistic", "softmax") and self.options.target != "mean"
+        return BoosterCorrection(both, frozen.rounds, self.link, from_logits, threshold, bands, self.trees.booster)

@@ -9,8 +9,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ..repairing.links import Link
-from . import libraries as c
-from .libraries import Derivatives, Stage, Trees, by_output, by_row
+from . import trees as c
+from .trees import Derivatives, Stage, Trees, as_margins, by_output, by_row
 
 LINKS: dict[str, Link] = {
     **dict.fromkeys(("binary:logistic", "reg:logistic", "binary:logitraw"), "logistic"),
@@ -30,6 +30,7 @@ class XGBoost(Trees):
 
     @classmethod
     def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple[Trees, np.ndarray | None]:
+        _refuse_garbled(x)
         # No public way leads to the fit's own matrix. Should this name go, the next line raises.
         last, theirs = _FinalMargins(estimator._create_dmatrix), estimator.callbacks
         estimator._create_dmatrix, estimator.callbacks = last.matrix, [last, *(theirs or ())]
@@ -37,7 +38,7 @@ class XGBoost(Trees):
         del estimator._create_dmatrix
         estimator.callbacks, trees = theirs, cls.of_model(estimator, {})
         trees.configured = True
-        return trees, last.margins if last.rounds == trees.rounds else None
+        return trees, as_margins(last.margins) if last.rounds == trees.rounds else None
 
     @classmethod
     def of_model(cls, model: Any, settings: dict[str, Any]) -> "XGBoost":
@@ -58,31 +59,29 @@ class XGBoost(Trees):
             raise ValueError(f"Fair trees cannot be added to those of multi_strategy={strategy!r}. {c.ELSEWHERE}")
         if objective not in LINKS or int(shape["num_target"]) > 1:
             raise c.unknown_link(objective)
-        self.link, self.outputs, self.rounds = (
-            LINKS[objective],
-            max(int(shape["num_class"]), 1),
-            booster.num_boosted_rounds(),
-        )
+        self.width, self.rounds = max(int(shape["num_class"]), 1), booster.num_boosted_rounds()
+        self.link = "logistic" if self.width == 2 else LINKS[objective]
         self.threads = int(self.config["generic_param"]["nthread"])
 
-    def matrix(self, x: Any, margin: np.ndarray | None = None, kind: Any = xgboost.DMatrix, **more: Any) -> Any:
+    def matrix(self, x: Any, margin: np.ndarray | None = None, **more: Any) -> Any:
         """With each category under the booster's own code, in the releases that keep them."""
         types: Any = self.booster.feature_types
         if "c" in (types or ()) and hasattr(self.booster, "get_categories") and hasattr(x, "columns"):
             types = types if (known := self.booster.get_categories()).empty() else known
         names = None if hasattr(x, "columns") else self.booster.feature_names
-        margin = None if margin is None else by_row(np.broadcast_to(margin, (self.outputs, np.shape(x)[0])))
+        margin = None if margin is None else by_row(np.broadcast_to(margin, (len(margin), np.shape(x)[0])))
         more |= {"feature_types": types, "feature_names": names, "enable_categorical": True, "nthread": self.threads}
-        return kind(x, base_margin=margin, **self.settings, **more)
+        return xgboost.DMatrix(x, base_margin=margin, **self.settings, **more)
 
     def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:
-        return by_output(self.booster.predict(self.matrix(x, offset), output_margin=True))
+        _refuse_garbled(x)
+        return as_margins(by_output(self.booster.predict(self.matrix(x, offset), output_margin=True)))
 
     def added(self, x: Any, first: int) -> np.ndarray:
         if first == self.rounds:
             return np.zeros((self.outputs, 1))
-        rounds, data = (first, self.rounds), self.matrix(x, np.zeros(1))
-        return by_output(self.booster.predict(data, output_margin=True, iteration_range=rounds))
+        rounds, data = (first, self.rounds), self.matrix(x, np.zeros((self.width, 1)))
+        return as_margins(by_output(self.booster.predict(data, output_margin=True, iteration_range=rounds)))
 
     def stage(self, x: Any, seed: int) -> Stage:
         own = _inner(self.config["gradient_booster"])["tree_train_param"]
@@ -100,33 +99,42 @@ class XGBoost(Trees):
             "nthread": self.threads,
             "seed": seed % 2**31,
         }
-        data = self.matrix(x, np.zeros(1), label=np.zeros(np.shape(x)[0]))
+        data = self.matrix(x, np.zeros((self.outputs, 1)), label=np.zeros(np.shape(x)[0]))
         return _XGBoostStage(xgboost.Booster(params, [data]), data, self)
 
-    def extended(self, stage: Stage, strength: float, bias: float) -> Any:
+    def extended(self, stage: Any, strength: float, bias: float) -> Any:
         # The user's own trees are passed on as text, since parsing them would take longer than growing the new ones.
         head, start, rest = self.booster.save_raw("json").decode().partition(_TREES)
         end = rest.index("}}]") + 2 if self.rounds else 0
         whole, trees = json.loads(head + start + rest[end:]), [rest[:end]] * bool(end)
-        model, new = _model(whole), _model(json.loads(stage.booster.save_raw("json")))
-        for at, tree in enumerate(new["trees"] if strength else ()):
-            lift, leaves = bias if at < self.outputs else 0.0, np.array(tree["left_children"]) < 0
-            values = np.array(tree["split_conditions"], np.float64)
-            tree["split_conditions"] = np.where(leaves, values * strength + lift, values).tolist()
-            tree["base_weights"] = [value * strength + lift for value in tree["base_weights"]]
-            trees.append(json.dumps(tree | {"id": len(model["tree_info"])}))
-            model["tree_info"].append(at % self.outputs)
+        model, new = _model(whole), _model(json.loads(stage.save_raw("json")))
+        for at, (tree, factor, lift) in enumerate(self.copies(strength, bias, new["trees"])):
+            values, leaves = np.array(tree["split_conditions"], np.float64), np.array(tree["left_children"]) < 0
+            scaled = {
+                "split_conditions": np.where(leaves, values * factor + lift, values).tolist(),
+                "base_weights": [value * factor + lift for value in tree["base_weights"]],
+            }
+            trees.append(json.dumps(tree | scaled | {"id": len(model["tree_info"])}))
+            model["tree_info"].append(at % self.width)
             whole["learner"]["gradient_booster"].get("weight_drop", []).append(1.0)
-            if (at + 1) % self.outputs == 0:
+            if (at + 1) % self.width == 0:
                 model["iteration_indptr"].append(len(model["tree_info"]))
         model["gbtree_model_param"]["num_trees"] = str(len(model["tree_info"]))
         for name in ("best_iteration", "best_score"):
             whole["learner"]["attributes"].pop(name, None)
-        text = json.dumps(whole, separators=(",", ":")).replace(_TREES, _TREES + ",".join(trees), 1)
+        text = json.dumps(whole, separators=(",", ":"), ensure_ascii=False).replace(_TREES, _TREES + ",".join(trees), 1)
         return xgboost.Booster({"nthread": self.threads}, model_file=bytearray(text.encode()))
 
-    def content(self) -> bytes:
-        return bytes(self.booster.save_raw("ubj"))
+    def until(self, rounds: int) -> Trees:
+        return XGBoost(self.booster[:rounds], self.settings)
+
+    @staticmethod
+    def content(booster: Any) -> bytes:
+        return bytes(booster.save_raw("ubj"))
+
+    @staticmethod
+    def from_content(content: bytes) -> Any:
+        return xgboost.Booster(model_file=bytearray(content))
 
 
 class _XGBoostStage(Stage):
@@ -138,7 +146,7 @@ class _XGBoostStage(Stage):
         self.rounds += 1
 
     def sums(self, x: Any = None) -> np.ndarray:
-        data = self.data if x is None else self.trees.matrix(x, np.zeros(1))
+        data = self.data if x is None else self.trees.matrix(x, np.zeros((self.trees.outputs, 1)))
         return by_output(self.booster.predict(data, output_margin=True))
 
 
@@ -161,6 +169,16 @@ class _FinalMargins(xgboost.callback.TrainingCallback):
             self.rounds = model.num_boosted_rounds()
             self.margins = by_output(model.predict(self.data, output_margin=True))
         return model
+
+
+def _refuse_garbled(x: Any) -> None:
+    """XGBoost cuts pandas' category labels apart by characters in a string of bytes, and then matches the pieces."""
+    for name, dtype in x.dtypes.items() if hasattr(x, "iloc") and hasattr(xgboost.Booster, "get_categories") else ():
+        for label in (label for label in getattr(dtype, "categories", ()) if not str(label).isascii()):
+            raise ValueError(
+                f"The column {name!r} has the category {label!r}. XGBoost garbles labels beyond ASCII, and mixes them "
+                "up in any table whose categories differ. Rename them, as with .cat.rename_categories(ascii)."
+            )
 
 
 def _inner(booster: dict[str, Any]) -> dict[str, Any]:

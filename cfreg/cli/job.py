@@ -11,8 +11,8 @@ import narwhals as nw
 
 from ..auditing import Audit, audit, compare
 from ..auditing.check import GRAVITY, Limits
-from ..auditing.labels import plain
 from ..data import Each, Probabilities
+from ..data.labels import plain
 from ..data.named import resolved
 from ..data.spelling import folded
 from ..storage import files

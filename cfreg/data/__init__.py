@@ -1,7 +1,8 @@
 """Users' columns. Every entry point reads `f`, `s` and `sample_weight` through this layer.
 
 `containers` turns whatever the user holds into arrays, and `columns` checks them. `categories` numbers the labels, and
-`schema` fixes what each column means and encodes rows as a `Batch`.
+`schema` fixes what each column means and encodes rows as a `Batch`. Where all the rows are at hand, as in an audit or
+a correction, a `Reading` holds everything that the arguments mean.
 """
 
 from .batch import Batch, Batches
@@ -10,6 +11,7 @@ from .containers import stand_in
 from .each import Each
 from .outcomes import Outcome, hard_labels, paired, read_outcome
 from .probabilities import Probabilities
+from .reading import Reading
 from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "Each",
     "Outcome",
     "Probabilities",
+    "Reading",
     "Rows",
     "Schema",
     "encode_all",

@@ -1,15 +1,24 @@
 """Rows of F and S in the form that the estimates and adversaries work on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from ..gaps import CellIndex, SoftIndex
+from .categories import Categories
 from .columns import Rows
 
-if TYPE_CHECKING:
-    from .schema import Schema
+
+class Labelled(Protocol):
+    """What a batch needs of the schema that encoded it."""
+
+    @property
+    def strata(self) -> Categories: ...
+
+    @property
+    def groups(self) -> Categories: ...
 
 
 @dataclass(slots=True)
@@ -78,7 +87,7 @@ class Batch:
         part.chances = None if self.chances is None else self.chances[:, rows]
         return part.counted()
 
-    def familiar(self, schema: "Schema") -> "Batch":
+    def familiar(self, schema: Labelled) -> "Batch":
         """The rows whose labels are the schema's. Others are numbered -1, or by a later schema after its own."""
         groups, strata = schema.groups.size, schema.strata.size
         known = ((self.group | self.stratum) >= 0) & (self.group < groups) & (self.stratum < strata)
@@ -125,7 +134,7 @@ class Batches:
         weight = None if self.weight is None else self.weight[rows]
         return Batches.counted(parts, len(rows), weight)
 
-    def familiar(self, schemas: "dict[str, Schema]") -> "Batches":
+    def familiar(self, schemas: Mapping[str, Labelled]) -> "Batches":
         """With only the rows, in each part, whose labels its schema holds. It is this very object if they all are."""
         parts = {name: batch.familiar(schemas[name]) for name, batch in self.parts.items() if name in schemas}
         if all(parts.get(name) is batch for name, batch in self.parts.items()):

@@ -109,6 +109,18 @@ class Categories:
         return cls([_Index(np.array(c["labels"]), c["levels"]) for c in state["columns"]], state["members"])
 
 
+def numbered(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def joint(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Each row's combination of values, numbered in their lexical order."""
+    place = numbered(columns[0])
+    for column in map(numbered, columns[1:]):
+        place = numbered(place * (column.max() + 1) + column)
+    return place
+
+
 def on_host(data: Any) -> np.ndarray | None:
     """The values of a plain array, or of a tensor that NumPy can share."""
     try:

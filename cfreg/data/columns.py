@@ -1,5 +1,7 @@
 """The arguments of one call as checked columns of the same rows."""
 
+from collections.abc import Collection
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from numbers import Integral, Number, Real
@@ -9,13 +11,14 @@ import numpy as np
 
 from .containers import Chances, Raw, is_tensor, split, title
 from .each import Each, attributes, described
-from .spelling import respelt
+from .spelling import is_blank, is_text, respelt, text_array
 
+MISSING = -(2**62)  # A missing number, where one is allowed. Every dtype holds it exactly, and it ranks below all data.
 _SAME = "Pass the same rows in the same order."
 
 
 class Column(NamedTuple):
-    """Booleans, integers, finite floats or strings, with what an error needs to point at them."""
+    """Booleans, integers, finite floats, text or dates, with what an error needs to point at them."""
 
     argument: str
     name: Any  # None in an unnamed container
@@ -30,12 +33,31 @@ class Column(NamedTuple):
     def title(self) -> str:
         return title(self.argument, self.name, self.position)
 
+    @property
+    def text(self) -> bool:
+        return is_text(self.values)
+
+    @property
+    def floats(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    def there(self) -> np.ndarray:
+        """The rows that have a value. Where one may be missing, it is MISSING, blank text or NaT."""
+        if self.values.dtype.kind in "mM":
+            return ~np.isnat(self.values)
+        if self.text:
+            return ~is_blank(self.values)
+        return self.values != MISSING if self.values.itemsize >= 4 else np.ones(len(self.values), bool)
+
+    def take(self, rows: np.ndarray) -> "Column":
+        return self._replace(values=self.values[rows], chances=None if self.chances is None else self.chances[rows])
+
     def labels(self, known: np.ndarray) -> np.ndarray:
         """The values, with text in the spelling of the `known` labels or else in its commonest."""
         return self.values if self.literal else respelt(self.values, known)
 
     def whole(self) -> bool:
-        return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
+        return not self.floats or bool((self.values == np.rint(self.values)).all())
 
 
 class Rows(NamedTuple):
@@ -54,12 +76,7 @@ class Rows(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Rows":
         """These positions among the rows that remain."""
-        columns = {
-            name: [
-                c._replace(values=c.values[rows], chances=None if c.chances is None else c.chances[rows]) for c in part
-            ]
-            for name, part in self.columns.items()
-        }
+        columns = {name: [column.take(rows) for column in part] for name, part in self.columns.items()}
         return Rows(
             columns, len(rows), self.positions[rows], None if self.weight is None else self.weight[rows], self.given
         )
@@ -111,11 +128,17 @@ def read(
 
 
 def read_each(
-    arguments: dict[str, Any], sample_weight: Any = None, size: int | None = None, of: str = "z", probable: bool = False
+    arguments: dict[str, Any],
+    sample_weight: Any = None,
+    size: int | None = None,
+    of: str = "z",
+    probable: bool = False,
+    gaps: Collection[str] = (),
 ) -> Cohort:
     """Check that the arguments describe the same rows, and return their columns. Only `f` may be None.
 
     `size` is the length they must have, that of the argument named `of`. If `probable`, `s` may be Probabilities.
+    `f` may have missing values, and so may the arguments named in `gaps`.
     """
     given = {name: data for name, data in arguments.items() if name != "s" and (name != "f" or data is not None)}
     parts = {name: split(name, data) for name, data in given.items()}
@@ -133,10 +156,10 @@ def read_each(
 
     def rows(arguments: dict[str, list[Raw]], left_out: np.ndarray | None) -> Rows:
         keep = np.flatnonzero(~left_out) if left_out is not None and left_out.any() else None
-        columns = {
-            argument: [_column(argument, at if len(part) > 1 else None, raw, keep) for at, raw in enumerate(part)]
-            for argument, part in arguments.items()
-        }
+        columns = {}
+        for argument, part in arguments.items():
+            check = _column_with_gaps if argument == "f" or argument in gaps else _column
+            columns[argument] = [check(argument, at if part[1:] else None, raw, keep) for at, raw in enumerate(part)]
         if keep is None:
             return Rows(columns, size, None, weight, size)
         return Rows(columns, len(keep), keep, None if weight is None else weight[keep], size)
@@ -161,7 +184,7 @@ def _attribute(name: str, data: Any, probable: bool) -> list[Raw]:
 
 def _spell_alike(arguments: list[list[Column]]) -> None:
     """Decisions and true labels are compared with each other, so all their columns get one spelling."""
-    text = [(part, at) for part in arguments for at, column in enumerate(part) if column.values.dtype.kind == "U"]
+    text = [(part, at) for part in arguments for at, column in enumerate(part) if column.text]
     if loose := [(part, at) for part, at in text if not part[at].literal]:
         known = np.unique([part[at].values for part, at in text if part[at].literal])
         spelt = respelt(np.concatenate([part[at].values for part, at in loose]), known)
@@ -186,9 +209,9 @@ def _either(masks: list[np.ndarray | None]) -> np.ndarray | None:
     return np.logical_or.reduce(found) if found else None
 
 
-def _missing(values: np.ndarray, marked: np.ndarray | None) -> np.ndarray | None:
-    if values.dtype.kind == "f":
-        return _either([marked, ~np.isfinite(values)])
+def _missing(values: np.ndarray, marked: np.ndarray | None, infinite: bool = True) -> np.ndarray | None:
+    if values.dtype.kind in "fmM":
+        return _either([marked, ~np.isfinite(values) if infinite else np.isnan(values)])
     if values.dtype.kind in "OT" and marked is None and set(map(type, values)) != {str}:
         return np.fromiter(map(_is_missing, values), bool, len(values))
     return marked
@@ -205,16 +228,8 @@ def _unknown(raw: Raw) -> np.ndarray | None:
     values = raw.values
     if isinstance(values, Chances):
         return np.isnan(values.values[0])
-    if values.dtype.kind == "f":
-        return _either([raw.missing, np.isnan(values)])
-    if values.dtype.kind == "U":
-        return _either([raw.missing, (values == "") | np.char.isspace(values)])
-    missing = _missing(values, raw.missing)
-    if values.dtype.kind in "OT":
-        distinct = {value for value in values.tolist() if type(value) is str}
-        if blank := {label for label in distinct if not label.strip()}:
-            return _either([missing, np.array([type(value) is str and value in blank for value in values])])
-    return missing
+    blank = is_blank(values) if values.dtype.kind in "UOT" else None
+    return _either([_missing(values, raw.missing, infinite=False), blank])
 
 
 def _common_length(parts: list[tuple[str, list[Raw]]], size: int | None, first: str) -> int:
@@ -246,11 +261,25 @@ def _weights(part: list[Raw]) -> np.ndarray:
     if len(part) != 1:
         raise ValueError(f"sample_weight must be one number per row, but has {len(part)} columns.")
     values = _column("sample_weight", None, part[0]._replace(name=None), None).values
-    if values.dtype.kind == "U":
-        raise ValueError(f"sample_weight must be numbers, but holds text such as {values[0].item()!r}.")
+    if is_text(values):
+        raise ValueError(f"sample_weight must be numbers, but holds text such as {str(values[0])!r}.")
     if len(values) and values.min() < 0:
         raise ValueError(f"sample_weight must not be negative, but holds {values.min()}.")
     return values.astype(np.float64)
+
+
+def _column_with_gaps(argument: str, position: int | None, raw: Raw, keep: np.ndarray | None) -> Column:
+    missing = _missing(raw.values, raw.missing, infinite=False)
+    if missing is None or not missing.any():
+        return _column(argument, position, raw, keep)
+    rows = np.arange(len(missing)) if keep is None else keep
+    column = _column(argument, position, raw, rows[there := ~missing[rows]])
+    if column.values.dtype.kind in "iubf":
+        values = np.full(len(rows), MISSING, np.promote_types(column.values.dtype, "f4" if column.floats else "i8"))
+    else:
+        values = np.full(len(rows), "" if column.text else "NaT", column.values.dtype)
+    values[there] = column.values
+    return column._replace(values=values)
 
 
 def _column(argument: str, position: int | None, raw: Raw, keep: np.ndarray | None) -> Column:
@@ -266,7 +295,7 @@ def _column(argument: str, position: int | None, raw: Raw, keep: np.ndarray | No
     _refuse_missing(where, _missing(values, marked), keep)
     if values.dtype.kind in "OT":
         values = _from_objects(where, values.astype(object), typed)
-        _refuse_missing(where, _missing(values, None), keep)
+        _refuse_missing(where, None if is_text(values) else _missing(values, None), keep)
     if values.dtype.kind == "S":
         try:
             values = np.char.decode(values)
@@ -274,7 +303,7 @@ def _column(argument: str, position: int | None, raw: Raw, keep: np.ndarray | No
             raise ValueError(
                 f"{where} holds bytes that are not UTF-8, such as {error.object!r}. Decode them."
             ) from None
-    if values.dtype.kind not in "iubfU":
+    if values.dtype.kind not in "iubfUO" + "mM" * (argument == "f"):
         raise ValueError(f"{where} has dtype {values.dtype}. Convert it to numbers, or to strings for categories.")
     return Column(argument, name, position, values, typed, bfloat16, literal=typed)
 
@@ -284,11 +313,12 @@ def _from_objects(where: str, values: np.ndarray, typed_category: bool) -> np.nd
     if any(issubclass(found, Enum) or found.__module__.startswith("torch") for found in types):
         values = np.fromiter(map(_unwrapped, values), object)
         types = set(map(type, values))
+    if types and all(issubclass(found, str) for found in types):
+        return text_array(values.tolist())
     for accepted, dtype in (
         ((bool, np.bool_), bool),
         ((Integral, np.bool_), np.int64),
         ((Real, Decimal, np.bool_), np.float64),
-        (str, str),
         (bytes, bytes),
     ):
         if all(issubclass(found, accepted) for found in types):
@@ -301,6 +331,9 @@ def _from_objects(where: str, values: np.ndarray, typed_category: bool) -> np.nd
                 ) from None
     if typed_category and len(types) == 1:  # the intervals of pandas.cut, say
         return values.astype(str)
+    for kind, unit in ((date, "M8[us]"), (timedelta, "m8[us]")):
+        if all(issubclass(found, kind) for found in types):
+            return values.astype(unit)
     found = ", ".join(sorted(found.__name__ for found in types))
     raise ValueError(f"{where} holds values of type {found}. A column must be all numbers or all strings.")
 

@@ -121,7 +121,8 @@ def as_table(argument: str, data: Any) -> Any:
 def _from_series(series: Any, name: Any, labels: Any) -> Raw:
     missing, dtype = series.is_null().to_numpy(), series.dtype
     # As an array, integers with a gap among them would become floats, and a struct several columns.
-    exact = dtype.is_float() or not (missing.any() or dtype.is_nested() or dtype in (nw.Int128, nw.Unknown))
+    has_nan = dtype.is_float() or dtype.is_temporal()
+    exact = has_nan or not (missing.any() or dtype.is_nested() or dtype in (nw.Int128, nw.Unknown))
     values = series.to_numpy() if exact else np.fromiter(series.to_list(), object, len(missing))
     return Raw(name, values, missing, dtype in (nw.Categorical, nw.Enum), labels)
 

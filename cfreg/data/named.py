@@ -53,23 +53,24 @@ class Named:
         if numbered := {name: str(name) for name in frame.collect_schema() if not isinstance(name, str)}:
             frame = frame.rename(numbered)
         self.given, schema = given, frame.collect_schema()
+        inside = {name: name for name in schema}
+        if frame.implementation.is_spark_like():  # Spark takes a dot in a name for a field of a struct.
+            inside = {name: f"column{at}" for at, name in enumerate(schema)}
+            frame = nw.from_native(frame.to_native().toDF(*inside.values()))
         self._own = {name: resolved(name, list(schema)) for role in given for name in _names(role, given[role])}
         self.dtypes = {name: schema[name] for name in self._own.values()}
         self.alias = {name: f"c{at}" for at, name in enumerate(self.dtypes)}
-        self.frame = frame.lazy().select(**{alias: self._plain(name) for name, alias in self.alias.items()})
+        self.frame = frame.lazy().select(
+            **{alias: self._plain(name, inside[name]) for name, alias in self.alias.items()}
+        )
         parts = given["s"].columns.values() if isinstance(given["s"], Each) else [given["s"]]
         self.probable = any(isinstance(part, Probabilities) for part in parts)
 
-    def _plain(self, name: Any) -> nw.Expr:
-        """Dates are labels, and decimals are numbers."""
-        dtype, column = self.dtypes[name], nw.col(name)
-        return (
-            column.cast(nw.String)
-            if dtype.is_temporal()
-            else column.cast(nw.Float64)
-            if self.kind(name) is float
-            else column
-        )
+    def _plain(self, name: Any, inside: str) -> nw.Expr:
+        """Decimals are numbers. Dates are labels, except in f."""
+        if self.dtypes[name].is_temporal() and name not in self.of("f"):
+            return nw.col(inside).cast(nw.String)
+        return nw.col(inside).cast(nw.Float64) if self.kind(name) is float else nw.col(inside)
 
     def kind(self, name: Any) -> type:
         dtype = self.dtypes[name]
@@ -110,7 +111,7 @@ class Named:
             return rows[self.alias[self._own[name]]].to_native()
 
         roles = [role for role in self.given if all(self.alias[name] in rows.columns for name in self.of(role))]
-        for name in self.used(set(roles) - {"s"}) if count is not None else ():
+        for name in self.used(set(roles) - {"f", "s", "y"}) if count is not None else ():
             own = rows[self.alias[name]]
             if missing := count @ (own.fill_nan(None) if self.kind(name) is float else own).is_null().to_numpy():
                 raise ValueError(f"{name!r} is missing for {missing:,.0f} row(s). Fill it in, or leave those rows out.")

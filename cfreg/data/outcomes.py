@@ -29,35 +29,37 @@ class Outcome(NamedTuple):
         return "each" if self.each else "classes" if self.classes else "mean"
 
 
-def read_outcome(columns: list[Column], target: str, weight: np.ndarray | None = None) -> Outcome:
-    """The weights place a score's cut-offs."""
+def read_outcome(
+    columns: list[Column], target: str, weight: np.ndarray | None = None, known: list[Any] | None = None
+) -> Outcome:
+    """The weights place a score's cut-offs. `known` are the decisions that can be made, if not just those that were."""
     if target == "score":
         return _at_cutoffs(columns, weight)
     if target == "labels":
         return _independent(columns)
     if target == "mean":
         for column in columns:
-            if column.values.dtype.kind == "U":
+            if column.text:
                 raise ValueError(f'{column.title} must be numbers for target="mean", but holds text.')
         return Outcome(np.array([column.values for column in columns], np.float64), [])
     if target != "decision":
         raise ValueError(f'target must be "decision", "score", "labels" or "mean", but is {target!r}.')
 
     values = hard_labels(columns)
-    labels = np.unique(values)
+    labels = np.unique(values) if known is None else np.array(known)
     if len(labels) > MAX_CLASSES:
         raise ValueError(
             f"y_pred has {len(labels):,} different values; the limit is {MAX_CLASSES:,} classes. "
             'For scores pass target="score", and for regression outputs target="mean".'
         )
-    numbers = labels.dtype.kind != "U" and not columns[0].typed_category
+    numbers = not columns[0].text and not columns[0].typed_category
     if numbers and len(labels) > MANY_CLASSES and labels[0] not in (0, 1):
         raise ValueError(
             f"y_pred holds {len(labels)} whole numbers from {labels[0]} to {labels[-1]}, like a score and not like "
             'decisions. Apply your threshold first, or pass target="score" for every cut-off. If these are classes, '
             "pass them as text."
         )
-    if len(labels) == 1 and labels.dtype.kind != "U" and not labels[0]:
+    if len(labels) == 1 and not columns[0].text and not labels[0]:
         labels = np.ones_like(labels)  # nobody was accepted: still report the rate of acceptance
     counted = labels[-1:] if len(labels) <= 2 else labels
     if len(counted) > 1 and len(counted) * len(values) > MAX_INDICATORS:
@@ -67,7 +69,7 @@ def read_outcome(columns: list[Column], target: str, weight: np.ndarray | None =
 
 def _at_cutoffs(columns: list[Column], weight: np.ndarray | None) -> Outcome:
     """The decisions `score > cutoff`. Tied scores stay together, so there may be fewer cut-offs."""
-    if len(columns) > 1 or columns[0].values.dtype.kind == "U":
+    if len(columns) > 1 or columns[0].text:
         received = f"has {len(columns)} columns" if len(columns) > 1 else "holds text"
         raise ValueError(
             f'{columns[0].argument} must be one number per row for target="score", but {received}. '
@@ -118,7 +120,7 @@ def hard_labels(columns: list[Column]) -> np.ndarray:
             'first (scores > 0.5, or logits > 0), or pass target="score" for every cut-off, or target="mean" for '
             "regression outputs."
         )
-    if column.values.dtype.kind == "U" and ((column.values == "") | np.char.isspace(column.values)).any():
+    if column.text and not column.there().all():
         raise ValueError(f"{column.title} is blank in some rows. Fill them in, or leave those rows out.")
     return column.values.astype(np.int64) if column.values.dtype.kind == "f" else column.values
 
@@ -136,7 +138,7 @@ def paired(predicted: list[Column], truth: list[Column]) -> list[Column]:
 def _remedy(columns: list[Column]) -> str:
     """An argmax of independent labels would hide every label's gap, so it is advised only for classes."""
     each = 'pass target="labels".'
-    if any(column.values.dtype.kind == "U" for column in columns):
+    if any(column.text for column in columns):
         return f"If these are separate decisions, {each}"
     values = np.array([column.values for column in columns], np.float64)
     if values.min(initial=0) >= 0 and np.allclose(values.sum(0), 1, atol=0.01):

@@ -40,7 +40,7 @@ class Probabilities(Chances):
                 'For two groups, pass {"a": p, "b": 1 - p}.'
             )
         for column in given:
-            if column.values.dtype.kind == "U":
+            if column.text:
                 raise ValueError(f"{column.title} must be numbers, but holds text.")
             if (column.values < 0).any():
                 raise ValueError(f"{column.title} must not be negative, but holds {column.values.min():g}.")

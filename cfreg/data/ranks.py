@@ -11,7 +11,6 @@ from ..storage.stateful import Stateful
 FARTHEST = 3.0  # the normal score of the outermost 0.1%, which have too few neighbours to be told apart
 KNOTS = 128  # of a running scale, at most; between them it is linear
 COARSE = 1 / 16  # a stretch between two knots that holds more of the rows gets more knots
-FEWEST_SHOWN = 10  # rows. A figure of fewer is about individuals, so no page or saved repair holds it
 
 
 def midranks(mass: np.ndarray) -> np.ndarray:
@@ -26,14 +25,6 @@ def ranks(column: np.ndarray) -> np.ndarray:
 
 def normal_scores(shares: np.ndarray) -> np.ndarray:
     return ndtri(shares).clip(-FARTHEST, FARTHEST)
-
-
-def anonymous(ordered: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The sorted values at these positions, if FEWEST_SHOWN rows share them, and else the mean of that many."""
-    values, width = ordered[positions], min(FEWEST_SHOWN, len(ordered))
-    shared = ordered.searchsorted(values, "right") - ordered.searchsorted(values) >= width
-    first = np.clip(positions - width // 2, 0, len(ordered) - width)
-    return np.where(shared, values, (ordered[first[:, None] + np.arange(width)] / width).sum(1))
 
 
 class Scale(Stateful):

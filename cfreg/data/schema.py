@@ -11,7 +11,7 @@ import numpy as np
 from . import suspicions
 from .batch import Batch
 from .categories import Categories, on_host
-from .columns import Column, Rows
+from .columns import MISSING, Column, Rows
 from .suspicions import MAX_GROUPS
 
 ColumnChoice = bool | str | int | Iterable[str | int] | None
@@ -44,11 +44,18 @@ class Declared:
             elif position in categorical or column.typed_category:
                 kinds.append("declared")
             else:
-                kinds.append("continuous" if column.values.dtype.kind == "f" else "inferred")
+                kinds.append("continuous" if column.values.dtype.kind in "fmM" else "inferred")
         return kinds
 
     def quantities(self, columns: list[Column]) -> set[int]:
         return _positions("continuous", self.continuous, columns)
+
+    def with_categories(self, columns: list[Column], positions: Iterable[int]) -> "Declared":
+        """These options, with some more of the columns as categories."""
+        categorical = _positions("categorical", self.categorical, columns) | set(positions)
+        names = [at if column.name is None else column.name for at, column in enumerate(columns)]
+        parts = categorical, self.quantities(columns) - categorical
+        return Declared(*([names[at] for at in sorted(part)] for part in parts))
 
     def check(self, fields: "tuple[Field, ...]") -> None:
         """Refuse a loaded schema that these options contradict."""
@@ -105,7 +112,7 @@ class Field(NamedTuple):
     @classmethod
     def of(cls, column: Column, kind: Kind) -> "Field":
         name = None if column.name is None else str(column.name)
-        return cls(name, column.title, kind, kind != "continuous" and column.values.dtype.kind == "U")
+        return cls(name, column.title, kind, kind != "continuous" and column.values.dtype.kind in "UOmM")
 
 
 class Values(NamedTuple):
@@ -125,9 +132,11 @@ class Schema:
     s: tuple[Field, ...]
     strata: Categories
     groups: Categories
+    incomplete: tuple[int, ...] = ()  # The continuous columns for which "is missing" is one more categorical column.
 
     @classmethod
-    def infer(cls, rows: Rows, declared: Declared) -> "Schema":
+    def infer(cls, rows: Rows, declared: Declared, whole: bool = False) -> "Schema":
+        """Only the `whole` set of rows can show which columns have missing values."""
         f = tuple(map(Field.of, rows.columns["f"], declared.kinds(rows.columns["f"])))
         s = tuple(
             Field.of(c, "probable" if c.chances is not None else "declared" if c.typed_category else "inferred")
@@ -138,18 +147,15 @@ class Schema:
             raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")
         for column in rows.columns["f"] + rows.columns["s"]:
             suspicions.about_precision(column)
-        return cls(f, s, Categories.empty(categorical), Categories.empty(len(s)))
-
-    def with_categories(self, positions: list[int]) -> "Schema":
-        """A schema without labels, in which these columns of F are categorical too."""
-        f = tuple(field._replace(kind="declared") if at in positions else field for at, field in enumerate(self.f))
-        return Schema(
-            f, self.s, Categories.empty(len(self.categorical) + len(positions)), Categories.empty(len(self.s))
-        )
+        quantities = [column for column, field in zip(rows.columns["f"], f, strict=True) if field.kind == "continuous"]
+        incomplete = tuple(at for at, column in enumerate(quantities) if whole and not column.there().all())
+        return cls(f, s, Categories.empty(categorical + len(incomplete)), Categories.empty(len(s)), incomplete)
 
     @cached_property
     def categorical(self) -> list[Field]:
-        return [field for field in self.f if field.kind != "continuous"]
+        names = [f"{self.continuous[at].name or self.continuous[at].title} is missing" for at in self.incomplete]
+        indicators = [Field(name, name, "declared", False) for name in names]
+        return [field for field in self.f if field.kind != "continuous"] + indicators
 
     @cached_property
     def continuous(self) -> list[Field]:
@@ -168,10 +174,11 @@ class Schema:
         for field, column in zip(self.f, _aligned("f", self.f, rows), strict=True):
             if field.kind != "continuous":
                 f.append(_labels(field, column, self.strata.values(len(f))))
-            elif column.values.dtype.kind == "U":
-                raise ValueError(f"{column.title} is continuous, but holds text such as {column.values[0].item()!r}.")
+            elif column.text:
+                raise ValueError(f"{column.title} is continuous, but holds text such as {str(column.values[0])!r}.")
             else:
-                continuous.append(column.values)
+                continuous.append(_quantity(column))
+        f += [continuous[at] == MISSING for at in self.incomplete]
         quantities = np.array(continuous, np.float64) if continuous else np.empty((0, rows.size))
         if (given := rows.columns["s"][0].chances) is None and not self.probable:
             spellings = map(self.groups.values, range(len(self.s)))
@@ -268,7 +275,7 @@ def encode_all(rows: Rows, declared: Declared, schema: Schema | None = None) -> 
     """Encode a whole data set at once."""
     if not rows.size:
         raise ValueError("Nothing to compare: s has no known value, or every sample_weight is 0.")
-    schema = schema or Schema.infer(rows, declared)
+    schema = schema or Schema.infer(rows, declared, whole=True)
     values = schema.check(rows)
     schema = schema.extended(values.f, values.s, rows.size)
     return schema, schema.encode(values, rows)
@@ -302,10 +309,24 @@ def _aligned(argument: str, fields: tuple[Field, ...], rows: Rows) -> list[Colum
     )
 
 
+def _quantity(column: Column) -> np.ndarray:
+    """A date is a year with its fraction, and a duration is in days."""
+    if (kind := column.values.dtype.kind) not in "mM":
+        return column.values
+    days = (column.values - np.datetime64(0, "s") if kind == "M" else column.values) / np.timedelta64(1, "D")
+    return np.where(column.there(), 1970 + days / 365.2425 if kind == "M" else days, MISSING)
+
+
 def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
+    if column.values.dtype.kind in "mM":
+        dates = column.values.dtype.kind == "M"
+        written = np.datetime_as_string(column.values, "auto") if dates else _quantity(column).astype(str)
+        return np.where(column.there(), written, "")
     values = column.labels(known)
     kind = values.dtype.kind
-    if (kind == "U") != field.text:
+    if column.text != field.text:
+        if not column.there().any():  # Missing values have no type of their own.
+            return np.full(len(values), "" if field.text else MISSING)
         now, before = ("numbers", "text") if field.text else ("text", "numbers")
         raise ValueError(f"{column.title} changed: it holds {now}, but held {before} at first use. Keep one coding.")
     if kind != "f":
@@ -324,4 +345,5 @@ def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
             "If it is a quantity, name it in continuous=."
         )
     distinct, inverse = np.unique(values, return_inverse=True)
-    return distinct.astype(str).astype(np.float64)[inverse]  # by its digits, so that float32 0.1 is float64 0.1
+    widened = distinct.astype(str).astype(np.float64)  # by its digits, so that float32 0.1 is float64 0.1
+    return np.where(distinct.astype(np.float64) == MISSING, MISSING, widened)[inverse]

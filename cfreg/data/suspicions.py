@@ -4,6 +4,7 @@ import numpy as np
 
 from ..alerts import warn
 from .columns import Column
+from .spelling import folded, is_text
 
 MAX_GROUPS = 256
 MANY_LEVELS = 50  # of an integer column of f: more than most codings have, and fewer than most quantities
@@ -20,7 +21,7 @@ def about_strata(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -
             f"{title} has the label(s) {gaps}, which look like missing values that were turned into text, and count "
             "as labels of their own. Rename them if that is meant."
         )
-    elif new.dtype.kind != "U" and inferred and len(old) <= MANY_LEVELS < len(new):
+    elif not is_text(new) and inferred and len(old) <= MANY_LEVELS < len(new):
         warn(
             f"{title} holds integers with more than {MANY_LEVELS} levels, each taken as a category. If it is "
             "a quantity, name it in continuous=; if these are categories, name it in categorical=."
@@ -33,7 +34,7 @@ def about_groups(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -
             f"{title} has the label(s) {gaps}: missing values that were turned into text, as astype(str) does. Pass "
             "them as missing values, which mean that the group is unknown, or rename them if they are a group."
         )
-    if new.dtype.kind == "U" or not inferred or len(new) <= max(MANY_GROUPS, len(old)):
+    if is_text(new) or not inferred or len(new) <= max(MANY_GROUPS, len(old)):
         return
     message = (
         f"{title} holds {len(new)} different numbers, from {new.min()} to {new.max()}, and each would be a group. If "
@@ -46,18 +47,18 @@ def about_groups(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -
 
 
 def _written_gaps(old: np.ndarray, new: np.ndarray) -> list[str]:
-    if new.dtype.kind != "U" or len(old) == len(new):
+    if not is_text(new) or len(old) == len(new):
         return []
-    return new[~np.isin(new, old.astype(str)) & np.isin(np.char.lower(np.char.strip(new)), _MISSING)].tolist()
+    return sorted(label for label in set(new.tolist()) - set(old.tolist()) if folded(label) in _MISSING)
 
 
 def about_precision(column: Column) -> None:
     """Mixed-precision frameworks cast every float tensor in a batch, f and s included."""
-    if not (column.bfloat16 or column.values.dtype == np.float16):
+    if not (column.bfloat16 or column.values.dtype == np.float16) or not column.there().any():
         return
     (dtype, bits), values = (
         ("torch.bfloat16", 7) if column.bfloat16 else ("float16", 10),
-        column.values.astype(np.float64),
+        column.values[column.there()].astype(np.float64),
     )
     largest, typical = np.quantile(np.abs(values), [1, 0.5]) + 1e-30
     widest, usual = 2.0 ** (np.floor(np.log2([largest, typical])) - bits)

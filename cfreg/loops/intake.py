@@ -12,6 +12,7 @@ import numpy as np
 from ..constraint import Processes
 from ..constraint.propensity import Propensity
 from ..data import Batch, Batches, Declared, Each, Rows, Schema, read_each
+from ..data.categories import joint
 from ..data.each import MAX_ATTRIBUTES, attributes
 from ..data.spelling import respelt
 
@@ -124,10 +125,10 @@ class _News(NamedTuple):
 
 
 def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray]:
-    if len(columns) < 2:
-        return [np.unique(column[unknown]) for column in columns]
-    records = np.unique(np.rec.fromarrays([column[unknown] for column in columns]))
-    return [np.array(records[name]) for name in records.dtype.names or ()]
+    if not columns or not unknown.any():
+        return [column[:0] for column in columns]
+    first = np.unique(joint([column[unknown] for column in columns]), return_index=True)[1]
+    return [column[unknown][first] for column in columns]
 
 
 def _merged(news: list[_News], rows_seen: float) -> Schema:

@@ -1,6 +1,8 @@
 """A small correction to a frozen model's scores, with a certificate.
 
-Every repair goes through `attempt`, `adjustment`, `landing` and `certificate`, and ends as a `result` with its `page`.
-Those need no torch. `search` is `cfreg.repair`, with the `training` of a `network` on `features`. `population` guards
-a repair in service.
+One `driver` runs every correction. It checks the `terms`, fits an `adjustment`, finds its strength by `landing` or by a
+`certificate`, and ends with a `result` that holds the `record` and its `page`. Those need no torch.
+
+A kind of correction says only how it is fitted and applied. `run` is `cfreg.repair`, whose kind is the `training` of a
+`network` on `features`. `population` guards a repair in service.
 """

@@ -5,212 +5,169 @@ these rows, until one does not pass. A wrong certificate needs the frozen model 
 of that sequence that is truly over the budget. Each does with a chance of at most (1 − confidence) / 2.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from ..alerts import progress
-from ..auditing import Audit, Check
-from ..auditing.check import Limits, together
+from ..auditing.auditor import Auditor
+from ..auditing.check import together
 from ..auditing.decided import Decided
-from ..auditing.doubts import memorised
 from ..auditing.estimators.errors import auc
-from ..auditing.panel import Panel
-from ..auditing.verdict import Judge
-from ..constraint import Options
-from ..data import Cohort, Column, Declared, Outcome
-from ..data.ranks import FEWEST_SHOWN
-from ..storage.records import recorded
+from ..data import Column, Reading
+from ..data.anonymity import may_show, one_each
 from . import constants as c
+from .adjustment import Adjustment, Part
+from .record import Search, Trial
 from .scores import FrozenScores
-
-Shift = Callable[[float], np.ndarray]  # what a strength adds to the margins
-
-
-@recorded
-class Search(NamedTuple):
-    """What the search found. It holds figures, and no rows."""
-
-    certified: bool
-    strength: float
-    confidence: float
-    check: Check  # of the strength that was chosen
-    fairest: Check
-    alternatives: list[dict[str, Any]]
-    changes: list[dict[str, Any]]  # for each group
-    before: Audit
-    after: Audit
-    fitting_rows: int
-    directions: Sequence[dict[str, Any]] = ()  # for each numeric column
-
-    @property
-    def rows(self) -> int:
-        """The certifying ones."""
-        return self.after.rows + self.after.unknown_rows
-
-    def withheld(self) -> "Search":
-        """As it may be filed."""
-        after = self.after._withheld()
-        return self._replace(
-            check=self.check._withheld(),
-            fairest=self.fairest._withheld(),
-            changes=[
-                change
-                for change in self.changes
-                if change["group"] in after.by_attribute.get(change.get("attribute", ""), after).groups
-            ],
-            before=self.before._withheld(),
-            after=after,
-        )
-
-
-class Terms(NamedTuple):
-    options: Options
-    min_ratio: float | None  # the options' own, or one of means
-    threshold: float
-    confidence: float
-    either: bool  # no decision was named as the good one
+from .terms import Terms
 
 
 class Certifier:
-    def __init__(self, cohort: Cohort, frozen: FrozenScores, declared: Declared, terms: Terms) -> None:
-        self.rows, self.frozen = cohort.everyone, frozen
-        self.options, min_ratio, self.threshold, self.confidence, self.either = terms
-        self.limits, self.y, target = Limits(self.options.max_gap, min_ratio), None, self.options.target
-        if y := self.rows.columns.get("y"):
-            classes = np.arange(max(len(frozen.margins()), 2))
-            numbers = len(y) == 1 and y[0].values.dtype.kind != "U"
-            labelled = numbers and target != "mean" and np.isin(y[0].values, classes).all()
-            if not labelled and target == "decision":
-                raise ValueError(
-                    f"y must be {' or '.join(map(str, classes))}, as the decisions are, but holds "
-                    f"{np.unique(y[0].values)[:5].tolist()}. Pass y == the label that a high score stands for."
-                )
-            self.y = y[0].values.astype(np.int64) if labelled else None
-        binary = self.y is not None and frozen.link == "logistic"
-        doubt = (
-            memorised(expit(frozen.logits()), self.y > 0, np.ones(len(self.y))) if binary and self.y is not None else ""
-        )
-        self.panel = Panel(cohort, declared, seed=self.options.seed, ties=self._decided(frozen), doubt=doubt)
+    """Every figure but those of the two whole audits is about the people who may be shown."""
 
-    def _column(self, scores: FrozenScores) -> Column:
-        if self.options.target == "score":
-            return scores.column()
-        mean = self.options.target == "mean"
-        return Column("y_pred", None, None, scores.predictions() if mean else scores.decisions(self.threshold) * 1)
+    def __init__(self, fitted: Adjustment, part: Part, terms: Terms, threshold: float) -> None:
+        assert terms.limits is not None
+        self.fitted, self.terms, self.limits, self.threshold = fitted, terms, terms.limits, threshold
+        self.target, self.whole, self.shift = str(terms.options.target), part.scores(), fitted.shift(part)
+        reading = _with_truth(part.reading, self.whole, self.target).with_columns(y_pred=self._column(self.whole))
+        self.auditor = Auditor(reading, self.target, terms.options.seed, _labels(self.whole, self.target))
+        self.filed = self.auditor.require_two_groups().filed
+        self.rows = self.filed.given.rows
+        self.kept = reading.rows.positions.searchsorted(self.rows.positions)
+        self.frozen = self.whole.take(self.kept)
 
-    def _decided(self, scores: FrozenScores) -> Decided:
-        if self.options.target != "decision":
-            return Decided.read([self._column(scores)], str(self.options.target), None, self.rows.weight)
-        made, good = scores.decisions(self.threshold), self.options.favourable
-        if scores.link == "softmax":
-            classes = np.arange(scores.values.shape[1])
-            return Decided(Outcome(made == classes[:, None], classes.tolist()), good)
-        return Decided(Outcome((made == good)[None], [good]), opposite=0 if self.either else None)
-
-    def seems_within(self, share: float) -> bool:
-        """That share of the budget, by the frozen model's estimates without their intervals."""
-        gap, ratio = _estimates(self.panel.judges(self._decided(self.frozen)), self.either)
-        return gap <= share * (self.limits.max_gap or np.inf) and 1 - ratio <= share * (
-            1 - (self.limits.min_ratio or -np.inf)
+    @staticmethod
+    def outcome(part: Part, terms: Terms, threshold: float) -> Decided:
+        """The frozen model's, as an audit reads it."""
+        scores, target = part.scores(), str(terms.options.target)
+        return Decided.read(
+            [scores.column(target, threshold)], target, None, part.reading.rows.weight, _labels(scores, target)
         )
 
-    def search(
-        self, shift: Shift, strengths: np.ndarray, best_effort: Callable[[], float], fitted: int, settled: bool = False
-    ) -> Search:
-        """`strengths` rise from 0. If `settled`, the best effort is taken even where another could be certified."""
-        self.panel.between(self._decided(self.frozen), self._decided(self.frozen.moved(shift(strengths[-1]))))
-        steps, tried = strengths.tolist(), {0.0: self._try(0.0, shift)}
-        chosen, running = (0.0, False) if tried[0.0][0] else (None, True)
-        slow = any(a.schema.continuous for a in self.panel.auditors.values()) or self.options.target == "score"
-        for number in progress(range(len(steps) - 1, 0, -1), "trying each strength"):
-            if running or not slow or number % c.SHOWN_EVERY == 0:
-                tried[steps[number]] = self._try(steps[number], shift)
-                running = running and bool(tried[steps[number]][0])
-                chosen = steps[number] if running else chosen
-        strength = best_effort() if chosen is None or settled else chosen
-        certified = chosen is not None and (chosen == strength or 0 < chosen < strength)
-        fairest = tried[float(strengths[-1])][0]
-        if strength not in tried:
-            tried[strength] = self._try(strength, shift)
-        before, repaired = self._audit(self.frozen), self.frozen.moved(shift(strength))
-        after, alternatives = self._audit(repaired) if strength else before, [tried[a][1] for a in sorted(tried)]
+    def _column(self, scores: FrozenScores) -> list[Column]:
+        return [scores.column(self.target, self.threshold)]
+
+    def _moved(self, strength: float) -> FrozenScores:
+        return self.frozen.moved(self.shift(strength)[:, self.kept])
+
+    def search(self, first: float, landed: Callable[[], float], proving: bool) -> Search:
+        """The sequence runs down from `first`. The result is the mildest that passes if `proving`, or else `landed`."""
+        self.filed.between(self._column(self._moved(first)))
+        tried, running = {0.0: self._try(0.0)}, True
+        slow = self.target == "score" or any(own.schema.continuous for own in self.filed.attributes.values())
+        for number in progress(range(round(first / c.STEP), 0, -1), "trying each strength"):
+            strength = number * c.STEP
+            if running or strength == first or number % (c.SHOWN_EVERY * (1 + slow)) == 0:
+                tried[strength] = self._try(strength, running)
+                running = tried[strength][0].certified
+        passed = [strength for strength, (trial, _) in tried.items() if trial.certified]
+        strength = min(passed) if passed and proving else landed()
+        if refusal := self.fitted.refusal(strength):
+            raise ValueError(refusal)
+        tried[strength] = chosen, _ = tried.get(strength) or self._try(strength, False)
+        served = [tried[own] for own in sorted(tried) if not self.fitted.refusal(own)]
+        before = self.auditor.audit()
+        after = self.auditor.audit(self._column(self.whole.moved(self.shift(strength)))) if strength else before
         return Search(
-            certified, strength, self.confidence, tried[strength][0], fairest, alternatives, self._changes(repaired),
-            before, after, fitted,
-        )  # fmt: skip
+            **chosen._replace(after=after)._asdict(),
+            confidence=self.terms.confidence,
+            fairest=tried[first][0].check,
+            alternatives=[figures for _, figures in served],
+            before=before,
+            directions=self.fitted.directions(),
+            others=[trial for trial, _ in served if trial is not chosen],
+            notes=self.fitted.notes,
+        )
 
-    def _try(self, strength: float, shift: Shift) -> tuple[Check, dict[str, Any]]:
-        scores = self.frozen.moved(shift(strength))
-        judges, made = self.panel.judges(self._decided(scores)), scores.decisions(self.threshold)
-        check = together({name: judge.check(self.limits, self.confidence) for name, judge in judges.items()})
-        gap, ratio = _estimates(judges)
-        ends = [judge.gap.interval(self.confidence) if judge.gap else (np.nan, np.nan) for judge in judges.values()]
-        return check, {
-            "strength": float(strength),
+    def _try(self, strength: float, in_sequence: bool = True) -> tuple[Trial, dict[str, Any]]:
+        scores, confidence = self._moved(strength), self.terms.confidence
+        audit = self.filed.audit(self._column(scores), brief=True)._withheld()
+        judges = {name: judge for name, own in (audit.by_attribute or {"": audit}).items() if (judge := own._bounds)}
+        check = together({name: judge.check(self.limits, confidence) for name, judge in judges.items()})
+        ends = [gap.interval(confidence) if (gap := judge.gap) else (np.nan, np.nan) for judge in judges.values()]
+        ratios = [judge.least_ratio(self.limits) for judge in judges.values()]
+        trial = Trial(
+            strength,
+            self.fitted.bias(strength),
+            in_sequence and bool(check),
+            check,
+            self._changes(scores),
+            audit._without_bounds(),
+        )
+        return trial, {
+            "strength": strength,
             "changed": self._changed(scores),
-            "accuracy": None if self.y is None else self._share(made == self.y),
-            **self._lending(scores, made),
-            "gap": gap,
-            "ratio": ratio,
+            **self._lending(scores),
+            "gap": audit.gap,
+            "ratio": float(np.fmin.reduce(ratios)),
             "outcome": check.outcome,
             "interval": tuple(np.max(ends, axis=0).tolist()),
         }
 
-    def _lending(self, scores: FrozenScores, made: np.ndarray) -> dict[str, float | None]:
+    def _lending(self, scores: FrozenScores) -> dict[str, float | None]:
         """What a lender weighs. The favourable decision is an approval, and the other label is bad."""
-        found: dict[str, float | None] = dict.fromkeys(("approval_rate", "auc", "bad_rate"))
-        if scores.link != "logistic" or self.options.target == "mean":
+        found: dict[str, float | None] = dict.fromkeys(("accuracy", "approval_rate", "auc", "bad_rate"))
+        if self.target == "mean":
             return found
-        approved = made == self.options.favourable
-        found["approval_rate"] = rate = self._share(approved)
-        if self.y is not None:
-            found["auc"] = auc(scores.logits(), self.y > 0, self.rows.weight)
-            bad = self._share(approved & (self.y != self.options.favourable))
-            found["bad_rate"] = bad / rate if approved.sum() >= FEWEST_SHOWN else None
+        made, good, binary = scores.decisions(self.threshold), self.terms.options.favourable, scores.link == "logistic"
+        found["approval_rate"] = self._share(made == good) if binary else None
+        if y := self.rows.columns.get("y"):
+            truth, there, person = y[0].values, y[0].there(), self.filed.given.person
+            found["accuracy"], approved = self._share(made == truth, there), there & (made == good)
+            if binary:
+                found["auc"] = auc(
+                    scores.logits()[there],
+                    truth[there] > 0,
+                    None if self.rows.weight is None else self.rows.weight[there],
+                )
+                people = len(one_each(None if person is None else person[approved], approved.sum()))
+                found["bad_rate"] = self._share(truth != good, approved) if may_show(people) else None
         return found
 
     def _changed(self, scores: FrozenScores) -> float:
         """The share of the decisions, or for means the average change over the average size."""
-        if self.options.target != "mean":
+        if self.target != "mean":
             return self._share(scores.decisions(self.threshold) != self.frozen.decisions(self.threshold))
         before = self.frozen.predictions()
         return self._share(np.abs(scores.predictions() - before)) / (self._share(np.abs(before)) or 1)
 
-    def _share(self, which: np.ndarray) -> float:
-        return float(np.average(which, weights=self.rows.weight))
-
-    def _audit(self, scores: FrozenScores) -> Audit:
-        columns = self.rows.columns | {"y_pred": [self._column(scores)]}
-        if self.y is None and self.options.target != "mean":
-            columns.pop("y", None)
-        return self.panel.audit(self._decided(scores), columns)
+    def _share(self, values: np.ndarray, among: Any = slice(None)) -> float:
+        return float(np.average(values[among], weights=None if self.rows.weight is None else self.rows.weight[among]))
 
     def _changes(self, repaired: FrozenScores) -> list[dict[str, Any]]:
         """With Probabilities, each row counts in every group by its chance."""
-        if self.options.target == "mean":
+        if self.target == "mean":
             was, now = self.frozen.predictions(), repaired.predictions()
         else:
-            was, now = (s.decisions(self.threshold) == self.options.favourable for s in (self.frozen, repaired))
-        changes: list[dict[str, Any]] = []
-        kinds = {"before": was, "after": now, "gain": now > was, "lose": was > now}
-        for attribute, auditor in self.panel.auditors.items():
-            design, named = auditor.design, {"attribute": attribute} if attribute else {}
-            totals = design.totals(design.weight).clip(1e-300)
-            shares = {
-                name: design.totals(design.weight * which[design.order]) / totals for name, which in kinds.items()
-            }
-            for group, at in zip(auditor.groups, np.argsort(design.groups), strict=True):
-                changes.append(named | {"group": group} | {name: float(share[at]) for name, share in shares.items()})
+            was, now = (s.decisions(self.threshold) == self.terms.options.favourable for s in (self.frozen, repaired))
+        changes, kinds = list[dict[str, Any]](), {"before": was, "after": now, "gain": now > was, "lose": was > now}
+        for attribute, own in self.filed.attributes.items():
+            design, named = own.design, {"attribute": attribute} if attribute else {}
+            order = np.argsort(design.groups)
+            shares = design.means(np.array([values[design.order] for values in kinds.values()], np.float64))[order]
+            for group, found, people in zip(own.groups, shares.tolist(), design.totals(1)[order], strict=True):
+                changes += [named | {"group": group} | dict(zip(kinds, found, strict=True))] * int(may_show(people))
         return changes
 
 
-def _estimates(judges: dict[str, Judge], either: bool = False) -> tuple[float, float]:
-    """The worst gap, and the ratio of the worst pair of groups."""
-    every = [part.pairs for judge in judges.values() for part in judge.parts]
-    every += [pairs.opposite() for pairs in every if either]
-    ratios = np.concatenate([pairs.ratio[pairs.met] for pairs in every])
-    gaps = [judge.gap.value if judge.gap else np.nan for judge in judges.values()]
-    return float(np.max(gaps)), float(np.fmin.reduce(ratios, initial=np.nan))
+def _labels(scores: FrozenScores, target: str) -> list[int] | None:
+    return list(range(max(len(scores.margins()), 2))) if target == "decision" else None
+
+
+def _with_truth(reading: Reading, scores: FrozenScores, target: str) -> Reading:
+    """With y only where the audit can use it, and then the probabilities that show up a model which has seen it."""
+    y, classes = reading.rows.columns.get("y"), np.arange(max(len(scores.margins()), 2))
+    if not y or target == "mean":
+        return reading
+    labels = np.unique(y[0].values[y[0].there()])
+    if len(y) == 1 and len(labels) and not y[0].text and np.isin(labels, classes).all():
+        probability = [Column("scores", None, None, scores.predictions())] if scores.link == "logistic" else []
+        return reading.with_columns(probability=probability)
+    if target == "decision" and len(labels):
+        raise ValueError(
+            f"y must be {' or '.join(map(str, classes))}, as the decisions are, but holds {labels[:5].tolist()}. "
+            "Pass y == the label that a high score stands for."
+        )
+    return reading.with_columns(y=[])

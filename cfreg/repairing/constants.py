@@ -3,11 +3,13 @@
 FEWEST_ROWS = 100  # to fit on, and to certify on. Fewer leave a rate uncertain by 10 points
 
 # The search.
-STRENGTHS = 24  # steps from the frozen model to the whole correction, each worth about a point of gap
-SHOWN_EVERY = 6  # of them, where an audit takes seconds and the strength is tried only for the record
+STEP = 1 / 32  # Every strength is a multiple of this. One step is worth under a point of gap.
+COARSE = 0.25  # The step in which strengths are first searched.
+SHOWN_EVERY = 4  # The steps between two strengths that are tried only for the record; twice that where audits are slow.
 STRONGEST = 2.0  # the most strength that is tried, since a correction does less on rows that it has not seen
 LANDING = 0.25  # of the fitting rows, which the correction is not trained on. They show how strong it should be
-PROVING = 0.5  # of the budget. A certificate needs room for the whole interval, so the correction aims at this
+PROVING_AIM = 0.5  # of the budget. A certificate needs room for the whole interval, so a repair aims at this
+LANDING_AIM = 0.6  # of the budget. New rows keep more of the gap, and scaling down costs less than scaling up
 AS_FAIR = 0.1  # of the budget. With few rows, a wide network must be fairer than a narrow one by more than this
 LEFT_ALONE = 0.6  # of the budget. A frozen model that seems to use less is the best effort, where none is certified
 
@@ -19,7 +21,7 @@ MAX_LEVELS = 512  # the commonest of a column of categories. The others count as
 LEVEL_ROWS = 20  # that a category needs for a feature of its own
 MAX_FEATURES = 4_096
 MAX_VALUES = 100_000_000  # rows × features that are fitted on or held at once: 400 MB
-GIVES_S = 0.99  # a correlation with a group at which a feature is S by another name
+MISMATCHED = 0.01  # The share of a group that may be miscoded in a column which is still S by another name.
 
 # A batch in service.
 FEWEST_SERVED = 50  # rows, from which a batch is held against the population

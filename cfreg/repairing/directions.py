@@ -22,7 +22,7 @@ def required(monotone: Any, table: Gappy) -> list[int]:
         if name not in names:
             raise ValueError(f"monotone names {name!r}, which is not in x. Its columns are {names[:50]}.")
         column = table[at := names.index(name)][0]
-        if column.values.dtype.kind == "U" or column.typed_category:
+        if column.text or column.typed_category:
             raise ValueError(f"monotone names {name!r}, which holds text or categories. Only numbers have an order.")
         if sign not in (1, -1, 0):
             raise ValueError(f"monotone[{name!r}] must be 1 for a score that rises with it, or -1, but is {sign!r}.")

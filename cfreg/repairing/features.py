@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data import Column, read_with_gaps
-from ..data.ranks import FEWEST_SHOWN, anonymous, midranks, normal_scores
-from ..data.spelling import respelt
+from ..data import Column, Reading, read_with_gaps
+from ..data.anonymity import anonymous, may_show, one_each, people_at
+from ..data.categories import numbered
+from ..data.ranks import midranks, normal_scores
+from ..data.spelling import folded, respelt
+from ..data.suspicions import MAX_GROUPS
 from . import constants as c
 from .population import REMEDY, lacks, least_share
 
@@ -48,23 +51,30 @@ class Encoding(NamedTuple):
     additive: bool = False
 
     @classmethod
-    def fit(cls, column: Column, there: np.ndarray, monotone: bool, additive: bool, rough: Rough) -> "Encoding":
-        text, knots, scores = column.values.dtype.kind == "U", np.zeros(0), np.zeros(0)
+    def fit(
+        cls, column: Column, there: np.ndarray, person: np.ndarray | None, monotone: bool, additive: bool, rough: Rough
+    ) -> "Encoding":
+        text, knots, scores = column.text, np.zeros(0), np.zeros(0)
         values = column.labels(np.zeros(0)) if text else column.values.astype(np.float64)
-        distinct, counts = np.unique(values, return_counts=True)
-        category = text or column.typed_category
-        if not category and len(distinct) > 1 and len(values) >= FEWEST_SHOWN:
+        distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+        category, person = text or column.typed_category, None if person is None else person[there]
+        if not category and len(distinct) > 1 and may_show(len(one_each(person, len(values)))):
             ranks, steps = midranks(counts), c.CURVE_KNOTS if additive else c.KNOTS
             spaced = midranks(counts.clip(max=len(values) // steps + 1))  # or a common value would take all the knots
             at = np.unique(spaced.searchsorted(np.linspace(0, 1, steps)).clip(max=len(distinct) - 1))
-            knots, first = np.unique(anonymous(np.sort(values), (counts.cumsum() - counts)[at]), return_index=True)
+            knots, first = np.unique(anonymous(distinct[at], values, person), return_index=True)
             scores = (normal_scores(ranks[at]) if len(distinct) > 2 else np.array([0.0, 1.0]))[first]
         whole = len(distinct) > 2 and column.whole() and not monotone
         coded = category or (whole and (len(distinct) <= c.FEW_VALUES or rough(values, there)))
+        counts = counts * may_show(people_at(inverse, person))
         common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
         levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
         name = None if column.name is None else str(column.name)
         return cls(name, text, knots, scores, levels, not there.all(), column.literal, additive=additive)
+
+    def unread(self) -> "Encoding":
+        """With no features. The column keeps its place."""
+        return self._replace(knots=np.zeros(0), scores=np.zeros(0), levels=[], gaps=False)
 
     @property
     def size(self) -> int:
@@ -123,7 +133,7 @@ class Encoding(NamedTuple):
             out[self._curve + at[known], rows[known]] = 1
 
     def _values(self, column: Column) -> np.ndarray:
-        if (column.values.dtype.kind == "U") != self.text:
+        if (column.text) != self.text:
             now, before = ("numbers", "text") if self.text else ("text", "numbers")
             raise ValueError(
                 f"{column.title} holds {now}, but held {before} when the repair was made. Keep one coding."
@@ -155,13 +165,60 @@ class Encoding(NamedTuple):
         raise ValueError(f"{column.title} {found}. The correction would not work as it was certified. {REMEDY}")
 
 
-def fit(table: Gappy, signs: list[int], additive: bool, rough: Rough) -> list[Encoding]:
+def sensitive(table: Gappy, reading: Reading) -> list[int]:
+    """The columns that are an attribute: by name, or by mapping one to one to it or to one of its groups."""
+    found = set()
+    for name, rows in reading.cohort.attributes.items():
+        known, batch = reading.cohort.known(name), reading.encoded[name][1]
+        names = {folded(str(column.name)) for column in rows.columns["s"] if column.name is not None}
+        parts = [numbered(column.labels(np.zeros(0))) for column in rows.columns["s"]]
+        for at, (column, there) in enumerate(taken(table, known)):
+            chance = (
+                there.all()
+                and not column.text
+                and batch.chances is not None
+                and any(np.allclose(column.values, b, atol=0.01) for b in batch.chances)
+            )
+            if (
+                folded(str(column.name)) in names
+                or chance
+                or _is_a_coding(column, there, [*parts, batch.group][: len(parts) + (len(parts) > 1)])
+            ):
+                found.add(at)
+    return sorted(found)
+
+
+def _is_a_coding(column: Column, there: np.ndarray, attributes: list[np.ndarray]) -> bool:
+    """Of one of the attributes, or of membership in one of their groups. Being missing counts as a value."""
+    if len(np.unique(column.values[: 2 * MAX_GROUPS])) > MAX_GROUPS:
+        return False
+    value = np.zeros(len(there), np.int64)
+    value[there] = 1 + numbered(column.labels(np.zeros(0)))
+    for group in attributes if value.max() <= MAX_GROUPS else ():
+        table = np.zeros((group.max() + 1, value.max() + 1))
+        np.add.at(table, (group, value), 1)
+        # A group and a value match if each holds nearly all of the other. So no other group has that value.
+        matched = (table > 0) & (table >= (1 - c.MISMATCHED) * np.maximum(table.sum(0), table.sum(1)[:, None]))
+        two_values = np.sort(table.sum(0))[-2:].sum() >= (1 - c.MISMATCHED) * len(value)
+        if matched.any() and (two_values or table[matched].sum() >= (1 - c.MISMATCHED) * len(value)):
+            return True
+    return False
+
+
+def fit(
+    table: Gappy, person: np.ndarray | None, signs: list[int], additive: bool, rough: Rough, unread: list[int]
+) -> list[Encoding]:
     parts = zip(table[: c.MAX_FEATURES], signs, strict=False)
-    found = [Encoding.fit(*column, bool(sign), additive, rough) for column, sign in parts]
+    found = [Encoding.fit(*column, person, bool(sign), additive, rough) for column, sign in parts]
+    found = [encoding.unread() if at in unread else encoding for at, encoding in enumerate(found)]
     if max(len(table), size := sum(encoding.size for encoding in found)) > c.MAX_FEATURES:
         raise ValueError(f"x makes more than {c.MAX_FEATURES:,} features, which is the limit. Pass fewer columns.")
     if not size:
-        raise ValueError("x tells no rows apart: its columns are constant, or their categories are too rare.")
+        raise ValueError(
+            "x tells no rows apart: its columns are constant, or their categories are too rare"
+            + ", or they are the sensitive attribute, which only use_sensitive=True lets it read" * bool(unread)
+            + "."
+        )
     return found
 
 
@@ -178,9 +235,9 @@ def aligned(encodings: list[Encoding], table: Gappy) -> Gappy:
     """By name where both sides have names, and then further columns do no harm. Otherwise by position."""
     if table and table[0][0].name is not None and encodings[0].name is not None:
         by_name = {str(column.name): (column, there) for column, there in table}
-        if missing := [encoding.name for encoding in encodings if encoding.name not in by_name]:
+        if missing := [encoding.name for encoding in encodings if encoding.size and encoding.name not in by_name]:
             raise ValueError(f"x lacks the column(s) {missing[:10]}, which the repair reads.")
-        return [by_name[str(encoding.name)] for encoding in encodings]
+        return [by_name.get(str(encoding.name), table[0]) for encoding in encodings]
     if len(table) != len(encodings):
         raise ValueError(f"x has {len(table)} column(s), but had {len(encodings)} when the repair was made.")
     return table

@@ -1,61 +1,143 @@
 """The least strength of a correction at which its budget holds on new rows, in 19 runs of 20."""
 
-from functools import partial
+from bisect import bisect_left
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..constraint import Options
 from ..constraint.penalty import Stats
 from ..constraint.space import ONE_SIDED, Summary
 from ..constraint.strata import Strata
-from ..data import Batch, Cohort
-from ..gaps import CellSums
-from .adjustment import Adjustment
-from .constants import STRONGEST
+from ..data import Batch
+from ..data.categories import joint
+from ..gaps import CellSums, divide
+from . import constants as c
+from .adjustment import Adjustment, Part
 from .links import response
+from .terms import Terms
 
-COARSE, HALVINGS = 0.25, 4  # the step that it is searched in, and how often that is then halved
-BLUR = 1.4  # deviations of the margins, over the cube root of the rows: the usual rate for smoothing a share
-LEANING = 1.8  # standard errors by which a model's gap may differ on the rows that it was trained on
-CONTRADICTED = 2.0  # standard errors between those rows and the held-out ones, which chance explains
-UNSEEN = 0.5  # of the gap that luck shows in those rows stays, since they cannot tell it from a stratum's own
-STRAY = 0.5  # of the squared gap that those rows show against a stratum's first direction is real, and not their luck
-GIVEN_UP, GUARD_ERRORS = 1.3, 1.7  # a guard's value is so many standard errors less, and its error so many times more
-GUARD_ROOM = 0.35  # of a budget, at most. So a guard leaves room where it is precise, and seldom decides where noisy
-CLOSED = 0.03  # a gap, where there is no budget
-MOST_ROOM = 0.8  # of a budget. Few rows cannot show that any strength meets it, and the fairest is then the best
+BLUR = 1.4  # The width of a blurred decision, in deviations of the margins times the cube root of the rows.
+LEANING = 1.8  # The standard errors by which a model's gap may differ on the rows that it was trained on.
+CONTRADICTED = 2.0  # The standard errors between the fitting and the held-out rows that chance explains.
+UNSEEN = 0.5  # The share of the fitting rows' noise that stays as a gap, since a fit cannot tell it from a real one.
+STRAY = 0.5  # The share of those rows' squared gap against a stratum's first direction that is real.
+MOST_ROOM = 0.8  # The most of a budget that is kept as room for error. Few rows cannot show that any strength meets it.
 
 
-class Landing(NamedTuple):
-    strength: float
-    used: float  # of the budget, with room for the held-out rows' error; with no budget, the gap
-    missed: bool  # even without that room
-    stats: Stats
-    seen: tuple[float, float] = (0.0, 0.0)  # the same share by the plain figures: of the held-out rows, and its own
+class Measured(NamedTuple):
+    """One attribute's gaps on some rows."""
+
+    summary: Summary
+    error: np.ndarray  # Their standard errors.
+    noise: np.ndarray  # The gaps that chance alone would show between two groups. They are 0 for a continuous F.
+    shortfall: tuple[float, float]  # 1 less the least ratio that the budget is about, and its standard error.
+
+    @property
+    def gaps(self) -> np.ndarray:
+        return np.nan_to_num(self.summary.gaps())
+
+    @property
+    def floor(self) -> np.ndarray:
+        """The noise in the widest of several groups' gaps."""
+        return self.noise * (len(self.summary.adjusted) - 1) ** 0.5
 
 
-class Estimate(NamedTuple):
-    """Of each gap."""
+class Gauge:
+    """Measures a correction on some rows, at any strength. It is far quicker than an audit, and proves nothing."""
 
-    value: np.ndarray
-    error: np.ndarray
-    unseen: Any = 0.0  # the gaps that no rows show the direction of, and which add to it in squares
-    room: float = MOST_ROOM
+    def __init__(self, fitted: Adjustment, part: Part, terms: Terms) -> None:
+        self.fitted, self.reading, self.goal = fitted, part.reading, fitted.options.goal
+        self._margins, self._shift = (
+            fitted.margins if part is fitted.part else part.scores().margins(),
+            fitted.shift(part),
+        )
+        options = replace(fitted.options, positive_rate=None, threshold=Options.threshold)
+        self.penalty, self.batches = fitted.penalty.restarted(options, fitted.batches), fitted.batches
+        if part is not fitted.part:
+            self.penalty, self.batches = self.penalty.with_rows(fitted.batches, part.reading.cohort.alone())
+        self._to_reference = terms.limits is not None and terms.limits.pairs == "reference"
+        self._measured: dict[float, tuple[float, dict[str, Measured]]] = {}
 
-    def used(self, allowed: float | None) -> list[float]:
-        """The share of a limit, at most and at least. With no limit, the gap itself."""
-        if allowed is None:
-            return [float(self.value.max())] * 2
-        most = np.maximum(self.value + np.minimum(ONE_SIDED * self.error, self.room * allowed), 0)
-        most = np.hypot(most, np.minimum(self.unseen, MOST_ROOM * allowed))
-        return [float(np.max(end)) / (allowed or 1e-9) for end in (most, self.value - self.error)]
+    def z(self, strength: float) -> np.ndarray:
+        return self.fitted.outcome(self._margins + self._shift(strength))
+
+    def outcome(self, strength: float) -> np.ndarray:
+        self.penalty.target = self.penalty.new_target(z := self.z(strength), self.batches)
+        return self.penalty.target.hard(z)
+
+    def at(self, strength: float) -> tuple[float, dict[str, Measured]]:
+        """The unit of the gaps, and each attribute's."""
+        if strength not in self._measured:
+            outcome = self.outcome(strength)
+            each = {
+                name: self._measure(name, batch, _own(outcome, batch)) for name, batch in self.batches.parts.items()
+            }
+            self._measured[strength] = self.penalty.target.unit or 1.0, each
+        return self._measured[strength]
+
+    def _measure(self, name: str, batch: Batch, outcome: np.ndarray) -> Measured:
+        constraint, shortfall = self.penalty.constraints[name], (0.0, 0.0)
+        summary, chance = constraint.hold_out(batch, outcome, False)
+        error, noise = np.array(chance) * _design_effect(batch, outcome, self.reading.person_in(name)) ** 0.5
+        if self.goal.min_ratio is not None:
+            sides, to = [summary], slice(None)
+            if self.reading.favourable is None:
+                sides.append(constraint.hold_out(batch, ~outcome, False)[0])
+            if (
+                self._to_reference
+                and (at := self.reading.reference_in(name, constraint.propensity.schema.groups.labels())) is not None
+            ):
+                to = slice(at, at + 1)
+            ratios = (divide(side.adjusted, side.adjusted.swapaxes(0, 1), 1)[:, to].min() for side in sides)
+            errors = ((error / np.maximum(side.highest(), 1e-9)).max() for side in sides)
+            shortfall = max(((1 - ratio, own) for ratio, own in zip(ratios, errors, strict=True)), key=sum)
+        return Measured(summary, error, noise, shortfall)
+
+    def share(self, strength: float, less_noise: bool = False) -> float:
+        """The share of the budget that these rows show to be used. With no budget, the gap."""
+        (max_gap, min_ratio), (unit, each), shares = self.goal, self.at(strength), []
+        for found in each.values():
+            gaps = np.sqrt(np.maximum(found.gaps**2 - less_noise * found.floor**2, 0))
+            shares += [gaps.max() * unit / (max_gap or 1)] if max_gap or not min_ratio else []
+            shares += [found.shortfall[0] / (1 - min_ratio)] if min_ratio else []
+        return float(max(shares))
+
+    def stats(self, strength: float) -> Stats:
+        unit, each = self.at(strength)
+        return self.penalty.worst(
+            {
+                name: {"gap": float(found.summary.gaps().max()) * unit}
+                | ({"ratio": 1 - float(found.shortfall[0])} if self.goal.min_ratio else {})
+                for name, found in each.items()
+            }
+        )
 
 
-def _guard(value: np.ndarray, error: np.ndarray, bias: np.ndarray | None = None) -> Estimate:
-    """From the held-out rows alone, for what the likeliest estimate cannot see. `bias` adds to the value in squares."""
-    value = value - GIVEN_UP * error
-    value = value if bias is None else np.sqrt(np.maximum(np.maximum(value, 0) ** 2 - bias**2, 0))
-    return Estimate(value, GUARD_ERRORS * error, room=GUARD_ROOM)
+def fairest(*gauges: Gauge) -> float:
+    """The strength past which the gap opens the other way. Rows that are alike flip together, so it looks closely."""
+
+    def best(strengths: np.ndarray) -> float:
+        return min(strengths[strengths <= c.STRONGEST].tolist(), key=lambda at: sum(g.share(at) for g in gauges))
+
+    return best(best(np.arange(1, c.STRONGEST / c.COARSE + 1) * c.COARSE) + np.arange(-3, 4) * c.COARSE / 4)
+
+
+def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
+    return outcome if batch.keep is None else outcome[:, batch.keep]
+
+
+def _design_effect(batch: Batch, outcome: np.ndarray, person: np.ndarray | None) -> float:
+    """The variance of a group's rate, over what it would be if each row were a person of its own."""
+    if person is None:
+        return 1.0
+    residual = batch.weights() * (outcome - np.average(outcome, 1, batch.weights(), keepdims=True))
+    units = joint([person, batch.group])
+    return max(
+        float(divide(sum(np.square(np.bincount(units, row)).sum() for row in residual), np.square(residual).sum())), 1.0
+    )
 
 
 def _blur(z: np.ndarray) -> float:
@@ -65,129 +147,84 @@ def _blur(z: np.ndarray) -> float:
     return min(share * float(z.std()), float(np.quantile(lead, min(2 * share, 1)))) or 1e-9
 
 
-def _own(outcome: np.ndarray, batch: Batch) -> np.ndarray:
-    return outcome if batch.keep is None else outcome[:, batch.keep]
+def _used(allowed: float, value: Any, error: Any, unseen: Any = 0.0) -> float:
+    """The share of a limit that a figure uses, with room for its error. An `unseen` gap adds to it in squares."""
+    most = np.maximum(value + np.minimum(ONE_SIDED * error, MOST_ROOM * allowed), 0)
+    return float(np.max(np.hypot(most, np.minimum(unseen, MOST_ROOM * allowed)))) / allowed
 
 
 class Lander:
-    """For held-out rows, with their frozen margins and what the correction adds to them."""
+    """Measures a correction on its own rows and on held-out ones."""
 
-    def __init__(self, fitted: Adjustment, cohort: Cohort, margins: np.ndarray, sums: np.ndarray) -> None:
-        cohort.require_groups(" among the held-out rows")
-        self.fitted, self.cohort, self.goal, self.margins, self.sums = (
-            fitted,
-            cohort,
-            fitted.options.goal,
-            margins,
-            sums,
-        )
-        self.judge, self.batches = fitted.judge().with_rows(fitted.batches, cohort.alone())
-        self._blur = _blur(fitted.outcome(margins, sums, 0))
-        self._tried: dict[float, Landing] = {}
-        if fitted.starves(STRONGEST) and fitted.starves(self.fairest().strength):
-            fitted.keep_volume()
-            self._tried.clear()
+    def __init__(self, fitted: Adjustment, part: Part, terms: Terms) -> None:
+        self.fitted, self.own, self.held = fitted, Gauge(fitted, fitted.part, terms), Gauge(fitted, part, terms)
+        self._blur = _blur(self.held.z(0.0))
 
-    def at(self, strength: float) -> Landing:
-        if strength not in self._tried:
-            self._tried[strength] = self._measure(strength)
-        return self._tried[strength]
+    @cached_property
+    def fairest(self) -> float:
+        return fairest(self.own, self.held)
 
-    def _measure(self, strength: float) -> Landing:
-        z = self.fitted.outcome(self.margins, self.sums, strength)
-        self.judge.target = self.judge.new_target(z, self.batches)
-        (max_gap, min_ratio), unit, outcome = self.goal, self.judge.target.unit, self.judge.target.hard(z)
-        used, shown, own = [], {}, {}  # each limit's share that is used up: at most, and at least
-        for name, batch in self.batches.parts.items():
-            theirs = _own(outcome, batch)
-            found, (error, bias) = self.judge.constraints[name].hold_out(batch, theirs, False)
-            shown[name], gap = self.judge.figures(found), np.nan_to_num(found.gaps())
-            estimates = [Estimate(gap, error)]
-            if bias.any():  # a categorical F. Noise inflates each stratum's absolute difference
-                flattered, signed = self._signed(name, z, error, strength)
-                own[name], estimates = self.judge.figures(flattered), [_guard(gap, error, bias), *signed]
-            if max_gap is not None or not self.goal:
-                used += [estimate.used(max_gap and max_gap / (unit or 1)) for estimate in estimates]
-            if min_ratio is not None:
-                shortfall = Estimate(1 - found.ratios(), error / np.maximum(found.highest(), 1e-9))
-                used.append(shortfall.used(1 - min_ratio))
-        most, least = np.nan_to_num(used).max(0).tolist()
-        stats = self.judge.worst(shown)
-        seen = self._share(stats), self._share(self.judge.worst(shown | own))
-        return Landing(strength, most, bool(self.goal) and least > 1, stats, seen)
+    @cached_property
+    def landed(self) -> tuple[float, bool]:
+        """The strength, and whether the held-out rows are over the budget even so."""
+        if not self.held.goal:
+            return min(0.0, self.fairest, key=self.held.share), False
+        for coarse in np.arange(0, c.STRONGEST + c.STEP, c.COARSE).tolist():
+            if self._used(coarse) <= 1:
+                finer = np.arange(max(coarse - c.COARSE + c.STEP, 0), coarse + c.STEP / 2, c.STEP).tolist()
+                return finer[bisect_left(finer[:-1], True, key=lambda at: self._used(at) <= 1)], False
+        strength = min(0.0, self.fairest, key=self._used)
+        return strength, self.held.share(strength, less_noise=True) > 1
 
-    def _share(self, stats: Stats) -> float:
-        max_gap, min_ratio = self.goal
-        shares = [] if min_ratio is None else [(1 - stats["ratio"]) / (1 - min_ratio)]
-        return float(
-            np.nan_to_num(shares + [stats["gap"] / (max_gap or 1)] * (max_gap is not None or not shares)).max()
-        )
+    def _used(self, strength: float) -> float:
+        """The share of the budget that new rows would use, at most."""
+        (max_gap, min_ratio), (unit, each), used = self.held.goal, self.held.at(strength), []
+        for name, found in each.items():
+            if min_ratio:
+                used.append(_used(1 - min_ratio, *found.shortfall))
+            if max_gap and not found.noise.any():
+                used.append(_used(max_gap / unit, found.gaps, found.error))
+            elif max_gap:
+                plain = np.sqrt(np.maximum(found.gaps**2 - found.floor**2, 0))  # It sees gaps in any direction.
+                used += [
+                    _used(max_gap / unit, *self._signed(name, strength)),
+                    _used(max_gap / unit, plain, -found.error),
+                ]
+        return max(used)
 
-    def _signed(self, name: str, z: np.ndarray, error: np.ndarray, strength: float) -> tuple[Summary, list[Estimate]]:
-        """The figures of the correction's own rows, and estimates that take each stratum's direction from those.
+    def _signed(self, name: str, strength: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For a categorical F: the gap on new rows, its standard error, and the gap in directions that no rows show.
 
-        Its own rows flatter a correction, by many times their error where it has fitted their luck. So the gap is that
-        of the held-out rows, less the luck that they already show for the frozen model, against the own rows.
+        Noise inflates each stratum's absolute difference, so its direction is the frozen model's on the fitting rows.
+        Those rows cannot show the gap that is left, since the correction was fitted to them. But both sets of rows
+        measure the frozen model's gap, so they show how lucky the held-out ones are: a control variate.
         """
-        constraint, stage, hard = self.judge.constraints[name], self.fitted, self.judge.target.hard
-        ours, theirs, space = stage.batches.parts[name], self.batches.parts[name], constraint.controller.space
+        constraint, own, held = self.held.penalty.constraints[name], self.own, self.held
+        space = constraint.controller.space
         assert isinstance(space, Strata)
-        own, held = (partial(space.table_of, constraint.sample(batch)) for batch in (ours, theirs))
-        start, end = (stage.outcome(stage.margins, stage.sums, at) for at in (0, strength))
-        made = _own(hard(end), ours)
-        guide, after = own(_own(hard(start), ours)), own(made)
 
-        def signed(table: CellSums) -> np.ndarray:
-            return table.signed_gaps(guide, space.distance)
+        def table(gauge: Gauge, outcome: np.ndarray) -> CellSums:
+            return space.table_of(constraint.sample(batch := gauge.batches.parts[name]), _own(outcome, batch))
 
-        flattered, (own_error, luck) = constraint.hold_out(ours, made, False)
-        stray = np.maximum(np.nan_to_num(flattered.gaps()) ** 2 - signed(after) ** 2, 0)
-        unseen = np.sqrt((UNSEEN * luck) ** 2 * (len(guide.total) - 1) + STRAY * stray)
+        def signed(gauge: Gauge, outcome: np.ndarray) -> np.ndarray:
+            return table(gauge, outcome).signed_gaps(guide, space.distance)
 
-        outcome = _own(hard(z), theirs)
-        frozen, moved = (_own(self._blurred(each), theirs) for each in (stage.outcome(self.margins, self.sums, 0), z))
-        apart = signed(own(_own(self._blurred(start), ours))) - signed(held(frozen))
-        # The own rows are more, and count as far as the held-out ones do not contradict them.
-        leaning = (LEANING * own_error) ** 2 * stage.memorised
-        doubt = own_error**2 + np.maximum(leaning, apart**2 - CONTRADICTED**2 * (own_error**2 + error**2))
-        trust = error**2 / (doubt + error**2)
+        guide, ours, error = table(own, own.outcome(0.0)), own.at(strength)[1][name], held.at(strength)[1][name].error
+        stray = np.maximum(ours.gaps**2 - signed(own, own.outcome(strength)) ** 2, 0)
+        frozen, moved = self._blurred(held, 0.0), self._blurred(held, strength)
+        apart = signed(own, self._blurred(own, 0.0)) - signed(held, frozen)
+        # The fitting rows are more, and count as far as the held-out ones do not contradict them.
+        beyond_chance = apart**2 - CONTRADICTED**2 * (ours.error**2 + error**2)
+        doubt = ours.error**2 + np.maximum(self.fitted.memorised * (LEANING * ours.error) ** 2, beyond_chance)
+        trust, variance = divide(error**2, doubt + error**2), held.outcome(strength).var(1) + 1e-12
         left, taken = (
-            space.by_gap(part.var(1) / (outcome.var(1) + 1e-12))
-            for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
+            space.by_gap(part.var(1) / variance) for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
         )
-        likeliest = Estimate(signed(held(moved)) + trust * apart, np.sqrt(left * error**2 + taken * doubt), unseen)
-        return flattered, [likeliest, _guard(held(outcome).signed_gaps(after, space.distance), error)]
+        unseen = np.sqrt((UNSEEN * ours.floor) ** 2 + STRAY * stray)
+        return signed(held, moved) + trust * apart, np.sqrt(left * error**2 + taken * doubt), unseen
 
-    def _blurred(self, z: np.ndarray) -> np.ndarray:
+    def _blurred(self, gauge: Gauge, strength: float) -> np.ndarray:
         """The outcome. A decision counts in part near its cut-off, so that more rows tell of a change."""
         if self.fitted.options.target != "decision":
-            return 1.0 * self.judge.target.hard(z)
-        return response(self.fitted.link, z / self._blur)
-
-    def unmoved(self, landing: Landing) -> bool:
-        """Much of the frozen model's excess is left."""
-        if self.goal:
-            return landing.missed
-        return landing.used > max(CLOSED, self.at(0.0).used / 2)
-
-    def fairest(self) -> Landing:
-        """Past it, the gap opens the other way. Rows that are alike flip together, so it looks closely."""
-
-        def best(strengths: np.ndarray) -> Landing:
-            tried = map(self.at, strengths[strengths <= STRONGEST].tolist())
-            return min(tried, key=lambda landing: (landing.missed, sum(landing.seen)))
-
-        centre = best(np.arange(1, STRONGEST / COARSE + 1) * COARSE).strength
-        return best(centre + np.arange(-3, 4) * COARSE / 4)
-
-    def land(self) -> Landing:
-        for step in range(round(STRONGEST / COARSE) + 1):
-            if self.goal and (best := self.at(step * COARSE)).used <= 1:
-                break
-        else:
-            return min(self.at(0.0), self.fairest(), key=lambda landing: landing.used)
-        low = max(best.strength - COARSE, 0)
-        for _ in range(HALVINGS if best.strength else 0):
-            middle = self.at((low + best.strength) / 2)
-            low, best = (low, middle) if middle.used <= 1 else (middle.strength, best)
-        return best
+            return 1.0 * gauge.outcome(strength)
+        return response(self.fitted.link, gauge.z(strength) / self._blur)

@@ -37,6 +37,7 @@ class NetworkCorrection(NamedTuple):
     bands: list[population.Band]
     link: Link = "logistic"
     classes: Sequence[str] = ()  # the names of the scores' columns
+    trained: nn.Sequential | None = None  # the module at a strength of 1
 
     def inputs(self, margins: np.ndarray, table: features.Gappy) -> Tensor:
         first = np.clip((population.telling(margins) - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST)
@@ -58,9 +59,10 @@ class NetworkCorrection(NamedTuple):
             )
         return shift
 
-    def scaled(self, strength: float, bias: float) -> "NetworkCorrection":
+    def at(self, strength: float, bias: float) -> "NetworkCorrection":
         """A table has no place for a constant, so that goes into the points of the column that lists most rows."""
-        *first, (weight, own) = weights(self.module)
+        assert self.trained is not None
+        *first, (weight, own) = weights(self.trained)
         weight, own = weight * strength, own * strength + bias
         if not first:
             carrier = max(range(len(self.encodings)), key=lambda at: self.encodings[at].listed())
@@ -101,12 +103,17 @@ class NetworkCorrection(NamedTuple):
         return frozen.moved(self.shift(frozen.margins(), table))
 
     def parts(self) -> dict[str, Any]:
-        return self._asdict() | {"module": weights(self.module)}
+        return (
+            self._asdict()
+            | {"module": weights(self.module), "trained": self.trained and weights(self.trained)}
+            | {name: list(map(list, getattr(self, name))) for name in ("encodings", "bands")}
+        )
 
     @classmethod
     def from_parts(cls, parts: dict[str, Any]) -> "NetworkCorrection":
         built: dict[str, Any] = {
             "module": layers(*parts["module"]).requires_grad_(False).eval(),
+            "trained": parts.get("trained") and layers(*parts["trained"]).requires_grad_(False),
             "encodings": [features.Encoding(*each) for each in parts["encodings"]],
             "bands": [population.Band(*each) for each in parts["bands"]],
         }

@@ -3,14 +3,16 @@
 from importlib.util import find_spec
 from typing import Any
 
+from ..auditing.check import NOT_SHOWN
 from ..auditing.constants import MAX_TABLE_ROWS
 from ..auditing.figures import decimals, ratio_text
-from ..auditing.labels import plain, shown
 from ..auditing.rendering import page
 from ..auditing.rendering.tables import Table
 from ..auditing.verdict import ASSUMED, UNNAMED
-from .certificate import Search
+from ..data.labels import plain, shown
+from .record import Search
 
+_BEST_EFFORT = "This is a best effort."
 _WEIGHED = {"approval_rate": "Approval rate", "accuracy": "Accuracy", "auc": "AUC", "bad_rate": "Bad rate"}
 
 
@@ -33,19 +35,25 @@ def summary(record: Search) -> str:
         counted = [reason for reason in record.check.reasons if limits.min_ratio and "he ratio of" in reason][:1]
         scope = [
             f"{plain(name)}: {text}" if name else text
-            for name, own in (after.by_attribute or {"": after}).items()
+            for name, own in (before.by_attribute or {"": before}).items()
             for text in (*own.notes, *(own._bounds.scope() if own._bounds else [ASSUMED] * own.probable))
         ]
-        return " ".join([promise, effect, *counted, *scope])
-    return f"Not certified against {limits}. {_why_not(record)} This is a best effort. {effect}"
+        return " ".join([promise, effect, *record.notes, *counted, *scope])
+    return " ".join([f"Not certified against {limits}.", _why_not(record), effect, *record.notes])
 
 
 def _why_not(record: Search) -> str:
     check, judge = record.fairest, record.before._bounds
-    if judge and judge.doubts:
-        return " ".join(judge.doubts)
+    blocking = [*(judge.doubts if judge else ()), *(reason for reason in check.reasons if NOT_SHOWN in reason)]
+    if blocking:
+        return " ".join([*blocking, _BEST_EFFORT])
     if check:
-        return "The strength was chosen to meet the budget. Proof takes a stronger one, from cfreg.boosting.repair."
+        proved = [trial.strength for trial in record.others if trial.certified]
+        return (
+            f"The mildest strength that is certified is {min(proved):g}."
+            if proved
+            else "Proof takes a stronger correction."
+        )
     reasons = " ".join(
         [*[reason for reason in check.reasons if reason != ASSUMED][:3], *[ASSUMED] * record.after.probable]
     )
@@ -58,7 +66,7 @@ def _why_not(record: Search) -> str:
             "At these estimates, more certifying rows would not help. Fit on more rows, give x columns that say more "
             "about S, or relax the budget."
         )
-    return f"Even the fairest correction does not pass. {reasons} {remedy}".rstrip()
+    return f"Even the fairest correction does not pass. {reasons} {remedy}".rstrip() + f" {_BEST_EFFORT}"
 
 
 def document(record: Search, points: list[dict[str, Any]] | None) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import bdtr, logsumexp
 
 from ..data import read, stand_in
-from ..data.ranks import anonymous
+from ..data.anonymity import anonymous
 from . import constants as c
 from .scores import FrozenScores
 
@@ -40,9 +40,9 @@ class Band(NamedTuple):
     outside: float
 
 
-def bands(logits: np.ndarray) -> list[Band]:
+def bands(logits: np.ndarray, person: np.ndarray | None) -> list[Band]:
     """These tell logits from probabilities, from their logarithms, and from themselves in other units."""
-    least, lower, upper, most = anonymous(np.sort(logits), (np.array([0, 1, 3, 4]) * (len(logits) - 1)) // 4).tolist()
+    least, lower, upper, most = anonymous(np.quantile(logits, [0, 0.25, 0.75, 1]), logits, person).tolist()
     found = []
     for low, high in ((0.0, 1.0), (-math.inf, 0.0), (least, most), (lower, upper)):
         inside = (low <= logits) & (logits <= high)

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..auditing import Audit, Check
-from ..storage import files, records
+from ..storage import files, records, release3
 from ..storage.records import public
 from . import page
-from .certificate import Search
+from .adjustment import Correction
+from .record import Search
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -20,9 +21,21 @@ if TYPE_CHECKING:
 class Repair:
     """A correction to a frozen model, and the record of how it was chosen. Using it needs neither S nor F."""
 
-    def __init__(self, correction: Any, record: Search) -> None:
-        """The correction is a `NetworkCorrection` or a `BoosterCorrection`."""
-        self._correction, self._record = correction, record
+    def __init__(self, correction: Correction, record: Search) -> None:
+        self._correction: Any = correction
+        self._record = record
+
+    def at(self, strength: float) -> "Repair":
+        """The same repair at another of the strengths in `alternatives`.
+
+        It is certified if that strength passed in the sequence of tests. Its `after` has no table of strata.
+        """
+        record = self._record.at(strength)
+        return (
+            self
+            if record.strength == self.strength
+            else Repair(self._correction.at(record.strength, record.bias), record)
+        )
 
     def __call__(self, scores: Any, x: Any, strict: bool = True) -> Any:
         """The corrected scores, in the shape, scale and container of those given, without gradients.
@@ -40,13 +53,14 @@ class Repair:
 
     def features(self, scores: Any, x: Any, strict: bool = True) -> "Tensor":
         """The input of `module`."""
-        frozen, table = self._only("features", "inputs").read(scores, x, strict)
+        frozen, table = self._only("features", "module").read(scores, x, strict)
         return self._correction.inputs(frozen.margins(), table)
 
     def _only(self, name: str, part: str) -> Any:
         if not hasattr(self._correction, part):
-            maker = "cfreg.boosting.repair" if part == "trees" else "cfreg.repair"
-            raise AttributeError(f"Only a repair from {maker} has .{name}.")
+            raise AttributeError(
+                f"Only a repair {'of a booster' if part == 'booster' else 'from cfreg.repair'} has .{name}."
+            )
         return self._correction
 
     @property
@@ -71,12 +85,12 @@ class Repair:
     @property
     def directions(self) -> list[dict[str, Any]]:
         """For each numeric `column`: the frozen score's `direction`, and the share of rows corrected `against` it."""
-        return list(self._record.directions)
+        return [found | {"against": found["against"] * bool(self.strength)} for found in self._record.directions]
 
     @property
     def booster(self) -> Any:
-        """From `cfreg.boosting.repair`: the library's own kind of booster, with both stages."""
-        return self._only("booster", "trees").trees.booster
+        """Where the correction is more trees: the library's own kind of booster, with them added."""
+        return self._only("booster", "booster").booster
 
     @property
     def threshold(self) -> float:
@@ -129,37 +143,29 @@ class Repair:
 
     def to_html(self, path: str | PathLike[str]) -> Path:
         """Write the record of the search as one self-contained page. Its plots need matplotlib."""
-        return files.write(path, page.document(self._record.withheld(), self._points()).encode())
+        return files.write(
+            path, page.document(self._record.withheld()._replace(directions=self.directions), self._points()).encode()
+        )
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 rows."""
+        """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 people."""
         from . import storage
 
-        return files.write(path, storage.content(self._correction.parts(), self._record.withheld()))
+        return files.write(path, storage.content(self._parts(), self._record.withheld()))
+
+    def _parts(self) -> dict[str, Any]:
+        return {"kind": type(self._correction).__name__} | self._correction.parts()
 
     def __getstate__(self) -> dict[str, Any]:
-        if hasattr(self._correction, "trees"):
-            parts = self._correction.parts(native=True)
-            return {"correction": parts, "record": records.flatten(self._record.withheld())}
-        from . import storage
-
-        return storage.pack(self._correction.parts(), self._record.withheld())
+        return {"correction": self._parts(), "record": records.flatten(self._record.withheld())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "record" in state:
-            parts, self._record = state["correction"], records.revive(state["record"])
-        else:
+        if "record" not in state:
             from . import storage
 
-            parts, self._record = storage.unpack(state)
-        if "library" in parts:
-            from ..boosting.correction import BoosterCorrection
-
-            self._correction = BoosterCorrection.from_parts(parts)
-        else:
-            from .network import NetworkCorrection
-
-            self._correction = NetworkCorrection.from_parts(parts)
+            state = storage.unpack(state)
+        parts, self._record = release3.correction(state["correction"]), records.revive(state["record"])
+        self._correction = records.named(parts.pop("kind")).from_parts(parts)
 
 
 def load_repair(path: str | PathLike[str]) -> Repair:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from ..auditing.constants import FEWEST_OTHER_DECISIONS
 from ..data import Column, read
 from ..data.containers import is_tensor
+from . import constants as c
 from .links import Link, response
 
 _SUREST = 1e-12  # a probability of 0 or 1 counts as this far from it
@@ -23,7 +25,7 @@ class FrozenScores(NamedTuple):
     @classmethod
     def read(cls, given: Any, from_logits: bool, link: Link = "logistic") -> "FrozenScores":
         columns = read({"scores": given}).columns["scores"]
-        if any(column.values.dtype.kind == "U" for column in columns):
+        if any(column.text for column in columns):
             raise ValueError("scores must be numbers, but holds text.")
         values = np.array([column.values for column in columns], np.float64).T
         if link in ("identity", "log") and len(columns) > 1:
@@ -34,7 +36,7 @@ class FrozenScores(NamedTuple):
             raise ValueError("scores has columns that do not sum to 1, so they are not the classes' probabilities.")
         if link in ("logistic", "softmax"):
             link = "softmax" if len(columns) > 2 else "logistic"
-        return cls(given, values, from_logits, link, [c.name for c in columns if isinstance(c.name, str)])
+        return cls(given, values, from_logits, link, [own.name for own in columns if isinstance(own.name, str)])
 
     @classmethod
     def given_for(cls, target: str, given: Any, from_logits: bool, additive: bool) -> "FrozenScores":
@@ -62,6 +64,37 @@ class FrozenScores(NamedTuple):
                 "the repair with from_logits=False."
             )
 
+    def check_scale(self, target: str | None, threshold: float, positive_rate: float | None) -> None:
+        """Refuse a classifier's scores that are not what they are being read as."""
+        self.refuse_class_probabilities()
+        if target == "mean" or self.link != "logistic":
+            return
+        if self.look_like_probabilities():
+            raise ValueError(
+                "scores lie between 0 and 1, like probabilities, but are being read as logits. Pass from_logits=False."
+            )
+        if target != "decision":
+            return
+        logits = self.logits()
+        if positive_rate is not None:
+            threshold = float(expit(np.quantile(logits, 1 - positive_rate)))
+        above, near = self.above(threshold), np.unique(np.abs(logits))
+        one_sided = self.from_logits and (logits.min() >= 0 or logits.max() <= 0)
+        if min(above.sum(), (~above).sum()) < FEWEST_OTHER_DECISIONS or min(threshold, 1 - threshold) < _SUREST:
+            found = (
+                f"{above.sum():,} of {len(above):,} lie above threshold={threshold:g}, so the decisions are all alike"
+            )
+        elif one_sided and len(near) >= 1_000 and near[19] < c.EDGE * near[199]:
+            found = "they stop at 0, as percentages and logarithms of probabilities do"
+        else:
+            return
+        raise ValueError(
+            f"scores run from {self.values.min():.4g} to {self.values.max():.4g}, and are read as "
+            f"{'logits' if self.from_logits else 'probabilities'}: {found}. Set threshold= to the probability at which "
+            "you decide, which for a rare event is far below 0.5. Pass probabilities with from_logits=False, and any "
+            "other score as (score - cutoff) / its standard deviation."
+        )
+
     def margins(self) -> np.ndarray:
         """(outputs, n). Two classes have one output."""
         values = self.values.T
@@ -78,8 +111,11 @@ class FrozenScores(NamedTuple):
         """Of one output."""
         return response(self.link, self.margins())[0] if self.from_logits else self.values[:, -1]
 
-    def column(self) -> Column:
-        return Column("scores", None, None, self.values[:, -1] if not self.from_logits else self.logits())
+    def column(self, target: str | None, threshold: float) -> Column:
+        """The outcome that an audit judges."""
+        if target == "score":
+            return Column("scores", None, None, self.logits() if self.from_logits else self.values[:, -1])
+        return Column("y_pred", None, None, self.predictions() if target == "mean" else self.decisions(threshold) * 1)
 
     def moved(self, shift: np.ndarray) -> "FrozenScores":
         """With `shift`, (outputs, n) or (n,), added to the margins. A row that it does not move keeps its value."""

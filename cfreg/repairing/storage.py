@@ -6,30 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..storage import records, release2, tensors
-from .certificate import Search
+from .record import Search
 
-FORMAT_VERSION = 2
-
-
-def pack(correction: dict[str, Any], record: Search) -> dict[str, Tensor]:
-    return tensors.pack({"correction": correction, "record": records.flatten(record)}, FORMAT_VERSION)
+FORMAT_VERSION = 3
 
 
 def content(correction: dict[str, Any], record: Search) -> bytes:
-    torch.save(pack(correction, record), file := io.BytesIO())
+    torch.save(
+        tensors.pack({"correction": correction, "record": records.flatten(record)}, FORMAT_VERSION),
+        file := io.BytesIO(),
+    )
     return file.getvalue()
 
 
-def unpack(stored: Any) -> tuple[dict[str, Any], Search]:
+def unpack(stored: Any) -> dict[str, Any]:
     stored = stored if isinstance(stored, dict) else {}
     if "layout" in stored and not any(key.startswith("correction.") for key in stored):
         raise ValueError("it holds no correction, and may be the state of a regularizer")
     version, saved = tensors.unpack(stored, FORMAT_VERSION, "a repair")
-    saved = release2.repair(saved) if version == 1 else saved
-    return saved["correction"], records.revive(saved["record"])
+    return release2.repair(saved) if version == 1 else saved
 
 
 def read(path: str | PathLike[str]) -> Any:

@@ -1,8 +1,11 @@
 """Results as plain data, which names no module, so that the code behind a stored result is free to move."""
 
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
+
+from . import release3
 
 Kind = TypeVar("Kind", bound=type)
 _KINDS: dict[str, Any] = {}
@@ -21,6 +24,11 @@ def public(kind: Kind) -> Kind:
     """Pickles name this class as `cfreg`'s own, wherever it is defined."""
     kind.__module__ = "cfreg"
     return kind
+
+
+def named(kind: str) -> Any:
+    """The class that is stored under this name. `cfreg` imports its module, wherever that is."""
+    return getattr(sys.modules["cfreg"], kind)
 
 
 def flatten(value: Any) -> Any:
@@ -44,4 +52,7 @@ def revive(value: Any) -> Any:
     found = {key: revive(item) for key, item in value.items()}
     if "$tuple" in found:
         return tuple(found["$tuple"])
-    return _KINDS[found.pop("$kind")](**found) if "$kind" in found else found
+    if "$kind" not in found:
+        return found
+    kind = found.pop("$kind")
+    return _KINDS[kind](**release3.fields(kind, found))

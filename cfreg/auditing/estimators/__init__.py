@@ -9,9 +9,10 @@ from .continuous import Modelled
 from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Estimator, Findings, Learnt
+from .noise import shared
 from .people import People
 from .probable import Probable, ProbableModelled
-from .worst import Worst, shared
+from .worst import Worst
 
 __all__ = [
     "Bounds",

@@ -1,9 +1,11 @@
 """The gap given a categorical F. It assumes only that rows, or clusters of them, are independent."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from ...gaps import divide
 from ..constants import FOLDS, MANY_STRATA, MOST_REPEATS, PRIOR_ROWS, WORK
 from .cells import Cells, Grid
 from .coverage import Coverage
@@ -11,7 +13,7 @@ from .design import Design
 from .findings import Bounds, Findings, Learnt, overlap_histogram
 from .gap import Gap, PlugIn, contrast
 from .lumps import Lumps, written_out
-from .noise import Noise, divide
+from .noise import Noise
 from .pairs import Pairs
 from .significance import significance
 
@@ -56,9 +58,9 @@ class Stratified:
         residual = grid.residuals(outcome) if cells.tails else None
         if self.compared.any():
             gap = self._gap(self._tables(design, grid, outcome if residual is None else residual[None]), cells)
-        pairs = Pairs.of(cells, output, self.rows, (float(outcome.min()), float(outcome.max())))
+        pairs = partial(Pairs.of, cells, rows=self.rows, ends=(float(outcome.min()), float(outcome.max())))
         compared = self.compared[design.stratum]
-        return Bounds.of(design, gap, pairs, design.means(outcome), compared, residual, distinct), cells
+        return Bounds.of(design, outcome, gap, cells, pairs, output, compared, residual, distinct), cells
 
     def _tables(self, design: Design, grid: Grid, outcome: np.ndarray) -> Iterator[np.ndarray]:
         """For each split: the rows, the weight and the outcome's sums, (groups, 2 + outputs, strata, folds)."""

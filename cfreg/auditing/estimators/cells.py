@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...gaps import Distance, largest_gaps, output_scale
-from .noise import divide
+from ...gaps import Distance, divide, largest_gaps, output_scale
 
 
 def distance(outputs: int) -> Distance:

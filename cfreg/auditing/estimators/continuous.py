@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...alerts import progress
+from ...gaps import divide
 from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Curve, Findings, Learnt, overlap_histogram, tenths
-from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
+from .findings import Bounds, Findings, Learnt, curves, overlap_histogram
+from .gap import Gap, PlugIn, contrast, missed, noise_floor
 from .learners import Features, calibrated, in_turn, neighbourhoods, splits, weakened
-from .noise import Noise, divide
+from .noise import Noise
 from .pairs import Pairs
 
 
@@ -62,12 +63,11 @@ class Modelled:
     def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
         design, scores = self.design, self._scores(outcome, learnt)
         bounds, generator = self._bounds(scores, output), design.generator("floor")
-        columns = zip(design.continuous, map(tenths, self.features.ranks.T), strict=True)
         return Findings(
             bounds,
             noise_floor(self._cells(scores, self.neighbourhoods), generator) if bounds.gap else np.nan,
             self._shown(scores, self.strata),
-            [Curve.of(column, place, self._shown(scores, self._grid(place))) for column, place in columns],
+            curves(design, self.features.ranks, lambda place: self._shown(scores, self._grid(place))),
             overlap_histogram(design, self.propensity[design.groups.argmax()]),
         )
 
@@ -99,16 +99,15 @@ class Modelled:
         return _Scores(outcome, mean, departure, rival, correction, error, tails)
 
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
-        rows = self._rows(scores)
-        ends = float(scores.outcome.min()), float(scores.outcome.max())
-        pairs = Pairs.of(rows, output, self.rows, ends, scores.mean[output] + scores.departure[:, output])
-        gap = None
-        if self.found.any():
-            bias = ERRORS_CORRELATION * np.outer(self.propensity_error, scores.error)
-            gap = self._gap(scores, rows, two_largest(rows.scale * bias.sum(1)))
-            pairs = pairs.allowing(bias[:, output])
+        rows, ends = self._rows(scores), (float(scores.outcome.min()), float(scores.outcome.max()))
+        bias = ERRORS_CORRELATION * np.outer(self.propensity_error, scores.error)
+        gap = self._gap(scores, rows).allowing(rows.scale * bias.sum(1)) if self.found.any() else None
+
+        def pairs(at: int) -> Pairs:
+            return Pairs.of(rows, at, self.rows, ends, scores.mean[at] + scores.departure[:, at]).allowing(bias[:, at])
+
         residual = (scores.outcome - scores.mean)[0] if scores.tails else None
-        return Bounds.of(self.design, gap, pairs, self.design.means(scores.outcome), self.member.any(0), residual)
+        return Bounds.of(self.design, scores.outcome, gap, rows, pairs, output, self.member.any(0), residual)
 
     def _rows(self, scores: _Scores) -> Cells:
         """Every row as a slice of its own, in which each group has the expected number of rows."""
@@ -125,7 +124,7 @@ class Modelled:
             self.member, effective, self.found, share, share * moved, rates, variance, none, scores.tails, linked
         )
 
-    def _gap(self, scores: _Scores, rows: Cells, bias: np.ndarray) -> Gap:
+    def _gap(self, scores: _Scores, rows: Cells) -> Gap:
         cluster, share = self.design.cluster, rows.share * self.found.any(0)
         share /= share.sum()
         # Each row's direction comes from models that never saw it.
@@ -135,10 +134,9 @@ class Modelled:
         terms = share * (values - estimate)
         variance = max(terms @ terms, 0 if cluster is None else np.square(np.bincount(cluster, terms)).sum())
         reach = rows._replace(rates=scores.mean + scores.departure).side_reach()
-        noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)._replace(bias=bias)
+        noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)
         # Where the models cannot tell the direction that estimate leans low, so the upper end also needs a plug-in.
         plug_in = PlugIn.of(self._cells(scores, self.neighbourhoods))
-        plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
         hidden = missed(direction, scores.rival, self.found, share)
         return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, True, hidden)
 

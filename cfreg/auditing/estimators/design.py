@@ -4,7 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data import Batch, Schema
+from ...data import Reading
+from ...data.anonymity import people_at
+from ...data.categories import joint, numbered
+from ...gaps import divide
+from ..constants import UNSEEN_CLUSTER
 from .people import People
 
 
@@ -26,24 +30,17 @@ class Design(NamedTuple):
     counts: np.ndarray | None  # (n,) that each of these rows stands for; None for one each
 
     @classmethod
-    def of(
-        cls,
-        schema: Schema,
-        batch: Batch,
-        people: People,
-        known: np.ndarray,
-        seed: int,
-        cluster: np.ndarray | None = None,
-        ties: np.ndarray | None = None,
-    ) -> "Design":
-        """The batch has the `known` rows of `people`. `ties`, an outcome of them all, orders rows that are alike."""
+    def of(cls, reading: Reading, attribute: str, seed: int, ties: np.ndarray) -> "Design":
+        """Of the rows whose group is known. `ties`, an outcome of everyone, orders rows that are alike."""
+        (schema, batch), cluster = reading.encoded[attribute], reading.person_in(attribute)
+        people, known = People.of(reading.rows), reading.cohort.known(attribute)
         n, shape = len(batch.group), (schema.groups.size, schema.strata.size)
         weight = np.ones(n) if batch.weight is None else batch.weight / batch.weight.max()
         # Whole numbers, so that no rounding depends on the order of the sums.
         count = None if (people.counts == 1).all() else people.counts[known]
         traits = [numbered(c) for c in (*batch.continuous, people.alike_weights()[known]) if np.ptp(c)]
         traits += [] if batch.chances is None else [numbered(batch.chances.max(0).round(9))]
-        traits += [] if ties is None else [numbered(people.alike_outcomes(ties)[known])]
+        traits += [numbered(people.alike_outcomes(ties)[known])]
         cell = batch.group * shape[1] + batch.stratum
         counted = [*traits, None] if count is None else [trait * count for trait in (*traits, 1)]
         sums = np.array([np.bincount(cell, trait, shape[0] * shape[1]).reshape(shape) for trait in counted])
@@ -72,6 +69,11 @@ class Design(NamedTuple):
             None if count is None else count[order],
         )
 
+    def take(self, rows: np.ndarray) -> "Design":
+        """The rows of a mask, in this order."""
+        names = "order", "group", "stratum", "continuous", "weight", "cluster", "chances", "counts"
+        return self._replace(**{name: own[..., rows] for name in names if (own := getattr(self, name)) is not None})
+
     def counted(self, values: Any) -> np.ndarray:
         """Each row's values, summed over its people."""
         return values * (np.ones(len(self.group)) if self.counts is None else self.counts)
@@ -84,10 +86,14 @@ class Design(NamedTuple):
         """(groups, n): an indicator for each group, or its chance."""
         return self.group == np.arange(len(self.groups))[:, None] if self.chances is None else self.chances
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
+    def totals(self, values: Any) -> np.ndarray:
         """Each group's sum of (n,) values over its people. With chances, the values may differ by group too."""
         values = self.counted(values)
-        return np.bincount(self.group, values) if self.chances is None else (self.chances * values).sum(1)
+        return (
+            np.bincount(self.group, values, len(self.groups))
+            if self.chances is None
+            else (self.chances * values).sum(1)
+        )
 
     def table(self, values: np.ndarray, place: np.ndarray, places: int) -> np.ndarray:
         """The same at each row's place, (groups, places)."""
@@ -98,27 +104,64 @@ class Design(NamedTuple):
 
     def means(self, outcome: np.ndarray) -> np.ndarray:
         """(groups, outputs), for groups that are known."""
-        return np.transpose([self.totals(self.weight * row) / self.totals(self.weight) for row in outcome])
+        return np.transpose(
+            [divide(self.totals(self.weight * row), self.totals(self.weight), np.nan) for row in outcome]
+        )
 
     def generator(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no result depends on what was computed before it."""
         return np.random.default_rng([self.seed, *purpose.encode()])
 
+    def people_in(self, place: np.ndarray, places: int) -> np.ndarray:
+        """(groups, places): the people in each cell. A cluster is one person."""
+        if self.cluster is None:
+            return self.table(np.ones(len(place)), place, places)
+        return people_at(self.group * places + place, self.cluster, len(self.groups) * places).reshape(-1, places)
+
     def independent_rows(self) -> np.ndarray:
-        """Each group's rows, counting a cluster once."""
-        groups = len(self.groups)
-        group = self.group if self.cluster is None else np.unique(self.cluster * groups + self.group) % groups
-        return np.bincount(group, self.counts, groups).astype(np.int64)
+        """Each group's rows. Where they lie in clusters, it is Kish's effective number of those."""
+        if self.cluster is None:
+            return np.bincount(self.group, self.counts, len(self.groups)).astype(np.int64)
+        group, _, share = self._units()
+        return np.rint(1 / np.bincount(group, np.square(share)).clip(1e-300)).astype(np.int64)
+
+    def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For one cluster's rows in one group: that group, each row's unit, and the unit's share of the group."""
+        assert self.cluster is not None
+        units, unit = np.unique(self.cluster * len(self.groups) + self.group, return_inverse=True)
+        share = np.bincount(unit, self.weight / np.bincount(self.group, self.weight)[self.group])
+        return units % len(self.groups), unit, share
+
+    def unseen_cluster(self, outcome: np.ndarray) -> np.ndarray:
+        """(groups, outputs): how far a cluster that is larger than any in the sample could move each rate.
+
+        Where sizes are uneven, a sample often lacks the population's largest clusters, and then shows too little spread
+        as well. Where they are even, or the clusters do not differ beyond their rows' noise, this is 0.
+        """
+        (group, unit, share), groups, cell = (
+            self._units(),
+            len(self.groups),
+            self.group * len(self.strata) + self.stratum,
+        )
+        largest, variance = np.zeros(groups), []
+        np.maximum.at(largest, group, share)
+        for values in outcome:
+            residual = self.weight * (
+                values - divide(np.bincount(cell, self.weight * values), np.bincount(cell, self.weight))[cell]
+            )
+            residual /= np.bincount(self.group, self.weight)[self.group]
+            excess = np.bincount(group, np.square(np.bincount(unit, residual)), groups) - np.bincount(
+                self.group, np.square(residual), groups
+            )
+            variance.append(divide(excess.clip(0), np.bincount(group, np.square(share), groups)))
+        beyond = largest - divide(1, np.bincount(group, minlength=groups))
+        return UNSEEN_CLUSTER * beyond[:, None] * np.sqrt(np.transpose(variance))
 
     def folds(self, cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
         """A fold for each row. A cluster stays whole, and goes by the cell of its first row."""
         if self.cluster is None:
             return dealt(cell, count, generator)
         return dealt(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
-
-
-def numbered(values: np.ndarray) -> np.ndarray:
-    return np.unique(values, return_inverse=True)[1]
 
 
 def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
@@ -128,10 +171,7 @@ def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
 
 def _signatures(keys: list[np.ndarray], cluster: np.ndarray) -> np.ndarray:
     """A number for each cluster that follows from the content of its rows, whatever its id."""
-    content = np.zeros(len(cluster), int)
-    for key in keys:
-        content = numbered(content * (key.max() + 1) + key)
-    return np.bincount(cluster, np.random.default_rng(0).integers(2**32, size=len(cluster))[content])
+    return np.bincount(cluster, np.random.default_rng(0).integers(2**32, size=len(cluster))[joint(keys)])
 
 
 def dealt(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ...gaps import CellSums
+from ...gaps import CellSums, divide
 from ...storage.records import recorded
 from ..constants import MOST_REPEATS, NOISIEST_GROUPS, NOT_NORMAL
 from .cells import Cells, Grid, distance, largest_gap, scale
 from .design import Design
-from .noise import Noise, divide, quantile
+from .noise import Noise, quantile
 
 _FOLDED = math.sqrt(2 / math.pi)  # the mean of |Z|
 
@@ -131,15 +131,16 @@ class Gap(NamedTuple):
     estimate: float  # cross-fitted, and so maybe negative
     noise: Noise
     plug_in: PlugIn
-    rows: int  # independent ones
+    rows: float  # independent ones, or the effective number of clusters
     largest: float  # that a gap can be
     coarse: bool  # the plug-in's slices are neighbourhoods, within which gaps may cancel
     missed: float = 0.0  # what wrong directions may hide from the estimate, as a part of it
     tested: float | None = None  # the p-value of a resampling test, if one was run
+    pooled: float = 0.0  # what one pair's difference over all strata shows of the gap, where that is the surer figure
 
     @property
     def value(self) -> float:
-        return min(max(self.estimate, 0.0), self.largest)
+        return min(max(self.estimate, self.pooled), self.largest)
 
     @property
     def uncorrected(self) -> float:
@@ -153,12 +154,19 @@ class Gap(NamedTuple):
         score = self.noise._replace(variance=2 * self.noise.variance).score(abs(self.estimate))
         return float(ndtr(-math.copysign(score, self.estimate)))
 
+    def allowing(self, bias: np.ndarray) -> "Gap":
+        """For a bias of each group's side of the gap, (groups,)."""
+        own, plug_in = (
+            noise._replace(bias=noise.bias + two_largest(bias)) for noise in (self.noise, self.plug_in.noise)
+        )
+        return self._replace(noise=own, plug_in=self.plug_in._replace(noise=plug_in))
+
     def interval(self, confidence: float) -> tuple[float, float]:
         z = quantile(confidence, self.rows)
         margin = float(self.noise.margin(z))
         low = max(self.estimate - margin, 0.0) if self.p_value <= (1 - confidence) / 2 else 0.0
         high = max(self.plug_in.high(z), self.estimate + (margin + self.missed * self.value) * self.coarse)
-        return min(low, self.value), min(high, self.largest)
+        return min(low, self.value), min(max(high, self.pooled), self.largest)
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
         """That with `times` the rows the interval lies within the limit, if the estimate less its noise is true."""
@@ -166,20 +174,10 @@ class Gap(NamedTuple):
         if self.plug_in.uneven:  # many small strata pull the estimate down
             gap = max(gap, self.plug_in.plausible(limit))
         chance, noise = self.plug_in.chance(gap, limit, z, times), self.noise.grown(times)
-        if self.coarse:
-            return min(
-                chance,
-                float(
-                    ndtr(
-                        divide(
-                            limit - gap * (1 + self.missed / max(times, 1)) - noise.margin(z),
-                            np.sqrt(noise.variance),
-                            np.inf,
-                        )
-                    )
-                ),
-            )
-        return chance
+        if not self.coarse:
+            return chance
+        slack = limit - gap * (1 + self.missed / max(times, 1)) - noise.margin(z)
+        return min(chance, float(ndtr(divide(slack, np.sqrt(noise.variance), np.inf))))
 
 
 def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
+from ...data.categories import numbered
 from ...data.ranks import ranks
+from ...gaps import divide
 from ..constants import (
     DEPARTURE_LEAVES,
     FEWER_ROWS,
@@ -33,8 +35,7 @@ from ..constants import (
     TREE_LEVELS,
     TREES,
 )
-from .design import Design, numbered, numbered_as_they_come
-from .noise import divide
+from .design import Design, numbered_as_they_come
 
 
 class Fold(NamedTuple):

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.categories import numbered
 from ..constants import FEWEST_WRITTEN_OUT, WRITTEN_OUT
-from .design import Design, numbered
+from .design import Design
 
 
 def written_out(design: Design) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from ...gaps import divide
 from ...storage.records import recorded
 
 _TANGENTS = np.linspace(0, 1, 16) ** 2  # as parts of the steepest slope
@@ -57,10 +58,9 @@ def quantile(confidence: float, rows: Any) -> Any:
     return stdtrit(np.maximum(rows - 1, 1), (1 + confidence) / 2)
 
 
-def divide(top: Any, bottom: Any, otherwise: float = 0.0) -> np.ndarray:
-    """`otherwise` where the bottom is not positive."""
-    out = np.full(np.broadcast(top, bottom).shape, otherwise, np.float64)
-    return np.divide(top, bottom, out=out, where=np.greater(bottom, 0))
+def shared(confidence: float, count: int) -> float:
+    """The confidence of each of that many intervals, for all to hold at once however they are correlated."""
+    return confidence if count <= 1 else 1 - (1 - confidence) / count
 
 
 def has_heavy_tails(residual: np.ndarray, distinct: np.ndarray, index: float) -> bool:

@@ -5,14 +5,15 @@ Fieller's interval with unequal margins.
 """
 
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from ...gaps import divide
 from ...storage.records import recorded
 from .cells import Cells, Linked, reaches
-from .noise import Noise, divide, quantile
+from .noise import Noise, quantile, shared
 
 
 @recorded
@@ -23,7 +24,8 @@ class Pairs(NamedTuple):
     fall: Noise  # toward a lower rate
     rise: Noise
     covariance: np.ndarray  # of [g, h] and [h, g], which share their F
-    rows: np.ndarray  # (groups,) independent ones
+    rows: np.ndarray  # (groups,) independent ones, or the effective number of clusters
+    share: np.ndarray | None = None  # of the compared rows, at whose F the pair meets. Audits before 0.4 lack it
 
     @classmethod
     def of(
@@ -61,7 +63,8 @@ class Pairs(NamedTuple):
             return Noise(variance, slope, gain, np.zeros_like(mass))
 
         fall, rise = map(noise, reaches(expected, cells.tails))
-        return cls(np.where(mass > 0, rate, np.nan), fall, rise, covariance, rows)
+        share = divide(mass, cells.share @ (found.sum(0) > 1))
+        return cls(np.where(mass > 0, rate, np.nan), fall, rise, covariance, rows, share)
 
     def allowing(self, bias: np.ndarray) -> "Pairs":
         """For a bias of each group's rate, (groups,)."""
@@ -73,7 +76,8 @@ class Pairs(NamedTuple):
             return matrix[..., groups, :][..., groups]
 
         fall, rise = (Noise(*map(both, noise)) for noise in (self.fall, self.rise))
-        return Pairs(both(self.rate), fall, rise, both(self.covariance), self.rows[groups])
+        share = None if self.share is None else both(self.share)
+        return Pairs(both(self.rate), fall, rise, both(self.covariance), self.rows[groups], share)
 
     def opposite(self) -> "Pairs":
         """Of the other of two decisions."""
@@ -82,7 +86,9 @@ class Pairs(NamedTuple):
     def without(self, hidden: np.ndarray) -> "Pairs":
         """As if these pairs had never met."""
         fall, rise = (Noise(*(part * ~hidden for part in noise)) for noise in (self.fall, self.rise))
-        return Pairs(np.where(hidden, np.nan, self.rate), fall, rise, self.covariance * ~hidden, self.rows)
+        return self._replace(
+            rate=np.where(hidden, np.nan, self.rate), fall=fall, rise=rise, covariance=self.covariance * ~hidden
+        )
 
     @property
     def met(self) -> np.ndarray:
@@ -101,28 +107,40 @@ class Pairs(NamedTuple):
         return fall, rise.T, quantile(confidence, np.inf) ** 2 * self.covariance / times
 
     def difference_interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-        fall, rise, shared = self._terms(confidence)
-        low = self.rate - self.rate.T - np.sqrt(np.maximum(fall + rise - 2 * shared, 0))
+        fall, rise, common = self._terms(confidence)
+        low = self.rate - self.rate.T - np.sqrt(np.maximum(fall + rise - 2 * common, 0))
         return low, -low.T
 
+    def least_gap(self, confidence: float) -> tuple[float, float]:
+        """The highest bound on ΔCF from below that any pair gives, and that pair's estimate of the same figure.
+
+        A pair's difference is pooled over all the strata where it meets, so it is well measured even when none of them
+        is. ΔCF is at least that difference times those strata's share of the rows.
+        """
+        low = np.where(self.met, self.difference_interval(shared(confidence, self.met.sum()))[0] * self.share, -np.inf)
+        return float(low.max()), float(((self.rate - self.rate.T) * self.share).flat[low.argmax()])
+
     def ratio_interval(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-        """The lower end is the smaller root r of (top − r × bottom)² = fall + r² × rise − 2 r × shared."""
-        fall, rise, shared = self._terms(confidence)
+        """The lower end is the smaller root r of (top − r × bottom)² = fall + r² × rise − 2 r × common."""
+        fall, rise, common = self._terms(confidence)
         top, bottom = self.rate, self.rate.T
-        a, b, c = np.square(bottom) - rise, top * bottom - shared, np.square(top) - fall
+        a, b, c = np.square(bottom) - rise, top * bottom - common, np.square(top) - fall
         low = divide(c.clip(0), b + np.sqrt(np.maximum(np.square(b) - a * c, 0))) * (top > 0)
         return np.where(np.isnan(top), np.nan, low), np.where(np.isnan(top), np.nan, divide(1, low.T, np.inf))
 
     def least_ratio(self, confidence: float, judged: np.ndarray) -> float:
         return float(self.ratio_interval(confidence)[0][self.met & judged].min())
 
-    def chance(self, limit: float, confidence: float, times: float, judged: np.ndarray) -> float:
-        """That with `times` the rows every ratio's interval clears the limit, if the estimates less noise are true."""
+    def chance(self, limit: float, confidence: float, times: float, judged: Any = True, gap: float = 0.0) -> float:
+        """That with `times` the rows, each rate is shown to be at least `limit` times another's, less `gap`.
+
+        It takes the estimates less their noise to be true.
+        """
         variance, middle, difference = self.fall.variance, (self.rate + self.rate.T) / 2, self.rate - self.rate.T
         size = np.sqrt(np.maximum(np.square(difference) - (variance + variance.T - 2 * self.covariance), 0))
         rate = middle + np.sign(difference) * size / 2
-        fall, rise, shared = self._terms(confidence, times)
-        slack = rate - limit * rate.T - np.sqrt(np.maximum(fall + limit**2 * rise - 2 * limit * shared, 0))
+        fall, rise, common = self._terms(confidence, times)
+        slack = rate + gap - limit * rate.T - np.sqrt(np.maximum(fall + limit**2 * rise - 2 * limit * common, 0))
         error = np.sqrt(np.maximum(variance + limit**2 * variance.T - 2 * limit * self.covariance, 0) / times)
         return float(np.where(error > 0, ndtr(divide(slack, error)), slack >= 0)[self.met & judged].prod())
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...alerts import progress
+from ...gaps import divide
 from ..constants import (
     ERRORS_CORRELATION,
     FOLDS,
@@ -18,10 +19,10 @@ from ..constants import (
 from .cells import Cells
 from .coverage import Coverage
 from .design import Design
-from .findings import Bounds, Curve, Findings, Learnt, overlap_histogram, tenths
-from .gap import Gap, PlugIn, contrast, missed, noise_floor, two_largest
+from .findings import Bounds, Curve, Findings, Learnt, curves, overlap_histogram
+from .gap import Gap, PlugIn, contrast, missed, noise_floor
 from .learners import Features, in_turn, neighbourhoods, splits, weakened
-from .noise import Noise, divide
+from .noise import Noise
 from .pairs import Pairs
 from .unmixing import Unmixed, Unmixing
 
@@ -78,16 +79,21 @@ class Probable:
         bias = learnt[1] if learnt else np.zeros((len(self.design.groups), len(outcome)))
         slices, cells, ends = self.slices, unmixed.for_gap, (float(outcome.min()), float(outcome.max()))
         worth = np.floor((slices.effective * slices.present).sum(1) + 1e-6).astype(int)
-        pairs = Pairs.of(unmixed.for_pairs, output, worth, ends).allowing(bias[:, output])
+
+        def pairs(at: int) -> Pairs:
+            return Pairs.of(unmixed.for_pairs, at, worth, ends).allowing(bias[:, at])
+
         gap = None
         if slices.compared.any():
-            gap = self._gap(unmixed, learnt, two_largest(cells.scale * bias.sum(1)), int(worth.sum()))
+            gap = self._gap(unmixed, learnt, int(worth.sum())).allowing(cells.scale * bias.sum(1))
         known = (slices.mass * slices.present)[:, None]
         raw = divide((known * cells.rates).sum(2), known.sum(2), np.nan).clip(*ends)
         residual = unmixed.centred[0] if cells.tails else None
-        return Bounds.of(self.design, gap, pairs, raw, slices.compared[:, slices.grid.place], residual)
+        return Bounds.of(
+            self.design, outcome, gap, cells, pairs, output, slices.compared[:, slices.grid.place], residual, raw=raw
+        )
 
-    def _gap(self, unmixed: Unmixed, learnt: Learnt, bias: np.ndarray, rows: int) -> Gap:
+    def _gap(self, unmixed: Unmixed, learnt: Learnt, rows: int) -> Gap:
         slices, cells, cluster = self.slices, unmixed.for_gap, self.design.cluster
         compared = slices.compared.any(0)
         mass = cells.share @ compared
@@ -99,9 +105,8 @@ class Probable:
             variance += (cells.share_variance * compared) @ np.square(gaps - terms.sum()) / mass**2
             found.append((terms.sum(), variance, slices.sums(np.abs(direction).max(1) > 0) / slices.grid.rows, hidden))
         estimate, variance, usage, hidden = (np.mean(part, axis=0) for part in zip(*found, strict=True))
-        noise = Noise.of(variance, share * usage * cells.side_reach(), cells.effective)._replace(bias=bias)
+        noise = Noise.of(variance, share * usage * cells.side_reach(), cells.effective)
         plug_in, coarse = PlugIn.of(cells), len(self.design.continuous) > 0
-        plug_in = plug_in._replace(noise=plug_in.noise._replace(bias=bias))
         return Gap(float(estimate), noise, plug_in, rows, np.inf if cells.tails else 1.0, coarse, float(hidden))
 
     def _trials(self, centred: np.ndarray, learnt: Learnt) -> Iterator[_Trial]:
@@ -175,8 +180,7 @@ class ProbableModelled(Probable):
         return mean, bias, self._departures(self.slices.unmix(outcome, mean).centred)
 
     def _curves(self, outcome: np.ndarray, expected: np.ndarray | None) -> list[Curve]:
-        columns = zip(self.design.continuous, map(tenths, self.features.ranks.T), strict=True)
-        return [Curve.of(column, place, self._shown(place, outcome, expected)) for column, place in columns]
+        return curves(self.design, self.features.ranks, lambda place: self._shown(place, outcome, expected))
 
     def _departures(self, centred: np.ndarray) -> np.ndarray:
         """Trees learn each group's departure from the mean, which may change sign within a neighbourhood."""

@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from ...alerts import progress
-from ..constants import FEWEST_DRAWS, MOST_DRAWS, WORK
+from ...gaps import divide
+from ..constants import COUNT_COST, FEWEST_DRAWS, MOST_DRAWS, WORK
 from .cells import Grid, largest_gap
-from .noise import divide
 
 Draws = Callable[[int], np.ndarray]  # that many tables of residual sums, (draws, groups, outputs, strata)
 
@@ -26,9 +26,9 @@ def significance(grid: Grid, outcome: np.ndarray, generator: np.random.Generator
     if outcome.dtype != bool or grid.unit is not None or np.ptp(grid.weight) > 1e-9:
         p_value, floor = test.run(test.flipped)
         return max(p_value, test.run(test.shuffled, test.inflation())[0]), floor
-    # The slowest part of a shuffle is the rows, and counts need none. One count costs about as much as ten rows.
-    if len(outcome) == 1 and 10 * grid.rows.size < grid.rows.sum() < _MOST_COUNTED:
-        return test.run(test.counted, cost=10 * grid.rows.size)
+    # The slowest part of a shuffle is the rows, and counts need none.
+    if len(outcome) == 1 and COUNT_COST * grid.rows.size < grid.rows.sum() < _MOST_COUNTED:
+        return test.run(test.counted, cost=COUNT_COST * grid.rows.size)
     return test.run(test.shuffled)
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...gaps import divide
 from ..constants import COLLINEAR, FULL_LEVERAGE
 from .cells import Cells, Grid, Linked, sure_deviation, tails_of
-from .noise import divide
 
 
 class Unmixed(NamedTuple):

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from ...alerts import warn
-from ...data.ranks import FEWEST_SHOWN
+from ...data.anonymity import FEWEST_SHOWN
+from ...data.labels import plain
 from ..check import Check
-from ..labels import plain
 from . import tables, words
 from .words import Audits
 
@@ -53,10 +53,9 @@ def brief(title: str, figure: Callable[[], Any], contents: list[tables.Table], n
     """A page of one plot and some tables."""
     plots = []
     if not (hint := _hint()):
-        from .plots import plot, styled
+        from .plots import plot
 
-        with styled():
-            plots.append(plot(title, "", figure()))
+        plots.append(plot(title, "", figure()))
     return (
         _templates()
         .get_template("brief.html")

@@ -1,34 +1,21 @@
 """The page's plots, as SVG. matplotlib is an extra, so this is imported only to draw."""
 
-import io
 import math
 import textwrap
-import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ...data.labels import plain, shown
 from ..check import Limits
 from ..constants import LABEL_WIDTH, MAX_CURVES, MAX_OVERLAP_GROUPS, MAX_PLOTTED_STRATA
 from ..figures import Figures, Record
-from ..labels import plain, shown
+from .svg import styled, svg
 from .words import Audits, has_ratios, of_the_worst
 
-_STYLE: Any = {
-    "text.parse_math": False,  # "$10 to $20" is a label, not a formula
-    "text.usetex": False,
-    "axes.formatter.use_mathtext": False,
-    "svg.fonttype": "none",  # the browser draws the text, in any script
-    "svg.hashsalt": "cfreg",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 10,
-}
 LIMIT: Any = {"color": "#b3261e", "linestyle": "dashed", "linewidth": 1}
 _BARS = "Bars are 95% intervals for each point alone, so a few miss by chance."
 _WIDTH, _LINE = 9, 0.17  # inches: the page, and a line of text
@@ -46,25 +33,15 @@ def draw(audits: Audits, limits: Limits | None) -> dict[str, list[Plot]]:
     found = {name: audit for name, audit in audits.items() if not math.isnan(audit.gap)}
     scored, labelled = ({name: a for name, a in found.items() if a.target == kind} for kind in ("score", "labels"))
     max_gap = limits.max_gap if limits else None
-    with styled():
-        return {
-            "groups": list(_groups(audits, limits)),
-            "parts": [one(some, max_gap) for one, some in ((_cutoffs, scored), (_labels, labelled)) if some],
-            "along_f": [*_forest(audits), *_curves(audits), *_overlap(audits)],
-        }
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        yield
+    return {
+        "groups": list(_groups(audits, limits)),
+        "parts": [one(some, max_gap) for one, some in ((_cutoffs, scored), (_labels, labelled)) if some],
+        "along_f": [*_forest(audits), *_curves(audits), *_overlap(audits)],
+    }
 
 
 def plot(title: str, caption: str, figure: Figure) -> Plot:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return Plot(title, caption, image.getvalue())
+    return Plot(title, caption, svg(figure))
 
 
 def fitted(labels: Iterable[Any]) -> list[str]:
@@ -245,10 +222,10 @@ def _curves(audits: Audits) -> Iterator[Plot]:
 def _overlap(audits: Audits) -> Iterator[Plot]:
     drawn: list[Figures] = []
     for name, audit in audits.items():
+        if not audit.overlap or not (audit.categorical or audit.continuous):
+            continue
         if any(a.groups == audit.groups and np.allclose(a.overlap, audit.overlap, atol=0.05) for a in drawn):
             continue  # audits of the same rows have the same overlap
-        if not audit.categorical and not audit.continuous:
-            continue
         lines = sum(label.count("\n") + 1.5 for label in fitted(audit.groups[:MAX_OVERLAP_GROUPS]))
         figure = Figure((_WIDTH, max(3, 0.8 + _LINE * lines)), layout="constrained")
         axes = figure.subplots()
@@ -266,26 +243,24 @@ def _overlap(audits: Audits) -> Iterator[Plot]:
 def contributions(comparisons: dict[str, list[Record]]) -> Figure:
     """A panel of bars for each of the first comparisons."""
     panels = list(comparisons.items())[:MAX_CURVES]
-    with styled():
-        figure = Figure((_WIDTH, sum(0.9 + 0.25 * len(records) for _, records in panels)), layout="constrained")
-        for axes, (title, records) in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
-            at = -np.arange(len(records))
-            axes.barh(at, [record["difference"] for record in records], color="#3b6ea5")
-            axes.hlines(at, *np.transpose([record["difference_interval"] for record in records]), color="#1c2430")
-            axes.set_yticks(at, fitted(record["input"] for record in records))
-            axes.set(title=fitted([title])[0], xlabel="Difference in the score, given F")
-    return figure
+    figure = Figure((_WIDTH, sum(0.9 + 0.25 * len(records) for _, records in panels)), layout="constrained")
+    for axes, (title, records) in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+        at = -np.arange(len(records))
+        axes.barh(at, [record["difference"] for record in records], color="#3b6ea5")
+        axes.hlines(at, *np.transpose([record["difference_interval"] for record in records]), color="#1c2430")
+        axes.set_yticks(at, fitted(record["input"] for record in records))
+        axes.set(title=fitted([title])[0], xlabel="Difference in the score, given F")
+    return styled(figure)
 
 
 def tradeoffs(rows: list[Record], score: str) -> Figure:
     """A line through each method's settings. `score` is the key of what they cost."""
     methods, handles = list(dict.fromkeys(row["method"] for row in rows)), []
-    with styled():
-        axes = (figure := Figure((_WIDTH * 0.8, 4), layout="constrained")).subplots()
-        for method in methods:
-            keys = "gap", score, f"{score}_spread", "gap_spread"
-            x, y, down, across = np.array([[row[key] for key in keys] for row in rows if row["method"] == method]).T
-            handles.append(axes.errorbar(x, y, down, across, fmt="o-", markersize=4, elinewidth=0.7))
-        axes.set(xlabel="Gap given F", ylabel="RMSE" if score == "rmse" else "Accuracy", xlim=(0, None))
-        _legend(axes, handles, methods)
-    return figure
+    axes = (figure := Figure((_WIDTH * 0.8, 4), layout="constrained")).subplots()
+    for method in methods:
+        keys = "gap", score, f"{score}_spread", "gap_spread"
+        x, y, down, across = np.array([[row[key] for key in keys] for row in rows if row["method"] == method]).T
+        handles.append(axes.errorbar(x, y, down, across, fmt="o-", markersize=4, elinewidth=0.7))
+    axes.set(xlabel="Gap given F", ylabel="RMSE" if score == "rmse" else "Accuracy", xlim=(0, None))
+    _legend(axes, handles, methods)
+    return styled(figure)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ...data.labels import plain, shown
 from ..constants import MAX_RATE_COLUMNS, MAX_TABLE_ROWS
 from ..figures import Figures, Record, ratio_text
-from ..labels import plain, shown
 from . import words
 from .words import Audits
 

@@ -2,7 +2,7 @@
 
 from tabulate import tabulate
 
-from ..labels import plain
+from ...data.labels import plain
 from . import tables, words
 from .words import Audits
 

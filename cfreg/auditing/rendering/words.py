@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 
+from ...data.labels import listed, plain, shown
 from ..check import Check
 from ..constants import CONFIDENCE, FEWEST_TO_DECIDE, INCONCLUSIVE, MIN_COVERAGE, NEIGHBOURHOODS
 from ..figures import Figures
-from ..labels import listed, plain, shown
 from ..verdict import ASSUMED
 
 Audits = Mapping[str, Figures]
@@ -26,7 +26,13 @@ def summary(audit: Figures) -> str:
         return " ".join(summaries(audit.by_attribute))
     said = len(audit.groups) < 2 or (audit.probable and math.isnan(audit.gap))  # by the finding itself
     return " ".join(
-        [_finding(audit), *([] if said else audit.caveats), *_unknown(audit), *audit.notes, *[ASSUMED] * audit.probable]
+        [
+            _finding(audit),
+            *(audit.caveats[1:] if said else audit.caveats),
+            *_unknown(audit),
+            *audit.notes,
+            *[ASSUMED] * audit.probable,
+        ]
     )
 
 

@@ -5,17 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..data import read
-from ..data.spelling import folded
-from .constants import MAX_NAMED
+from .columns import MISSING, read
+from .spelling import folded
+
+MAX_NAMED = 10  # labels in one sentence
 
 
 def joined(combinations: list[tuple[Any, ...]]) -> list[Any]:
     """A single column's labels as they are; those of several joined, and quoted if they would otherwise collide."""
+    combinations = [tuple("(missing)" if _is_missing(label) else label for label in labels) for labels in combinations]
     if len(combinations[0]) == 1:
         return [labels[0] for labels in combinations]
     names = [", ".join(map(str, labels)) if labels else "all" for labels in combinations]
     return names if len(set(names)) == len(names) else [", ".join(map(repr, labels)) for labels in combinations]
+
+
+def _is_missing(label: Any) -> bool:
+    return not label.strip() if isinstance(label, str) else label == MISSING
 
 
 def position(option: str, wanted: Any, labels: Sequence[Any], of: str, parts: Sequence[tuple[Any, ...]] = ()) -> int:
@@ -36,12 +42,6 @@ def position(option: str, wanted: Any, labels: Sequence[Any], of: str, parts: Se
 
 def _folded(labels: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(folded(label) if isinstance(label, str) else label for label in labels)
-
-
-def unnamed(labels: Sequence[Any], small: np.ndarray) -> list[Any]:
-    """A label that only a few people have may identify them."""
-    numbers = np.cumsum(small)
-    return [f"small group {n}" if hide else label for label, hide, n in zip(labels, small, numbers, strict=True)]
 
 
 def apart(numbers: Sequence[float], fewest: int = 3) -> list[str]:

@@ -1,0 +1,186 @@
+"""`cfreg.repair`, whose kind of correction is a small network, or a table of points, on the columns of x."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..auditing.codes import jumps
+from ..constraint import Options, Pace
+from ..constraint.constants import CORRECTION_PROPORTIONAL
+from ..data import ColumnChoice, Declared, Reading, stand_in
+from ..data.anonymity import anonymous
+from ..data.labels import listed, plain
+from ..loops.modes import own_arithmetic
+from . import constants as c
+from . import directions, features, population
+from .adjustment import Adjustment, Part
+from .driver import certified_repair
+from .network import NetworkCorrection
+from .result import Repair
+from .scores import FrozenScores
+from .terms import Terms
+from .training import Form, Trainer
+
+
+def repair(
+    scores: Any,
+    x: Any,
+    *,
+    f: Any,
+    s: Any,
+    max_gap: float | None = None,
+    min_ratio: float | None = None,
+    y: Any = None,
+    certify: Any = 0.5,
+    target: str = "decision",
+    from_logits: bool = True,
+    threshold: float = 0.5,
+    positive_rate: float | None = None,
+    favourable: int | None = None,
+    reference: Any = None,
+    pairs: str = "all",
+    use_sensitive: bool = False,
+    additive: bool = False,
+    monotone: Mapping[Any, int] | None = None,
+    confidence: float = 0.95,
+    cluster: Any = None,
+    sample_weight: Any = None,
+    categorical: ColumnChoice = None,
+    continuous: ColumnChoice = None,
+    seed: int = 0,
+) -> Repair:
+    """Correct a frozen model's scores as mildly as a budget allows, and certify that on rows that were not fitted on.
+
+    The chance that an attempt ends in a wrong certificate is at most 1 − `confidence`. Trying again on the same rows,
+    with another seed or other columns, spends that promise.
+
+    Args:
+        scores: The frozen model's logits, or with `from_logits=False` its probabilities: one a row, or one for each
+            class. For target="mean", its predictions.
+        x: The columns that the correction may read. Text, categories and missing values are fine.
+        max_gap: The largest ΔCF allowed. Give it, `min_ratio` or both.
+        min_ratio: The least ratio allowed between two groups' adjusted rates of the `favourable` decision, 0 or 1.
+            If that is not named, the ratio must hold for both.
+        y: The true labels, as 0 and 1 or the classes' numbers. They are only reported on.
+        certify: The share of the rows to keep for the certificate, or a mask of them. They must be new to the model.
+        target: "decision", at `threshold`; "score", at every cut-off; or "mean", which keeps the overall mean.
+        positive_rate: The share of the rows to accept, in place of `threshold`. The result's `threshold` then gives it.
+        pairs: With "reference", `min_ratio` is for each group's rate over that of `reference`, and from below only.
+        use_sensitive: By default, a column of `x` that is `s`, or one of its groups, is left out. True keeps it.
+        additive: The correction is a sum of one curve or table for each column. `.points` lists them.
+        monotone: Columns of `x` with which the score only rises (1) or only falls (-1). The corrected one does too.
+
+    The other arguments are those of `audit`.
+    """
+    frozen, table = FrozenScores.given_for(target, scores, from_logits, additive), features.read_table(x)
+    width, signs = len(frozen.margins()), directions.required(monotone, table)
+    terms = Terms.of(
+        target, width, max_gap=max_gap, min_ratio=min_ratio, favourable=favourable, positive_rate=positive_rate,
+        threshold=None if threshold == Options.threshold else threshold, pairs=pairs, reference=reference,
+        confidence=confidence, seed=seed,
+    )  # fmt: skip
+    if width > 1 and any(signs):
+        raise ValueError(f"monotone is about one score, but there is one for each of {width} classes.")
+    given = {"scores": stand_in(scores), "f": f, "s": s, "y": y, "cluster": cluster, "sample_weight": sample_weight}
+    model = ScoredTable(frozen, table, signs, additive, use_sensitive)
+    return certified_repair(
+        model, terms, certify, x, given, Declared(categorical, continuous), favourable=favourable, reference=reference
+    )
+
+
+class ScoredTable(NamedTuple):
+    """A frozen model of which only the scores are known, with the columns that a correction may read."""
+
+    frozen: FrozenScores
+    table: features.Gappy
+    signs: list[int]
+    additive: bool
+    use_sensitive: bool
+
+    def scores(self, rows: np.ndarray) -> FrozenScores:
+        return self.frozen.take(rows)
+
+    def columns(self, reading: Reading) -> features.Gappy:
+        return features.taken(self.table, reading.rows.positions)
+
+    def fit(self, reading: Reading, options: Options, aim: float) -> Iterator[Adjustment]:
+        columns, margins = self.columns(reading), self.scores(reading.rows.positions).margins()[:1]
+
+        def rough(values: np.ndarray, there: np.ndarray) -> bool:
+            """Whether a column behaves like codes: the groups or the scores jump from value to value."""
+            for name, (_, batch) in reading.encoded.items():
+                both = np.flatnonzero(there[known := reading.cohort.known(name)])
+                if len(both) and jumps(
+                    values[(np.cumsum(there) - 1)[known[both]]], batch.take(both), margins[:, known[both]]
+                ):
+                    return True
+            return False
+
+        unread = [] if self.use_sensitive else features.sensitive(columns, reading)
+        encodings = features.fit(columns, reading.person, self.signs, self.additive, rough, unread)
+        encodings = [encoding.profiled(*column) for encoding, column in zip(encodings, self.table, strict=True)]
+        most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
+        reading = reading.take(np.random.default_rng(options.seed % 2**64).permutation(reading.rows.size) < most)
+        fitted = FittedNetwork(Part(self, reading), options, aim, encodings)
+        if unread:
+            titles = listed([plain(self.table[at][0].title) for at in unread])
+            fitted.notes = (
+                f"The correction does not read {titles}, which is the sensitive attribute or one of its groups.",
+            )
+        yield fitted.trained("additive" if self.additive else "wide")
+        features_in_a_row = max(int(fitted.inputs.count_nonzero()) / len(fitted.inputs), c.HIDDEN)
+        if not self.additive and len(fitted.inputs) < c.ROWS_PER_FEATURE * features_in_a_row:
+            yield fitted.trained("narrow")
+
+
+class FittedNetwork(Adjustment):
+    def __init__(self, part: Part, options: Options, aim: float, encodings: list[features.Encoding]) -> None:
+        super().__init__(part, options, aim, Pace.batches()._replace(budget_proportional=CORRECTION_PROPORTIONAL))
+        assert isinstance(part.model, ScoredTable)
+        self.model, frozen, logits, person = (
+            part.model,
+            self.frozen,
+            population.telling(self.margins),
+            part.reading.person,
+        )
+        centre = self.cut if options.target == "decision" else anonymous(np.median(logits)[None], logits, person).item()
+        deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
+        self.network = NetworkCorrection(
+            encodings, centre, deviation, torch.nn.Sequential(), frozen.from_logits, 0.0,
+            population.bands(logits, person), frozen.link, frozen.names,
+        )  # fmt: skip
+        self.inputs = self.network.inputs(self.margins, self.model.columns(part.reading))
+
+    def trained(self, form: Form) -> "FittedNetwork":
+        """A copy that has learnt its correction."""
+        signs = np.concatenate([[0], *map(features.Encoding.signs, self.network.encodings, self.model.signs)])
+        with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
+            module = Trainer(self, self.inputs, self.network.deviation, signs).train(form)
+        (found := copy.copy(self)).network = self.network._replace(module=module, trained=module)
+        found.sums, found._biases = found.network.apply(self.inputs), {0.0: 0.0}
+        return found
+
+    def added(self, part: Part) -> tuple[np.ndarray, Any]:
+        rows = part.scores().margins(), self.model.columns(part.reading)
+        return self.network.shift(*rows), self.network.at(0, 1).shift(*rows) if self.model.additive else 1.0
+
+    def correction(self, strength: float, threshold: float) -> NetworkCorrection:
+        return self.network.at(strength, self.bias(strength))._replace(threshold=threshold)
+
+    def directions(self) -> list[dict[str, Any]]:
+        columns = self.model.columns(self.part.reading)
+        return (
+            directions.observed(self.network, self.margins, columns, self.model.signs) if len(self.margins) == 1 else []
+        )
+
+    def refusal(self, strength: float) -> str:
+        if self.link != "identity" or self.margins.min() < 0:
+            return ""
+        below = (self.margins + self.shift(self.part)(strength) < 0).mean()
+        return (
+            f"No prediction is negative, but added points would make {below:.0%} of them so. Leave additive out, for a "
+            "correction by a factor, or repair the predictions' logarithms."
+        ) * int(below > c.MOST_NEGATIVE)
