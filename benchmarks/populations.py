@@ -271,6 +271,34 @@ def enclave(seed: int, rows: int = 20_000, groups: tuple[float, ...] = (0.6, 0.2
     return draw._replace(false_pass={"max_gap": 0.5}, adjusted=None)
 
 
+def rare(seed: int, gap: float = 0.0, size: int = 100, rows: int = 40_000, count: int = 400) -> Draw:
+    """A third group of `size` people in thin strata, whose rate is lower by `gap` at every F.
+
+    That is the true gap too, although the sample shows it in few strata. The interval is not meant to cover it.
+    """
+    generator = np.random.default_rng(seed)
+    f, s = generator.integers(count, size=rows), np.where(np.arange(rows) < size, 2, generator.integers(2, size=rows))
+    rates = generator.uniform(0.5, 0.7, count) - np.array([[0], [0], [gap]])
+    draw = Draw.stratified({"y_pred": generator.random(rows) < rates[s, f], "f": f, "s": s}, np.ones(count), rates)
+    return draw._replace(false_pass={"max_gap": gap - 1e-9} if gap else None)
+
+
+def uneven(seed: int, slope: float = 0.08, clusters: int = 300, spread: float = 1.5) -> Draw:
+    """Clusters of lognormal size. Those above the median have a gap, which rises with their size by `slope`."""
+
+    def of(size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.ceil(np.exp(3 + spread * size)).astype(int), np.clip(slope * size, 0, 0.5)
+
+    grid = np.linspace(-8, 10, 2_001)
+    gap = np.average(of(grid)[1], weights=of(grid)[0] * np.exp(-(grid**2) / 2))
+    generator = np.random.default_rng(seed)
+    rows, gaps = of(generator.normal(size=clusters))
+    s = generator.integers(2, size=len(cluster := np.repeat(np.arange(clusters), rows)))
+    arguments = {"y_pred": generator.random(len(s)) < 0.5 + (s - 0.5) * gaps[cluster], "s": s, "cluster": cluster}
+    rates = np.tile(0.5 + np.array([[-0.5], [0.5]]) * gap, 3)
+    return Draw.stratified(arguments | {"f": generator.integers(3, size=len(s))}, np.ones(3), rates)
+
+
 def postcodes(seed: int, gap: float, rows: int, count: int, step: int = 83) -> Draw:
     """Codes held as floats, each with a gap in a direction of its own."""
     generator = np.random.default_rng(seed)
@@ -387,6 +415,12 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "a column of denials": denials,
     "two minorities apart": enclave,
     "the two largest groups apart": partial(enclave, groups=(0.1, 0.5, 0.4)),
+    "a rare group in thin strata, fair": rare,
+    "a rare group in thin strata, gap": partial(rare, gap=0.2),
+    "a rare group in thin strata, never approved": partial(rare, gap=0.5, size=40),
+    "uneven clusters, fair": partial(uneven, slope=0),
+    "uneven clusters, the larger with larger gaps": uneven,
+    "100 less uneven clusters, gap": partial(uneven, clusters=100, spread=1),
     "3 classes, fair": partial(classes, gap=0),
     "3 classes, gap": partial(classes, gap=0.15),
     "means: unequal spreads, fair": partial(outputs, kind="spreads"),

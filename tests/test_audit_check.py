@@ -9,9 +9,8 @@ import cfreg
 from benchmarks.suites.planning import fair_rows, uneven_rows
 from cfreg.auditing.auditor import Auditor
 from cfreg.auditing.check import Limits
-from cfreg.auditing.decided import Decided
 from cfreg.auditing.estimators.learners import Features
-from cfreg.data import Declared, read, read_each
+from cfreg.data import Declared, Reading, read
 from tests.test_audit import coin
 from tests.test_audit_groups import counted, groups
 
@@ -173,8 +172,9 @@ def test_one_auditor_judges_many_outcomes_at_any_confidence(continuous, monkeypa
     generator, f, s = coin(1_500, 4)
     luck = generator.random(1_500)
     decisions = [luck < 0.4 + gap * s for gap in (0.0, 0.3)]
-    fair, unfair = (Decided.read(read({"y_pred": d}).columns["y_pred"], "decision", None) for d in decisions)
-    auditor = Auditor(read_each({"f": f, "s": s}), "", Declared(None, continuous), ties=fair)
+    whole = Auditor(Reading.of({"y_pred": decisions[0], "f": f, "s": s}, Declared(None, continuous)), "decision", 0)
+    fair, unfair = (whole.decided(read({"y_pred": d}).columns["y_pred"]) for d in decisions)
+    auditor = whole.attributes[""]
     audit = cfreg.audit(decisions[0], f=f, s=s, continuous=continuous)
     assert auditor.judge(unfair).check(Limits(0.15)).outcome == "fail"
 

@@ -12,9 +12,7 @@ from sklearn.metrics import roc_auc_score
 import cfreg
 from cfreg import metrics
 from cfreg.auditing.auditor import Auditor
-from cfreg.auditing.check import Limits
-from cfreg.auditing.decided import Decided
-from cfreg.data import Declared, read, read_each
+from cfreg.data import Declared, Reading
 from tests.test_audit import coin
 from tests.test_report import written
 
@@ -126,9 +124,8 @@ def test_mixed_f_with_weights_and_clusters(target):
 
 
 def test_the_quick_verdict_is_the_audits(scored):
-    decided = Decided.read(read({"y_pred": SPREAD}).columns["y_pred"], "score", None)
-    judge = Auditor(read_each({"f": F, "s": S}), "", Declared(), reference=0, ties=decided).judge(decided)
-    assert judge.check(Limits(0.15, 0.5)) == scored.check(max_gap=0.15, min_ratio=0.5)
+    auditor = Auditor(Reading.of({"y_pred": SPREAD, "f": F, "s": S}, Declared(), reference=0), "score", 0)
+    assert auditor.audit(brief=True).check(max_gap=0.15, min_ratio=0.5) == scored.check(max_gap=0.15, min_ratio=0.5)
 
 
 def test_nobody_to_compare_leaves_every_label_undecided(tmp_path):

@@ -8,10 +8,15 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import cfreg
-from cfreg.boosting import FairClassifier, FairRegressor, repair
+from cfreg.boosting import FairClassifier, FairObjective, FairRegressor, repair
 from cfreg.metrics import delta_cf
+from cfreg.repairing import certificate, constants
 from tests.support import python
 from tests.test_boosting import estimator, library  # noqa: F401
 
@@ -171,3 +176,157 @@ model = pickle.loads(pickle.dumps(model.fit(x[:, :2], x.sum(1) > 0, f=None, s=x[
 print(model.repair_.strength > 0, "torch" in sys.modules)
 """
     assert python("-c", script).split() == ["True", "False"]
+
+
+def corrected(entry, monkeypatch, rows=GIVEN, **options):
+    """The record, and the decisions on new rows, from either repair or from the estimator."""
+    monkeypatch.setattr(constants, "STEPS", 200)
+    frozen = estimator("lightgbm", n_estimators=40)
+    if entry == "estimator":
+        model = FairClassifier(frozen, **options).fit(X, Y["binary"], **rows)
+        return model.repair_, model.predict(NEW)
+    before, after = (frozen.fit(OLD, OLD_Y["binary"]).predict(x, raw_score=True) for x in (X, NEW))
+    fixed = (
+        repair(frozen, X, **rows, **options)
+        if entry == "booster"
+        else cfreg.repair(before, X, **rows, **options, additive=True)
+    )
+    return fixed, fixed.decide(after, NEW)
+
+
+ENTRIES = ["network", "booster", "estimator"]
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_fixed_volume(entry, monkeypatch):
+    fixed, made = corrected(entry, monkeypatch, max_gap=0.08, positive_rate=0.3)
+    assert made.mean() == pytest.approx(0.3, abs=0.015) and delta_cf(made, **THEIRS) < 0.08 and fixed.threshold > 0.6
+    assert [each["approval_rate"] for each in fixed.alternatives] == pytest.approx(
+        [0.3] * len(fixed.alternatives), abs=0.03
+    )
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_ratio_to_the_reference_holds_from_below_only(entry, monkeypatch):
+    options = {"min_ratio": 0.8, "favourable": 1, "pairs": "reference"}
+    (ahead, _), (behind, made) = (corrected(entry, monkeypatch, **options, reference=group) for group in (0, 1))
+    assert ahead.certified and ahead.strength == 0 < behind.strength and behind.after.reference == 1
+    assert cfreg.audit(made, **THEIRS, reference=1).by_group[0]["ratio"] > 0.8
+    with pytest.raises(ValueError, match="Pass reference="):
+        corrected(entry, monkeypatch, **options)
+
+
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_a_repair_at_another_strength(entry, monkeypatch, tmp_path):
+    fixed = corrected(entry, monkeypatch, max_gap=0.1, positive_rate=0.3)[0]
+    loaded, scores = cfreg.load_repair(fixed.save(tmp_path / "repair.pt")), estimator("lightgbm", n_estimators=40)
+    scores = scores.fit(OLD, OLD_Y["binary"]).predict(NEW, raw_score=True)
+    fairest = min(fixed.alternatives, key=lambda each: each["gap"])
+    for whole in (fixed, loaded, pickle.loads(pickle.dumps(fixed))):
+        frozen, fairer = whole.at(0), whole.at(fairest["strength"])
+        assert (frozen(scores, NEW) == scores).all() and not frozen.certified and frozen.after.gap == fixed.before.gap
+        assert fairer.certified and fairer.check and fairer.after.gap == fairest["gap"] < fixed.after.gap
+        assert fairer.summary.startswith("Certified") and fairer.changes != fixed.changes
+        assert fairer.at(fixed.strength)(scores, NEW) == pytest.approx(fixed(scores, NEW), abs=1e-6)
+    made = fairer.decide(scores, NEW)
+    assert delta_cf(made, **THEIRS) < 0.05 and made.mean() == pytest.approx(0.3, abs=0.03)
+    assert "Certified" in fairer.to_html(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert (cfreg.load_repair(fairer.save(tmp_path / "repair.pt")).decide(scores, NEW) == made).all()
+    with pytest.raises(ValueError, match="was not tried"):
+        fixed.at(7)
+
+
+def test_the_strengths_that_are_tested_owe_nothing_to_the_certifying_rows(monkeypatch):
+    started, search = [], certificate.Certifier.search
+    monkeypatch.setattr(
+        certificate.Certifier, "search", lambda self, first, *more: search(self, started.append(first) or first, *more)
+    )
+    records = [
+        FairClassifier(estimator("lightgbm", n_estimators=30), max_gap=0.1)
+        .fit(X, Y["binary"], **GIVEN, validation=(OLD, f, s))
+        .repair_
+        for f, s in ((OLD[:, 2].astype(int), 1 * (OLD[:, 1] > 1)), (OLD[:, 2].astype(int), 1 * (OLD[:, 3] > 0)))
+    ]
+    assert started[0] == started[1] and records[0].strength > records[1].strength == 0
+
+
+def test_validation_rows_that_are_not_new_or_whose_clusters_are_unknown_earn_no_certificate():
+    model, held = (
+        FairClassifier(estimator("lightgbm", n_estimators=20), max_gap=0.5),
+        (OLD, *people(6_000, 1)[2].values()),
+    )
+    for validation, cluster, reason in (
+        ((X, *GIVEN.values()), None, "not new"),
+        (held, np.arange(len(X)) // 2, "clusters are not known"),
+        ((*held, None, np.arange(len(OLD)) // 2), np.arange(len(X)) // 2, "Certified"),
+    ):
+        record = model.fit(X, Y["binary"], **GIVEN, validation=validation, cluster=cluster).repair_
+        assert reason in record.summary and record.certified == (reason == "Certified")
+
+
+def test_rows_that_are_alike_in_every_input_are_one_person_only_where_chance_makes_none():
+    rows, model = np.arange(2_000).repeat(4), FairClassifier(estimator("lightgbm", n_estimators=20), max_gap=0.5)
+    given = {name: column[rows] for name, column in GIVEN.items()}
+    for x, clusters in ((X[rows], 500), (X[rows].round() / 3, None)):
+        assert model.fit(x, Y["binary"][rows], **given).repair_.before.clusters == clusters
+
+
+def test_a_softmax_of_two_classes_is_a_binary_model(library):  # noqa: F811
+    frozen = estimator(
+        library, n_estimators=30, objective="multiclass" if library == "lightgbm" else "multi:softprob", num_class=2
+    )
+    model = FairClassifier(frozen, positive_rate=0.1).fit(X, Y["binary"], **GIVEN)
+    assert model.predict(NEW).mean() == pytest.approx(0.1, abs=0.015) and delta_cf(model.predict(NEW), **THEIRS) < 0.02
+    assert plain_predict(model.booster_, NEW) == pytest.approx(model.predict_proba(NEW), abs=1e-5)
+    fixed = repair(frozen.fit(OLD, OLD_Y["binary"]), X, **GIVEN, max_gap=0.08, threshold=0.7, from_logits=False)
+    after = plain_predict(fixed.booster, NEW)
+    assert fixed(frozen.predict_proba(NEW), NEW) == pytest.approx(after, abs=1e-5)
+    assert fixed.certified and delta_cf(after[:, 1] > 0.7, **THEIRS) < 0.08
+
+
+@pytest.mark.parametrize("kind", ["binary", "classes"])
+def test_parallel_trees_keep_their_shap_values(kind):
+    shap, frozen = (
+        pytest.importorskip("shap"),
+        estimator("xgboost", n_estimators=10, num_parallel_tree=2, subsample=0.8),
+    )
+    model = FairClassifier(frozen, max_gap=0.1).fit(X, Y[kind], **GIVEN)
+    explainer = shap.TreeExplainer(model.booster_)
+    found = explainer.shap_values(NEW[:50]).sum(1) + explainer.expected_value
+    assert found == pytest.approx(model.decision_function(NEW[:50]), abs=1e-3) and model.stats_["validation_gap"] < 0.1
+
+
+def test_names_beyond_ascii(library):  # noqa: F811
+    x = pd.DataFrame(X, columns=["âge", "年収", "c", "d"])
+    model = FairClassifier(estimator(library, n_estimators=20)).fit(x, Y["binary"], **GIVEN)
+    assert delta_cf(model.predict(x), **GIVEN) < 0.03 and list(model.feature_names_in_) == list(x)
+
+
+def test_the_librarys_estimator_warns_that_it_lacks_the_threshold():
+    model = FairClassifier(estimator("lightgbm", n_estimators=20), threshold=0.2).fit(X, Y["binary"], **GIVEN)
+    with pytest.warns(cfreg.FairnessWarning, match="threshold_=0.2"):
+        assert ((model.estimator_.predict_proba(NEW)[:, 1] > 0.2) == model.predict(NEW)).all()
+
+
+def test_what_the_libraries_would_get_wrong_is_refused_with_the_way_to_do_it():
+    y, small = Y["binary"], estimator("lightgbm", n_estimators=3)
+    towns = pd.DataFrame({"town": pd.Categorical(np.where(y, "Zürich", "Bern"))})
+    attempts = {
+        r"pipeline\[-1\]": lambda: repair(make_pipeline(StandardScaler(), small).fit(X, y), X, **GIVEN, max_gap=0.1),
+        "at its end": lambda: FairClassifier(make_pipeline(StandardScaler(), small)).fit(X, y, **GIVEN),
+        "calibrated.predict_proba": lambda: FairClassifier(CalibratedClassifierCV(small)).fit(X, y, **GIVEN),
+        "pred_early_stop": lambda: FairClassifier(estimator("lightgbm", pred_early_stop=True)).fit(X, y, **GIVEN),
+        "pass a DataFrame": lambda: cross_validate(
+            FairClassifier(small), X, y, params=GIVEN | {"f": {"level": GIVEN["f"]}}, error_score="raise"
+        ),
+        "sets each leaf anew": lambda: xgboost.train(
+            {"objective": "reg:absoluteerror"}, xgboost.DMatrix(X, y), obj=FairObjective(**GIVEN, target="mean")
+        ),
+    }
+    if hasattr(xgboost.Booster, "get_categories"):
+        attempts["'Zürich'"] = lambda: FairClassifier(estimator("xgboost", enable_categorical=True)).fit(
+            towns, y, **GIVEN
+        )
+    for cause, attempt in attempts.items():
+        with pytest.raises((TypeError, ValueError), match=cause):
+            attempt()

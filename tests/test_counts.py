@@ -174,6 +174,25 @@ def test_spark(monkeypatch, tmp_path):
         .getOrCreate() as spark
     ):
         check_engine(spark.read.parquet(str(tmp_path / "rows.parquet")), LARGE, monkeypatch)
+        dotted = spark.read.parquet(str(tmp_path / "rows.parquet")).withColumnRenamed("race", "a.race")
+        assert cfreg.audit("approved", f="grade", s="a.race", data=dotted).sensitive == ["a.race"]
+
+
+@pytest.mark.parametrize("categorical", [None, True])
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", "date32[pyarrow]", object])
+def test_dates_in_dask(dtype, categorical):
+    import dask.dataframe
+
+    day = pd.to_datetime("2024-01-01") + pd.to_timedelta(SMALL.grade, "D")
+    rows = SMALL.assign(day=day.dt.date.astype(dtype))
+    with dask.config.set({"dataframe.convert-string": False}):
+        found = cfreg.audit(
+            "approved", f="day", s="race", data=dask.dataframe.from_pandas(rows, 2), categorical=categorical
+        )
+    assert found.plug_in == pytest.approx(
+        cfreg.audit(rows.approved, f=day, s=rows.race, categorical=categorical).plug_in
+    )
+    assert found.continuous == ["day"] * (not categorical)
 
 
 @pytest.mark.parametrize("job", NEED_ROWS)
@@ -216,7 +235,7 @@ def test_names_in_another_case_and_dates_as_strata():
         ({}, {"count": "count", "cluster": "customer"}, "Give one"),
         ({"weight": np.nan}, {"sample_weight": "weight"}, "missing"),
         ({"risk": np.inf}, {"y_pred": "risk", "target": "mean"}, "infinite"),
-        ({"race": SMALL.race.mask(SMALL.index < 7)}, {"f": "race"}, "'race' is missing for 7 row"),
+        ({"race": SMALL.race.mask(SMALL.index < 7)}, {"y_pred": "race"}, "'race' is missing for 7 row"),
         ({}, {"s": "income"}, "'income' has 1,500 different values.*limit is 256"),
         ({}, {"y_pred": "risk"}, 'target="score"'),
     ],

@@ -1,6 +1,9 @@
 """Tables on which a careless audit or repair would pass a model that is unfair, or fail one that is fair."""
 
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
@@ -8,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import cfreg
 from benchmarks import populations
+from cfreg.auditing import engines
 from cfreg.repairing import constants
 
 
@@ -173,3 +177,111 @@ def test_a_gap_is_not_closed_by_refusing_nearly_everyone():
     scores = logit + 1.5 * given["s"] - 0.75
     fixed = cfreg.repair(scores, x[:, 1], **given, max_gap=0.1)
     assert fixed.decide(scores, x[:, 1]).mean() == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_rare_group_in_thin_strata_cannot_hide_in_the_gap(classes):
+    generator = np.random.default_rng(0)
+    f, s = generator.integers(500, size=60_000), generator.choice(["A", "B"], 60_000)
+    made, s[:40] = generator.choice(3, 60_000, p=[0.6, 0.3, 0.1]), "C"
+    made[:40] = np.maximum(made[:40], 1)
+    found = cfreg.audit(made if classes else made == 0, f=f, s=s, categorical=True)
+    check = found.check(max_gap=0.3)
+    assert found.interval[1] < 0.3 and (check.outcome, check.rows_needed) == ("undecided", None)
+    assert "C differ by" in check.reasons[0] or "C and" in check.reasons[0]
+
+
+def test_rare_groups_do_not_hide_a_plain_fail():
+    sizes, approved = np.array([9_000, 1_500, 1_200, 45, 90]), np.array([8_100, 1_170, 1_130, 35, 77])
+    rows = {"f": None, "s": list("abcde") * 2, "count": np.r_[approved, sizes - approved]}
+    for seed in range(6):
+        found = cfreg.audit([1] * 5 + [0] * 5, **rows, seed=seed)
+        assert found.check(max_gap=0.05).outcome == "fail" and 0.11 < found.interval[0] < found.gap < 0.17
+
+
+def test_clusters_of_uneven_size_count_as_fewer():
+    _, _, y, rest = people()
+    check = cfreg.audit(y, **rest, cluster=np.maximum(np.arange(8_000), 2_400)).check(max_gap=0.5)
+    assert check.outcome == "undecided" and "False (11) and True (1" in check.reasons[0]
+    draws = [populations.uneven(seed) for seed in range(20)]
+    assert sum(bool(cfreg.audit(**draw.arguments).check(max_gap=draw.gap)) for draw in draws) <= 2
+
+
+@pytest.mark.parametrize("option", ["cluster", "sample_weight"])
+def test_a_sample_that_lacks_the_tables_largest_cluster_cannot_pass(monkeypatch, option):
+    monkeypatch.setattr(engines, "MAX_SAMPLE", 4_000)
+    logit, _, _, rest = people(40_000)
+    table = pd.DataFrame(rest | {"z": logit, "cluster": np.maximum(np.arange(40_000), 5_000)})
+    table["sample_weight"] = np.where(table.index, 1, 5_000)
+    check = cfreg.audit("z", f="f", s="s", data=table, target="score", **{option: option}).check(max_gap=0.5)
+    assert check.outcome == "undecided" and "The sample leaves out one" in check.reasons[0]
+
+
+def test_the_outcome_among_the_fair_variables_is_refused():
+    logit, _, y, rest = people()
+    for made, f, target in ((y, np.where(y, "yes", "no"), "decision"), (logit, logit, "score")):
+        with pytest.raises(ValueError, match=r"f\['copy'\] is the outcome"):
+            cfreg.audit(made, f={"grade": rest["f"], "copy": f}, s=rest["s"], target=target)
+    assert cfreg.audit(y, f=y, s=rest["s"], y=y).gap == 0  # a perfect model, under equalized odds
+
+
+def test_round_amounts_are_no_codes():
+    generator = np.random.default_rng(0)
+    amount = np.round(np.exp(9 + 0.6 * generator.normal(size=6_000)), -2)
+    found = cfreg.audit(generator.random(6_000) < 0.5, f=amount, s=generator.integers(2, size=6_000))
+    assert found.continuous == ["f"] and found.check(max_gap=0.08)
+
+
+def test_probabilities_are_not_corrected_as_logits_of_a_score():
+    logit, x, _, rest = people()
+    with pytest.raises(ValueError, match="from_logits=False"):
+        cfreg.repair(expit(logit), x, **rest, max_gap=0.1, target="score")
+
+
+@pytest.mark.parametrize("target", ["decision", "labels", "score", "mean"])
+@pytest.mark.parametrize("table", [False, True])
+def test_a_missing_truth_leaves_the_row_out_of_the_errors_alone(target, table):
+    logit, x, y, rest = people(2_000)
+    made, truth = (logit, logit + x[:, 1]) if target == "mean" else (logit if target == "score" else 1 * (logit > 0), y)
+    rows = pd.DataFrame(rest | {"y_pred": made, "y": pd.Series(1.0 * truth).mask(x[:, 1] > 0.5)})
+
+    def audit(rows):
+        given = {name: name if table else rows[name] for name in rows}
+        return cfreg.audit(**given, data=rows if table else None, target=target)
+
+    found, everyone, labelled = audit(rows), audit(rows.drop(columns="y")), audit(rows.dropna())
+    assert (found.rows, found.plug_in) == (2_000, pytest.approx(everyone.plug_in))
+    keys = {"mean": ["rmse"], "score": ["auc"]}.get(target, ["tpr", "fpr"])
+    for ours, theirs in zip(found.by_group, labelled.by_group, strict=True):
+        assert [ours[key] for key in keys] == pytest.approx([theirs[key] for key in keys])
+    assert (found.accuracy, found.rmse) == pytest.approx((labelled.accuracy, labelled.rmse))
+
+
+@pytest.mark.parametrize(
+    "held", [lambda d: d, lambda d: d.dt.date, lambda d: d.dt.tz_localize("UTC"), lambda d: d - d.min()]
+)
+def test_a_date_in_f_is_a_quantity(held):
+    _, x, y, rest = people(1_000)
+    days = pd.Series(np.floor(500 * x[:, 0])).mask(x[:, 1] > 1)
+    found = cfreg.audit(y, f=held(pd.Timestamp("2024") + pd.to_timedelta(days, "D")), s=rest["s"])
+    assert found.interval == cfreg.audit(y, f=days, s=rest["s"], continuous=True).interval and len(found.strata) < 13
+
+
+def test_a_column_of_f_that_is_wholly_missing_is_refused():
+    _, _, y, rest = people(100)
+    with pytest.raises(ValueError, match=r"f\['grade'\] is missing in every row"):
+        cfreg.audit(y, f={"grade": [None] * 100}, s=rest["s"])
+
+
+@pytest.mark.parametrize("role", ["y_pred", "f", "s", "cluster", "y"])
+def test_one_long_cell_costs_no_more_than_its_own_text(role):
+    generator, peaks, found = np.random.default_rng(0), [], []
+    columns = {name: pd.Series(generator.choice(["a", "b"], 5_000)) for name in ("y_pred", "f", "s", "y")}
+    columns["cluster"] = pd.Series(np.arange(5_000) // 2).astype(str)
+    for length in (2, 2_000):
+        given = columns | {role: columns[role].mask(columns[role].index == 0, "c" * length)}
+        tracemalloc.start()
+        found.append(cfreg.audit(**given).plug_in)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert found[0] == found[1] and peaks[1] < peaks[0] + 5_000 * 2_000 // 2

@@ -115,8 +115,8 @@ def test_evaluation_reports_each_sets_gap_and_only_the_named_one_steers(tmp_path
         make(VARIANT, tmp_path, steer_by="dev")
     unknown = plain.train_dataset.map(lambda row: {"sex": None})
     assert set(plain.evaluate(unknown)) < set(plain.evaluate(plain.train_dataset))
-    with pytest.warns(cfreg.FairnessWarning, match="reports no gap.*missing"):
-        plain.evaluate(plain.train_dataset.map(lambda row: {"dept": None}))
+    with pytest.warns(cfreg.FairnessWarning, match="reports no gap.*changed"):
+        plain.evaluate(plain.train_dataset.remove_columns("dept").map(lambda row: {"dept": 1}))
 
 
 def test_each_attribute_is_trained_and_evaluated_on_its_own(tmp_path):

@@ -113,6 +113,21 @@ def test_rows_of_weight_zero_may_hold_anything(holder):
     assert not gradient[~known].any()
 
 
+@pytest.mark.parametrize(
+    "coded",
+    [
+        lambda f: np.ma.masked_equal(f, 0),
+        lambda f: [value or None for value in f.tolist()],
+        lambda f: pd.Series(f, dtype="Int64").mask(f == 0),
+        lambda f: pd.Series(f, dtype="category").mask(f == 0),
+        lambda f: pd.Series(WORDS[f]).mask(f == 0),
+        lambda f: np.where(f == 0, " ", WORDS[f]),
+    ],
+)
+def test_a_missing_value_in_f_is_a_level_of_its_own(coded):
+    torch.testing.assert_close(outcome(coded(F), S), outcome(F, S))
+
+
 def spoilt(values, value):
     return [*values[:5].tolist(), value, *values[6:].tolist()]
 
@@ -124,11 +139,8 @@ def spoilt(values, value):
         ({"f": torch.tensor(F[:-1]), "s": torch.tensor(S)}, "f has 79 rows"),
         ({"s": 1}, "single value"),
         ({"s": None}, "s must have shape"),
-        ({"f": spoilt(F, None)}, "f has 1 missing.*row 5"),
-        ({"f": spoilt(F, np.inf)}, "f has 1 missing or infinite"),
+        ({"f": spoilt(F, np.inf)}, "f has 1 missing or infinite.*row 5"),
         ({"s": spoilt(S, np.inf)}, "s has 1 missing or infinite"),
-        ({"f": np.ma.masked_equal(F, 0)}, "f has .* missing"),
-        ({"f": pd.Series(spoilt(F, None), dtype="category")}, "f has 1 missing"),
         ({"s": S + 0.5}, "s must hold group labels.*fractional.*cfreg.Probabilities"),
         ({"s": spoilt(S, "1")}, "all numbers or all strings"),
         ({"f": pd.Series(F), "s": pd.Series(S, index=np.arange(1, 81))}, "indexes of f and s disagree"),
@@ -139,7 +151,8 @@ def spoilt(values, value):
         ({"f": [torch.tensor(F)] * 80}, "rows or columns"),
         ({"f": [tuple(WORDS[F]), torch.tensor(F)]}, "rows or columns"),
         ({"f": [tuple(WORDS[F])] * 2}, "pass columns as a dict"),
-        ({"f": F.astype("datetime64[D]")}, "dtype datetime64"),
+        ({"s": S.astype("datetime64[D]")}, "dtype datetime64"),
+        ({"f": F.astype("datetime64[D]")}, "f changed"),
         ({"f": F + 7, "sample_weight": -np.ones(80)}, "sample_weight must not be negative"),
         ({"sample_weight": spoilt(S, np.nan)}, "sample_weight has 1 missing"),
         ({"f": F + 7, "z": Z[:, None].expand(80, 3)}, "z changed"),

@@ -60,7 +60,8 @@ SIGNATURES = {
     "boosting.FairObjective.stats": "self",
     "boosting.FairClassifier": f"estimator, *, target='decision', reference=None, pairs='all', {TREES}",
     "boosting.FairRegressor": f"estimator, *, target='mean', reference=None, pairs='all', {TREES}",
-    "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, cluster=None, validation=None, **fit_params",
+    "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, cluster=None, validation=None, "
+    "**fit_params",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
     "seed=0, reference=None, favourable=None, cluster=None, scores=None, count=None, data=None",
     "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8, pairs='all'",

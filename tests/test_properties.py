@@ -128,7 +128,7 @@ def test_any_legal_batches_give_finite_penalties_and_gradients(variant, batches)
 def test_a_refused_call_changes_no_state(variant, steps, argument, fault, through_fit):
     reg, batch = variant.warmed(steps), variant.batch(9)
     assume(argument != "f" or len(batch.f) == 1)
-    assume(argument != "s" or fault in (np.inf, "drop"))  # a missing group is only unknown
+    assume(argument == "sample_weight" or fault in (np.inf, "drop"))  # f and s may have missing values
     arguments = {"f": batch.f, "s": np.char.add(batch.s, "new"), "sample_weight": np.ones(64)}
     values = list(next(iter(batch.f.values())) if argument == "f" else arguments[argument])[1:]
     arguments[argument] = values if fault == "drop" else [fault, *values]

@@ -239,11 +239,32 @@ def test_a_label_as_favourable_is_refused_with_the_remedy():
         cfreg.repair(*FEW[:2], **FEW[2], min_ratio=0.8, favourable="approve")
 
 
-@pytest.mark.parametrize("coding", [lambda s: s, lambda s: 7.0 * (s == "w")])
-def test_s_among_the_columns_is_named(hasty, coding):
+@pytest.mark.parametrize(
+    "coding",
+    [
+        lambda s: s,
+        lambda s: 7.0 * (s == "w"),
+        lambda s: np.where(s == "w", np.nan, 1),
+        lambda s: np.where(np.arange(len(s)) % 2, np.char.upper(np.asarray(s, str)), s),
+    ],
+)
+def test_s_among_the_columns_is_left_out_unless_it_is_asked_for(hasty, coding, tmp_path):
     scores, x, rest = FEW
-    with pytest.warns(cfreg.FairnessWarning, match=r"x\['v7'\] is the sensitive attribute"):
-        cfreg.repair(scores, x.assign(v7=coding(rest["s"])), **rest, max_gap=0.1)
+    table, other = x.assign(v7=coding(rest["s"])), x.assign(v7=coding(np.where(rest["s"] == "w", "m", "w")))
+    fixed, kept = (cfreg.repair(scores, table, **rest, max_gap=0.1, use_sensitive=use) for use in (False, True))
+    loaded = cfreg.load_repair(fixed.save(tmp_path / "repair.pt"))
+    assert "does not read x['v7']" in loaded.summary and "does not read" not in kept.summary
+    assert fixed.strength and (fixed(scores, table) == loaded(scores, other)).all()
+    assert (fixed(scores, x) == fixed(scores, table)).all() and (kept(scores, table) != kept(scores, other)).any()
+
+
+def test_one_groups_indicator_is_left_out_and_a_proxy_is_not(hasty):
+    generator = np.random.default_rng(0)
+    race = generator.choice(4, 4_000, p=[0.6, 0.3, 0.08, 0.02])
+    x = {f"race {group}": race == group for group in range(4)}
+    x |= {"proxy": (race == 0) ^ (generator.random(4_000) < 0.05), "rare": generator.random(4_000) < 0.005}
+    fixed = cfreg.repair(generator.normal(race / 2), x, f=None, s=cfreg.Each({"race": race}), max_gap=0.2)
+    assert [name for name in x if f"x[{name!r}]" in fixed.summary] == list(x)[:4]
 
 
 def test_clusters_stay_on_one_side_and_rows_of_weight_0_play_no_part(hasty):

@@ -90,7 +90,7 @@ class _Counts(NamedTuple):
         for own, yes in zip(self.rows[: 1 if len(self.rows) == 2 else None], self.yes, strict=False):
             gaps = divide(yes, own) - divide(events - yes, everyone - own)
             for gap, spread in zip(gaps, variance, strict=True):
-                scores.append(_roughness(gap, own * (everyone - own) / everyone * (spread > 0), spread))
+                scores.append(_roughness(gap, own * (everyone - own) / everyone * (spread > 0), spread, ROUGHEST_BLOCK))
         return bool(ndtr(-max(scores)) < CODES_RISK / len(scores))
 
     def rates_are_rough(self) -> bool:
@@ -103,10 +103,11 @@ class _Counts(NamedTuple):
         return max(scores) > PLAINLY_ROUGH
 
 
-def _roughness(values: np.ndarray, rows: np.ndarray, variance: np.ndarray) -> float:
+def _roughness(values: np.ndarray, rows: np.ndarray, variance: np.ndarray, most: float = np.inf) -> float:
     """A z-score for more spread among neighbouring values than their errors, variance / rows, explain (Cochran's Q).
 
-    One block counts for only so much, so that the few jumps of a scorecard do not add up to codes.
+    One block counts for only so much, so that the few jumps of a scorecard do not add up to codes. The blocks' own
+    variance is taken from them, up to `most`. Chance cannot make it more than ROUGHEST_BLOCK.
     """
     values, rows, variance = (part[rows > 0] for part in (values, rows, variance))
     block = np.arange(len(values)) // BLOCK
@@ -114,4 +115,4 @@ def _roughness(values: np.ndarray, rows: np.ndarray, variance: np.ndarray) -> fl
     spread = np.bincount(block, rows * np.square(values - np.bincount(block, rows * values)[block] / total))
     expected = np.bincount(block, variance * (1 - rows / total))
     excess = np.minimum(divide(spread, expected, 1) - 1, ROUGHEST_BLOCK)
-    return float(divide(excess.sum(), np.linalg.norm(excess)))
+    return float(divide(excess.sum(), np.sqrt(min(excess @ excess, most * len(excess)) if len(excess) else 0)))

@@ -42,9 +42,7 @@ def probe(
     if getattr(z, "ndim", 0) > 2:
         z = z.reshape(len(z), -1)
     if isinstance(s, Each | Probabilities):
-        raise TypeError(
-            f"s is {type(s).__name__}, but the probe needs one attribute at a time, and each row's own group."
-        )
+        raise TypeError(f"s is {type(s).__name__}, but one attribute with each row's own group is needed here.")
     reading = Reading.of({"z": z, "f": f, "s": s, "sample_weight": sample_weight}, Declared(categorical, continuous))
     rows = reading.rows
     if any(column.text for column in rows.columns["z"]):

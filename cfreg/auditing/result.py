@@ -97,8 +97,8 @@ class Audit(Figures, _Shown):
             return together({name: audit.check(**vars(limits)) for name, audit in self.by_attribute.items()})
         if judge is None:
             raise ValueError(
-                "This audit holds no bounds to check, as when an older cfreg or Repair.at made it. Audit the "
-                "decisions again."
+                "This audit holds no bounds to check, as when an older cfreg or Repair.at made it. "
+                "Run it again on the decisions."
             )
         return judge.check(limits, number=self.number)
 

@@ -34,10 +34,12 @@ class BoosterCorrection(NamedTuple):
         booster = self.trees.until(self.first).extended(self.stage, strength, bias)
         return self._replace(trees=trees_of(booster, self.trees.settings))
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self, plain: bool) -> dict[str, Any]:
         found: dict[str, Any] = self._asdict() | {"library": library(self.booster), "settings": self.trees.settings}
         for name, booster in (("booster", found.pop("trees").booster), ("stage", self.stage)):
-            found[name] = None if booster is None else np.frombuffer(self.trees.content(booster), np.uint8)
+            found[name] = (
+                np.frombuffer(self.trees.content(booster), np.uint8) if plain and booster is not None else booster
+            )
         return found | {"bands": list(map(list, self.bands))}
 
     @classmethod

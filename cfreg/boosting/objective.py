@@ -110,7 +110,8 @@ class FairObjective:
                 f"The labels run from {labels.min():g} to {labels.max():g}, but a decision needs 0 and 1. Recode them, "
                 'or for a regression pass target="mean".'
             )
-        penalty, batches = Penalty.on(reading.cohort, reading.declared, self._options, Pace.rounds())
+        cohort = reading.cohort._replace(attributes=reading.to_fit().cohort.attributes)  # Everyone stays in the loss.
+        penalty, batches = Penalty.on(cohort, reading.declared, self._options, Pace.rounds())
         return Rounds(penalty, batches, "logistic" if logistic else "identity", labels[None])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":

@@ -27,7 +27,8 @@ class Trees:
     """A booster of the user's, which is never changed. It grows a stage of more trees, and adds them to a copy."""
 
     link: Link | None  # None after a custom objective
-    width: int  # trees in a round
+    width: int  # the library's outputs for a row
+    parallel = 1  # the trees that each output gets in a round
     rounds: int
 
     def __init__(self, booster: Any, settings: dict[str, Any]) -> None:
@@ -41,11 +42,12 @@ class Trees:
 
     def copies(self, strength: float, bias: float, trees: list[T]) -> list[tuple[T, float, float]]:
         """For `extended`: each of a stage's trees, with the factor on its leaves and what is then added to them."""
-        parts = (-0.5, 0.5) if self.width == 2 else (1.0,)
+        # SHAP and ONNX need every round to have as many trees, so a tree is repeated where the booster has several.
+        parts = np.repeat([-0.5, 0.5] if self.width == 2 else [1.0], self.parallel) / self.parallel
         return [
             (tree, part * strength, part * bias * (at < self.outputs))
             for at, tree in enumerate(trees if strength else [])
-            for part in parts
+            for part in parts.tolist()
         ]
 
     @classmethod

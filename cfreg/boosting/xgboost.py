@@ -61,6 +61,7 @@ class XGBoost(Trees):
             raise c.unknown_link(objective)
         self.width, self.rounds = max(int(shape["num_class"]), 1), booster.num_boosted_rounds()
         self.link = "logistic" if self.width == 2 else LINKS[objective]
+        self.parallel = int(_inner(self.config["gradient_booster"])["gbtree_model_param"]["num_parallel_tree"])
         self.threads = int(self.config["generic_param"]["nthread"])
 
     def matrix(self, x: Any, margin: np.ndarray | None = None, **more: Any) -> Any:
@@ -115,9 +116,9 @@ class XGBoost(Trees):
                 "base_weights": [value * factor + lift for value in tree["base_weights"]],
             }
             trees.append(json.dumps(tree | scaled | {"id": len(model["tree_info"])}))
-            model["tree_info"].append(at % self.width)
+            model["tree_info"].append(at // self.parallel % self.width)
             whole["learner"]["gradient_booster"].get("weight_drop", []).append(1.0)
-            if (at + 1) % self.width == 0:
+            if (at + 1) % (self.width * self.parallel) == 0:
                 model["iteration_indptr"].append(len(model["tree_info"]))
         model["gbtree_model_param"]["num_trees"] = str(len(model["tree_info"]))
         for name in ("best_iteration", "best_score"):

@@ -27,7 +27,7 @@ class View(NamedTuple):
     shift: np.ndarray | None  # (groups, outputs, n)
 
 
-class Reading(NamedTuple):
+class RecentSums(NamedTuple):
     """Sums over the rows that have anyone to be compared with."""
 
     distances: np.ndarray  # a `Summary`, with a first axis for the batches as they are, and shifted
@@ -44,7 +44,7 @@ class Correlations(NamedTuple):
     correlations: np.ndarray  # of the basis with the gap, a's overshoot, and the errors of offset, mean and misfit
     mass: np.ndarray | None
     second_moments: np.ndarray | None
-    reading: Reading | None
+    reading: RecentSums | None
 
 
 class Pending(NamedTuple):
@@ -68,7 +68,7 @@ class Smooth(Space):
         self.misfit = self.mean  # E[S − π | F]. Left in r, it would push everyone at that F the same way
         self.shift, self.held = self.offset, 0.0  # the held-out rows' offset less this one, and their number
         shapes = (2, gaps), (2, 1), (2, 0, 0, gaps), (0,), (0,), (outputs,), (outputs,), (2, 0, outputs)
-        self.reading = Reading(*map(np.zeros, shapes))
+        self.reading = RecentSums(*map(np.zeros, shapes))
         self.pending = Pending(self.mean, np.zeros(0), 0.0)
         self.shared = np.zeros((0, outputs, 2))  # running sums of a `BatchGap` over all F
         self._overshoot = self.offset
@@ -138,14 +138,14 @@ class Smooth(Space):
             reading,
         )
 
-    def _read(self, view: View, centred: np.ndarray, share: np.ndarray | float) -> Reading:
+    def _read(self, view: View, centred: np.ndarray, share: np.ndarray | float) -> RecentSums:
         sample, rates = view.sample, view.mean + view.offset
         present = sample.mix.inverse > 0
         compared, plain = (present.sum(0) > 1) * share, self._summarise(rates, present, share)
         shifted = plain if view.shift is None else self._summarise(rates + view.shift, present, share)
         own = (sample.member if sample.chances is None else sample.chances) * present * share
         distances, weight, adjusted = map(np.array, zip(plain, shifted, strict=True))
-        return Reading(
+        return RecentSums(
             distances,
             weight,
             adjusted,
@@ -162,7 +162,7 @@ class Smooth(Space):
             self.basis.whiten(sums.second_moments, count)
         if sums.reading is not None:
             kept = 0.5 if self.seen and self.pace.memory else 0.0
-            self.reading = Reading(*(kept * old + new for old, new in zip(self.reading, sums.reading, strict=True)))
+            self.reading = RecentSums(*(kept * old + new for old, new in zip(self.reading, sums.reading, strict=True)))
         mass = before.mass if sums.mass is None else before.mass + count * sums.mass
         self.pending = Pending(before.correlations + sums.correlations, mass, before.rows + count)
         if step % steps:

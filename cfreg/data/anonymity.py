@@ -18,7 +18,10 @@ def may_show(people: np.ndarray | float, totals: tuple[int, ...] = (), overlappi
         settled = True
         for axis in totals:
             hidden = (np.max if overlapping else np.sum)(people * ~shown, axis, keepdims=True)
-            exposed = (hidden > 0.5) & ~may_show(hidden) & shown.any(axis, keepdims=True)
+            alone = ((people > 0.5) & ~shown).sum(axis, keepdims=True) == 1  # Its value then enters the other sums.
+            exposed = (
+                (hidden > 0.5) & (~may_show(hidden) | (alone & (len(totals) > 1))) & shown.any(axis, keepdims=True)
+            )
             smallest = np.expand_dims(np.where(shown, people, np.inf).argmin(axis), axis)
             np.put_along_axis(shown, smallest, np.take_along_axis(shown, smallest, axis) & ~exposed, axis)
             settled &= not exposed.any()

@@ -46,7 +46,7 @@ def read_outcome(
         raise ValueError(f'target must be "decision", "score", "labels" or "mean", but is {target!r}.')
 
     values = hard_labels(columns)
-    labels = np.unique(values) if known is None else np.array(known)
+    labels = np.unique(values) if known is None else np.array(known, object if columns[0].text else None)
     if len(labels) > MAX_CLASSES:
         raise ValueError(
             f"y_pred has {len(labels):,} different values; the limit is {MAX_CLASSES:,} classes. "

@@ -60,6 +60,8 @@ class Reading:
         cohort.require_groups()
         columns, parts = cohort.everyone.columns, [rows.columns["f"] for rows in cohort.attributes.values()]
         columns.pop("x", None)
+        for column in (column for column in parts[0] if not column.there().any()):
+            raise ValueError(f"{column.title} is missing in every row, as after a failed join. Fill it in, or drop it.")
         labels = {at for at in range(len(parts[0])) if all(_is_label(f[at]) for f in parts)}
         declared = declared.with_categories(parts[0], labels - declared.quantities(parts[0]))
         found = cls(cohort, declared, None, favourable, _references(reference, list(cohort.attributes)))
@@ -166,6 +168,11 @@ class Reading:
             not in left_out.get(name, ())
         }
         return replace(self.take(~small), left_out=left_out, reference=reference).without_small_groups()
+
+    def to_fit(self) -> "Reading":
+        """Without the small groups, whose gaps are noise, as long as that leaves each attribute two."""
+        found = self.without_small_groups()
+        return found if all(batch.comparable(schema.groups.size) for schema, batch in found.encoded.values()) else self
 
     def standing_for(self, others: "list[Reading]") -> "Reading":
         """These rows as evidence about other rows too. Any group of those that they lack counts as too small."""

@@ -321,7 +321,7 @@ def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
     if column.values.dtype.kind in "mM":
         dates = column.values.dtype.kind == "M"
         written = np.datetime_as_string(column.values, "auto") if dates else _quantity(column).astype(str)
-        return np.where(column.there(), written, "")
+        column = column._replace(values=np.where(column.there(), written, ""))
     values = column.labels(known)
     kind = values.dtype.kind
     if column.text != field.text:

@@ -37,8 +37,8 @@ class Correction(Protocol):
 
     def at(self, strength: float, bias: float) -> "Correction": ...
 
-    def parts(self) -> dict[str, Any]:
-        """Plain data, from which the class's `from_parts` makes it again."""
+    def parts(self, plain: bool) -> dict[str, Any]:
+        """What the class's `from_parts` makes it again from. If not `plain`, it may hold other libraries' objects."""
 
 
 class Part(NamedTuple):

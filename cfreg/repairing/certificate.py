@@ -59,7 +59,7 @@ class Certifier:
         slow = self.target == "score" or any(own.schema.continuous for own in self.filed.attributes.values())
         for number in progress(range(round(first / c.STEP), 0, -1), "trying each strength"):
             strength = number * c.STEP
-            if running or strength == first or number % (c.SHOWN_EVERY * (1 + slow)) == 0:
+            if running or strength == first or number % c.SHOWN_EVERY[slow] == 0:
                 tried[strength] = self._try(strength, running)
                 running = tried[strength][0].certified
         passed = [strength for strength, (trial, _) in tried.items() if trial.certified]

@@ -5,7 +5,7 @@ FEWEST_ROWS = 100  # to fit on, and to certify on. Fewer leave a rate uncertain 
 # The search.
 STEP = 1 / 32  # Every strength is a multiple of this. One step is worth under a point of gap.
 COARSE = 0.25  # The step in which strengths are first searched.
-SHOWN_EVERY = 4  # The steps between two strengths that are tried only for the record; twice that where audits are slow.
+SHOWN_EVERY = 2, 8  # The steps between strengths tried only for the record: usually, and where audits are slow.
 STRONGEST = 2.0  # the most strength that is tried, since a correction does less on rows that it has not seen
 LANDING = 0.25  # of the fitting rows, which the correction is not trained on. They show how strong it should be
 PROVING_AIM = 0.5  # of the budget. A certificate needs room for the whole interval, so a repair aims at this

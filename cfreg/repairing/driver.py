@@ -70,7 +70,10 @@ class Driver:
     def __init__(self, terms: Terms, growing: Part, landing: Part | None, certifying: Part | None) -> None:
         self.terms, self.certifying, self.proving = terms, certifying, landing is not certifying
         self.fitting = [growing.reading, *([landing.reading] if landing and self.proving else [])]
-        growing, landing = _large_groups(growing), landing and _large_groups(landing)
+        growing, landing = (
+            Part(growing.model, growing.reading.to_fit()),
+            landing and Part(landing.model, landing.reading.to_fit()),
+        )
         if "continuous" in growing.reading.declared.kinds(growing.reading.fair_columns):
             outcome = Certifier.outcome(growing, terms, terms.threshold).outcome.values
             growing = growing._replace(reading=with_codes(growing.reading, outcome))
@@ -123,10 +126,3 @@ class Driver:
         record = certifier.search(self._first_tested(), lambda: self.land()[0], self.proving)
         record = record._replace(fitting_rows=sum(own.rows.size for own in self.fitting))
         return Repair(self.fitted.correction(record.strength, self.threshold), record)
-
-
-def _large_groups(part: Part) -> Part:
-    """A group of a few people has no gap that could be measured, and its people must shape nothing that is filed."""
-    reading = part.reading.without_small_groups()
-    comparable = all(batch.comparable(schema.groups.size) for schema, batch in reading.encoded.values())
-    return Part(part.model, reading) if comparable else part

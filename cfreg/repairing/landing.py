@@ -181,7 +181,8 @@ class Lander:
         (max_gap, min_ratio), (unit, each), used = self.held.goal, self.held.at(strength), []
         for name, found in each.items():
             if min_ratio:
-                used.append(_used(1 - min_ratio, *found.shortfall))
+                own = self.own.at(strength)[1][name].shortfall[0]  # It is too small, but less noisy.
+                used += [_used(1 - min_ratio, *found.shortfall), _used(1 - min_ratio, own, 0.0)]
             if max_gap and not found.noise.any():
                 used.append(_used(max_gap / unit, found.gaps, found.error))
             elif max_gap:

@@ -102,7 +102,7 @@ class NetworkCorrection(NamedTuple):
         frozen, table = self.read(scores, x, strict)
         return frozen.moved(self.shift(frozen.margins(), table))
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self, plain: bool) -> dict[str, Any]:
         return (
             self._asdict()
             | {"module": weights(self.module), "trained": self.trained and weights(self.trained)}

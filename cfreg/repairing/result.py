@@ -151,13 +151,13 @@ class Repair:
         """A versioned file of tensors alone, for `cfreg.load_repair`. It holds no figure of fewer than 10 people."""
         from . import storage
 
-        return files.write(path, storage.content(self._parts(), self._record.withheld()))
+        return files.write(path, storage.content(self._parts(plain=True), self._record.withheld()))
 
-    def _parts(self) -> dict[str, Any]:
-        return {"kind": type(self._correction).__name__} | self._correction.parts()
+    def _parts(self, plain: bool) -> dict[str, Any]:
+        return {"kind": type(self._correction).__name__} | self._correction.parts(plain)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"correction": self._parts(), "record": records.flatten(self._record.withheld())}
+        return {"correction": self._parts(plain=False), "record": records.flatten(self._record.withheld())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "record" not in state:

@@ -80,9 +80,13 @@ class Bounds(NamedTuple):
         return max(low, min(self._least(confidence)[0], self.gap.value)), high
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
-        """Of a pass with `times` the rows. The gap and the differences mostly pass together, so the least counts."""
+        """Of a pass with `times` the rows. A pair matters only where its interval reaches beyond the gap's."""
         assert self.gap is not None
-        each = (pairs.chance(1, confidence, times, gap=limit) for pairs in self.differences)
+        high = self.gap.interval(confidence)[1]
+        each = (
+            p.chance(1, confidence, times, p.difference_interval(confidence)[0] < -high, limit)
+            for p in self.differences
+        )
         return min([self.gap.chance(limit, confidence, times), *each])
 
     @property
