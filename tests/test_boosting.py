@@ -153,7 +153,7 @@ def test_what_ships_is_a_plain_booster_on_the_users_table(library, tmp_path):
     assert ratio(made) > 0.85 and list(model.feature_names_in_) == list(table)
     assert model.predict_proba(table).sum(1) == pytest.approx(1) and model.score(table, y) > 0.7
     assert table.b[0].tobytes() not in (stored := pickle.dumps(model))
-    assert len(stored) < 2 * len(pickle.dumps(model.booster_)) + 50_000  # The record keeps the fair trees apart too.
+    assert len(stored) < 3 * len(pickle.dumps(model.booster_))  # The record has the fair trees at other strengths.
     assert (pickle.loads(stored).predict(table) == model.predict(table)).all()
     assert b"cfreg" not in pickle.dumps(model.booster_)
     model.booster_.save_model(path := tmp_path / "model.json")

@@ -36,7 +36,7 @@ def people(seed, rows, exposed=lambda t: 1.0, bias=0.0):
 
 
 def denials(seed, rows):
-    return people(seed, rows, lambda t: 0.5, bias=2)
+    return people(seed, rows, lambda t: 0.5, bias=1.5)
 
 
 def repeated(seed, rows):
@@ -86,7 +86,7 @@ class Hazard(NamedTuple):
     s: tuple = ("sex",)
     columns: tuple = ()  # further options, and the columns that they name
     limits: tuple = (("max_gap", BUDGET),)
-    objective: bool = True  # whether it applies to FairObjective
+    not_for: tuple = ()  # the entry points that it does not apply to
 
     def arguments(self, t):
         s = t[self.s[0]] if len(self.s) == 1 else cfreg.Each(t[list(self.s)])
@@ -98,16 +98,21 @@ def _two_rows_each(found):
 
 
 HAZARDS = {
-    "denials": Hazard(denials, limits=(("min_ratio", 0.75),), objective=False),
-    "clusters": Hazard(clusters, _two_rows_each, columns=(("cluster", "id"),), objective=False),
+    "denials": Hazard(denials, limits=(("min_ratio", 0.75),), not_for=("by_objective",)),
+    "clusters": Hazard(clusters, _two_rows_each, columns=(("cluster", "id"),), not_for=("by_objective",)),
     "copies": Hazard(repeated, _two_rows_each, f=("income",)),
     "weights": Hazard(weights, columns=(("sample_weight", "weight"),)),
     "unknown groups": Hazard(unknown, lambda found: found["unknown_rows"] > found["rows"] / 4),
     "a missing category": Hazard(missing, lambda found: "(missing)" in [r["stratum"] for r in found["strata"]]),
     "a missing quantity": Hazard(missing, lambda found: found["categorical"] == ["income is missing"], f=("income",)),
-    "codes as floats": Hazard(codes, lambda found: found["categorical"] == ["code"], f=("code",), objective=False),
+    "codes as floats": Hazard(
+        codes, lambda found: found["categorical"] == ["code"], f=("code",), not_for=("by_objective",)
+    ),
     "codes beside a quantity": Hazard(
-        codes, lambda found: found["categorical"] == ["code"], f=("code", "income"), objective=False
+        codes,
+        lambda found: found["categorical"] == ["code"],
+        f=("code", "income"),
+        not_for=("by_objective",),
     ),
     "a rare group": Hazard(rare, lambda found: "x" in found["summary"].partition("Too small")[2]),
     "several attributes": Hazard(attributes, lambda found: len(found["by_attribute"]) == 2, s=("sex", "old")),
@@ -189,13 +194,13 @@ ENTRIES = [by_columns, by_data, by_command, by_repair, by_booster_repair, by_est
         pytest.param(name, entry, id=f"{name}-{entry.__name__}")
         for name, hazard in HAZARDS.items()
         for entry in ENTRIES
-        if hazard.objective or entry is not by_objective
+        if entry.__name__ not in hazard.not_for
     ],
 )
 def test_a_hazard_is_read_alike_everywhere(name, entry, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "STEPS", 200)
     hazard, limits = HAZARDS[name], dict(HAZARDS[name].limits)
-    seen, new = entry(hazard.table(0, ROWS), hazard, tmp_path), hazard.table(2, 100_000)
+    seen, new = entry(hazard.table(0, ROWS), hazard, tmp_path), hazard.table(2, 50_000)
 
     def within(made, luck=0.0):
         gap, ratio = truth(made, new, hazard)

@@ -65,6 +65,8 @@ class Reading:
         labels = {at for at in range(len(parts[0])) if all(_is_label(f[at]) for f in parts)}
         declared = declared.with_categories(parts[0], labels - declared.quantities(parts[0]))
         found = cls(cohort, declared, None, favourable, _references(reference, list(cohort.attributes)))
+        for name in found.reference:  # A group that does not occur is refused before anything is fitted.
+            found.reference_in(name, found.encoded[name][0].groups.labels())
         if cluster := columns.pop("cluster", None):
             if len(cluster) > 1:
                 raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")

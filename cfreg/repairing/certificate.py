@@ -31,7 +31,7 @@ class Certifier:
         assert terms.limits is not None
         self.fitted, self.terms, self.limits, self.threshold = fitted, terms, terms.limits, threshold
         self.target, self.whole, self.shift = str(terms.options.target), part.scores(), fitted.shift(part)
-        reading = _with_truth(part.reading, self.whole, self.target).with_columns(y_pred=self._column(self.whole))
+        reading = part.reading.with_columns(y_pred=self._column(self.whole))
         self.auditor = Auditor(reading, self.target, terms.options.seed, _labels(self.whole, self.target))
         self.filed = self.auditor.require_two_groups().filed
         self.rows = self.filed.given.rows
@@ -156,7 +156,7 @@ def _labels(scores: FrozenScores, target: str) -> list[int] | None:
     return list(range(max(len(scores.margins()), 2))) if target == "decision" else None
 
 
-def _with_truth(reading: Reading, scores: FrozenScores, target: str) -> Reading:
+def with_truth(reading: Reading, scores: FrozenScores, target: str) -> Reading:
     """With y only where the audit can use it, and then the probabilities that show up a model which has seen it."""
     y, classes = reading.rows.columns.get("y"), np.arange(max(len(scores.margins()), 2))
     if not y or target == "mean":

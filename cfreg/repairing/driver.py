@@ -16,7 +16,7 @@ from ..constraint.penalty import HeldOut, Stats
 from ..data import Declared, Reading
 from . import constants as c
 from .adjustment import FrozenModel, Part
-from .certificate import Certifier
+from .certificate import Certifier, with_truth
 from .landing import Gauge, Lander, fairest
 from .result import Repair
 from .terms import Terms
@@ -39,8 +39,9 @@ def certified_repair(
             f"Too few rows: {fitting.sum():,} to fit on and {certifying.sum():,} to certify on. Each needs "
             f"{c.FEWEST_ROWS} at the very least, and a certificate usually takes thousands."
         )
-    reading.rows.columns.pop("scores", None)  # They stood there only to be checked against the other rows.
-    whole.scores().check_scale(terms.options.target, terms.threshold, terms.options.positive_rate)
+    scores = whole.scores()
+    scores.check_scale(terms.options.target, terms.threshold, terms.options.positive_rate)
+    whole = Part(model, with_truth(reading, scores, str(terms.options.target)))
     part = whole.take(fitting)
     landing = part.reading.drawn(c.LANDING, generator)
     if min(landing.sum(), (~landing).sum()) < c.FEWEST_ROWS / 10:

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..constraint import Options
 from ..constraint.penalty import Stats
+from ..constraint.samples import PointSample
 from ..constraint.space import ONE_SIDED, Summary
 from ..constraint.strata import Strata
 from ..data import Batch
 from ..data.categories import joint
-from ..gaps import CellSums, divide
+from ..gaps import CellSums, SoftIndex, divide
 from . import constants as c
 from .adjustment import Adjustment, Part
 from .links import response
@@ -140,6 +141,16 @@ def _design_effect(batch: Batch, outcome: np.ndarray, person: np.ndarray | None)
     )
 
 
+def _balanced(sample: PointSample, outcome: np.ndarray, strata: int) -> CellSums:
+    """Each stratum's sums under overlap weights, which give its groups the same continuous F."""
+    inverse = 1 / np.maximum(sample.mix.probability, 1e-6)
+    weight, shape = inverse / inverse.sum(0), (len(inverse), strata)
+    expected = SoftIndex(sample.stratum, weight * (sample.member if sample.chances is None else sample.chances), shape)
+    total, sums = CellSums.of(expected, outcome, sample.weight)
+    centred = outcome - divide(sums.sum(0), total.sum(0))[:, sample.stratum]
+    return CellSums(total, CellSums.of(expected._replace(member=weight * sample.member), centred, sample.weight).sums)
+
+
 def _blur(z: np.ndarray) -> float:
     """The distance from the cut-off within which a decision counts in part. Far scores must not widen it."""
     share = BLUR / z.shape[1] ** (1 / 3)
@@ -183,18 +194,17 @@ class Lander:
             if min_ratio:
                 own = self.own.at(strength)[1][name].shortfall[0]  # It is too small, but less noisy.
                 used += [_used(1 - min_ratio, *found.shortfall), _used(1 - min_ratio, own, 0.0)]
-            if max_gap and not found.noise.any():
-                used.append(_used(max_gap / unit, found.gaps, found.error))
-            elif max_gap:
-                plain = np.sqrt(np.maximum(found.gaps**2 - found.floor**2, 0))  # It sees gaps in any direction.
-                used += [
-                    _used(max_gap / unit, *self._signed(name, strength)),
-                    _used(max_gap / unit, plain, -found.error),
-                ]
+            if max_gap:
+                schema, allowed = self.held.penalty.schemas[name], max_gap / unit
+                # This one sees gaps in any direction. For a categorical F it is so noisy that it counts only if plain.
+                plain = np.sqrt(np.maximum(found.gaps**2 - found.floor**2, 0))
+                used.append(_used(allowed, plain, found.error if schema.continuous else -found.error))
+                if schema.categorical or not schema.continuous:
+                    used.append(_used(allowed, *self._signed(name, strength)))
         return max(used)
 
     def _signed(self, name: str, strength: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For a categorical F: the gap on new rows, its standard error, and the gap in directions that no rows show.
+        """The gap within strata on new rows, its standard error, and the gap in directions that no rows show.
 
         Noise inflates each stratum's absolute difference, so its direction is the frozen model's on the fitting rows.
         Those rows cannot show the gap that is left, since the correction was fitted to them. But both sets of rows
@@ -202,10 +212,12 @@ class Lander:
         """
         constraint, own, held = self.held.penalty.constraints[name], self.own, self.held
         space = constraint.controller.space
-        assert isinstance(space, Strata)
 
         def table(gauge: Gauge, outcome: np.ndarray) -> CellSums:
-            return space.table_of(constraint.sample(batch := gauge.batches.parts[name]), _own(outcome, batch))
+            sample = constraint.sample(batch := gauge.batches.parts[name])
+            if isinstance(space, Strata):
+                return space.table_of(sample, _own(outcome, batch))
+            return _balanced(sample, _own(outcome, batch), constraint.propensity.schema.strata.size)
 
         def signed(gauge: Gauge, outcome: np.ndarray) -> np.ndarray:
             return table(gauge, outcome).signed_gaps(guide, space.distance)

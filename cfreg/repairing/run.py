@@ -84,7 +84,7 @@ def repair(
     )  # fmt: skip
     if width > 1 and any(signs):
         raise ValueError(f"monotone is about one score, but there is one for each of {width} classes.")
-    given = {"scores": stand_in(scores), "f": f, "s": s, "y": y, "cluster": cluster, "sample_weight": sample_weight}
+    given = {"the scores": stand_in(scores), "f": f, "s": s, "y": y, "cluster": cluster, "sample_weight": sample_weight}
     model = ScoredTable(frozen, table, signs, additive, use_sensitive)
     return certified_repair(
         model, terms, certify, x, given, Declared(categorical, continuous), favourable=favourable, reference=reference

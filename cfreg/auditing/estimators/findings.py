@@ -62,7 +62,7 @@ class Bounds(NamedTuple):
         )
         assert pairs is not None
         found = cls(gap, pairs, raw[order], coverage[order], round(design.counted(1).sum()), heavy, widest)
-        if gap and (pooled := found._least(CONFIDENCE))[0] > gap.interval(CONFIDENCE)[0]:
+        if gap and (pooled := found._least(CONFIDENCE))[0] > gap.low(CONFIDENCE):
             return found._replace(gap=gap._replace(pooled=pooled[1]))
         return found
 
@@ -80,13 +80,12 @@ class Bounds(NamedTuple):
         return max(low, min(self._least(confidence)[0], self.gap.value)), high
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
-        """Of a pass with `times` the rows. A pair matters only where its interval reaches beyond the gap's."""
+        """Of a pass with `times` the rows. The gap bounds the difference of any pair that meets at every F."""
         assert self.gap is not None
-        high = self.gap.interval(confidence)[1]
-        each = (
-            p.chance(1, confidence, times, p.difference_interval(confidence)[0] < -high, limit)
-            for p in self.differences
-        )
+        partly = [
+            (pairs, pairs.met & (pairs.share < 1 - 1e-9)) for pairs in self.differences if pairs.share is not None
+        ]
+        each = [pairs.chance(1, confidence, times, judged, limit) for pairs, judged in partly if judged.any()]
         return min([self.gap.chance(limit, confidence, times), *each])
 
     @property

@@ -86,7 +86,7 @@ class PlugIn(NamedTuple):
         )
 
     def variance(self, gap: float, deviation: float) -> float:
-        folded = divide(folded_mean(gap, deviation) ** 2 - gap**2, deviation**2)
+        folded = (folded_mean(gap, deviation) ** 2 - gap**2) / deviation**2 if deviation**2 else 0.0
         return max(float(self.noise.variance - self.foldable * folded), 0.0)
 
     def least(self, gap: float, z: float) -> float:
@@ -161,12 +161,14 @@ class Gap(NamedTuple):
         )
         return self._replace(noise=own, plug_in=self.plug_in._replace(noise=plug_in))
 
+    def low(self, confidence: float) -> float:
+        margin = float(self.noise.margin(quantile(confidence, self.rows)))
+        return min(max(self.estimate - margin, 0.0), self.value) if self.p_value <= (1 - confidence) / 2 else 0.0
+
     def interval(self, confidence: float) -> tuple[float, float]:
         z = quantile(confidence, self.rows)
-        margin = float(self.noise.margin(z))
-        low = max(self.estimate - margin, 0.0) if self.p_value <= (1 - confidence) / 2 else 0.0
-        high = max(self.plug_in.high(z), self.estimate + (margin + self.missed * self.value) * self.coarse)
-        return min(low, self.value), min(max(high, self.pooled), self.largest)
+        hidden = (float(self.noise.margin(z)) + self.missed * self.value) * self.coarse
+        return self.low(confidence), min(max(self.plug_in.high(z), self.estimate + hidden, self.pooled), self.largest)
 
     def chance(self, limit: float, confidence: float, times: float) -> float:
         """That with `times` the rows the interval lies within the limit, if the estimate less its noise is true."""
