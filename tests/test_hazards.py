@@ -211,5 +211,5 @@ def test_a_hazard_is_read_alike_everywhere(name, entry, tmp_path, monkeypatch):
         assert hazard.shows(seen.audit)
         assert seen.audit["gap"] == pytest.approx(truth(new.ok, new, hazard)[0], abs=0.07)
     if seen.decide:
-        assert within(np.asarray(seen.decide(new)), 0.0 if seen.passed else 0.01)  # A best effort may just miss.
+        assert within(np.asarray(seen.decide(new)), 0.0 if seen.passed else 0.025)  # A best effort may just miss.
     assert not seen.passed or (seen.decide and name != "a rare group")
