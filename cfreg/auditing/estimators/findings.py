@@ -62,9 +62,9 @@ class Bounds(NamedTuple):
         )
         assert pairs is not None
         found = cls(gap, pairs, raw[order], coverage[order], round(design.counted(1).sum()), heavy, widest)
-        if gap and (pooled := found._least(CONFIDENCE))[0] > gap.low(CONFIDENCE):
-            return found._replace(gap=gap._replace(pooled=pooled[1]))
-        return found
+        # The estimate is the geometric mean of the pooled interval's ends, so it rises from 0 as that leaves 0.
+        low, middle = found._least(CONFIDENCE)
+        return found._replace(gap=gap._replace(pooled=(low * (2 * middle - low)) ** 0.5)) if gap and low > 0 else found
 
     @property
     def differences(self) -> list[Pairs]:

@@ -136,7 +136,7 @@ class Gap(NamedTuple):
     coarse: bool  # the plug-in's slices are neighbourhoods, within which gaps may cancel
     missed: float = 0.0  # what wrong directions may hide from the estimate, as a part of it
     tested: float | None = None  # the p-value of a resampling test, if one was run
-    pooled: float = 0.0  # what one pair's difference over all strata shows of the gap, where that is the surer figure
+    pooled: float = 0.0  # what one pair's difference over all strata shows of the gap
 
     @property
     def value(self) -> float:
