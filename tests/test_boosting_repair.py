@@ -258,7 +258,7 @@ def test_validation_rows_that_are_not_new_or_whose_clusters_are_unknown_earn_no_
     for validation, cluster, reason in (
         ((X, *GIVEN.values()), None, "not new"),
         (held, np.arange(len(X)) // 2, "clusters are not known"),
-        ((*held, None, np.arange(len(OLD)) // 2), np.arange(len(X)) // 2, "Certified"),
+        ((*held, None, -1 - np.arange(len(OLD)) // 2), np.arange(len(X)) // 2, "Certified"),
     ):
         record = model.fit(X, Y["binary"], **GIVEN, validation=validation, cluster=cluster).repair_
         assert reason in record.summary and record.certified == (reason == "Certified")

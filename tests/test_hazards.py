@@ -5,6 +5,7 @@ pass it, and each one that corrects must meet the budget on new rows. pandas wor
 """
 
 import json
+import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 import cfreg
 from cfreg import cli
 from cfreg.boosting import FairClassifier, FairObjective
+from cfreg.data.copies import fingerprints
 from cfreg.repairing import constants
 
 ROWS, INPUTS, BUDGET = 10_000, ["merit", "proxy", "noise"], 0.1
@@ -213,3 +216,60 @@ def test_a_hazard_is_read_alike_everywhere(name, entry, tmp_path, monkeypatch):
     if seen.decide:
         assert within(np.asarray(seen.decide(new)), 0.0 if seen.passed else 0.025)  # A best effort may just miss.
     assert not seen.passed or (seen.decide and name != "a rare group")
+
+
+def fair_trees(t, **given):
+    options = {name: given.pop(name) for name in ("max_gap", "min_ratio", "reference", "pairs") if name in given}
+    return FairClassifier(lightgbm.LGBMClassifier(n_estimators=30, verbose=-1), **options).fit(
+        t[INPUTS], t.y, f=None, s=t.sex, **given
+    )
+
+
+@pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
+def test_a_large_group_in_few_clusters_is_fitted_for_and_the_model_can_be_stored():
+    t, new = people(0, 6_000), people(1, 20_000)
+    model = pickle.loads(pickle.dumps(fair_trees(t, max_gap=BUDGET, cluster=t.code % 10 + 10 * (t.sex == "m"))))
+    assert cfreg.metrics.delta_dp(model.predict(new[INPUTS]), s=new.sex) < BUDGET
+    assert not model.repair_.certified and model.repair_.alternatives[0]["accuracy"] is None
+    with pytest.raises(ValueError, match="a quarter of the clusters"):
+        fair_trees(t, max_gap=BUDGET, cluster=t.grade)
+
+
+@pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
+def test_a_reference_too_small_to_be_shown_blocks_the_certificate():
+    found = fair_trees(rare(0, 3_000), min_ratio=0.5, reference="X", pairs="reference").repair_
+    assert found.check.outcome == "undecided" and "10 people: x." in found.summary
+
+
+@pytest.mark.parametrize("shared", ["nothing", "clusters", "rows"])
+def test_validation_rows_certify_only_if_they_are_new(shared):
+    t, new = people(0, 2_000), people(1, 2_000)
+    new.iloc[: 200 * (shared == "rows")] = t.iloc[: 200 * (shared == "rows")]
+    ids = new.index + (1_999 if shared == "clusters" else 2_000)
+    found = fair_trees(t, max_gap=0.6, cluster=t.index, validation=(new[INPUTS], None, new.sex, None, ids)).repair_
+    assert found.certified == ("not new" not in found.summary) == (shared == "nothing")
+
+
+def test_sparse_rows_with_missing_values_are_told_apart():
+    x = np.c_[np.random.default_rng(0).random(500), np.full(500, np.nan)].repeat(2, axis=0)
+    assert len(np.unique(fingerprints(scipy.sparse.csr_array(x)))) == len(np.unique(fingerprints(x))) == 500
+
+
+def test_a_repair_knows_the_attribute_with_gaps_and_takes_no_position_for_a_name(monkeypatch):
+    monkeypatch.setattr(constants, "STEPS", 20)
+    t = people(0, 2_000)
+    x = pd.DataFrame({0: t.proxy, 1: t.sex.mask(t.code < 4)})
+    found = cfreg.repair(t.score, x, f=None, s=pd.DataFrame({0: t.sex}), max_gap=0.3, additive=True)
+    assert {point["column"] for point in found.points} == {"0"}
+
+
+def test_dates_are_a_quantity_however_they_are_held(tmp_path):
+    t = people(0, 2_000).assign(day=lambda t: pd.Timestamp("2024") + pd.to_timedelta(t.index % 700, "D"))
+    wanted = cfreg.audit(t.ok, f=t.day, s=t.sex).gap
+    assert cfreg.audit(t.ok, f=t.day.dt.to_period("D"), s=t.sex).gap == pytest.approx(wanted)
+    t.to_csv(tmp_path / "rows.csv")
+    flags = ["--decision", "ok", "--sensitive", "sex", "--given", "day", "--json"]
+    cli.main(["audit", str(tmp_path / "rows.csv"), *flags, str(tmp_path / "audit.json")])
+    assert json.loads((tmp_path / "audit.json").read_text())["gap"] == pytest.approx(wanted)
+    with pytest.raises(ValueError, match="has dates or durations, but categories are needed"):
+        cfreg.metrics.delta_cf(t.ok, f=t.day, s=t.sex)

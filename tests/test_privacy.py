@@ -76,13 +76,34 @@ def test_a_total_less_the_cells_that_are_shown_is_never_a_few_people():
 
 def test_one_error_rate_is_not_shown_where_it_would_give_the_other():
     s, y = np.repeat(["a", "b"], 200), np.r_[np.arange(200) % 2, np.arange(200) < 3]
-    first, second = cfreg.audit(np.arange(400) % 3 > 0, f=None, s=s, y=y)._withheld().by_group
-    assert 0 < first["fpr"] < 1 and np.isnan([second["tpr"], second["fpr"], second["positives"]]).all()
+    first, second = (shown := cfreg.audit(np.arange(400) % 3 > 0, f=None, s=s, y=y)._withheld()).by_group
+    assert 0 < first["fpr"] < 1 and np.isnan([second["tpr"], second["fpr"], second["positives"], shown.delta_eo]).all()
 
 
-def test_a_page_of_a_few_people_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="No group has 10 people"):
-        page(cfreg.audit([0, 1, 1, 1], f=None, s=[0, 0, 1, 1]), tmp_path)
+@pytest.mark.parametrize("target", ["decision", "labels", "mean"])
+def test_a_page_of_a_few_clusters_holds_no_figure(target, tmp_path):
+    who, pages = np.arange(400) // 50, []
+    for rate in (0.3, 0.6):
+        made = np.random.default_rng(0).random((400, 1 + (target == "labels"))) < rate
+        found = cfreg.audit(made, f=None, s=who % 2, y=made[::-1], cluster=who, target=target)
+        pages.append(page(found, tmp_path, found.check(max_gap=0.2)))
+    assert pages[0] == pages[1] and "No group has 10 people or clusters" in pages[0]
+
+
+@pytest.mark.parametrize(("target", "others"), [("decision", True), ("decision", False), ("mean", True)])
+def test_a_page_is_the_same_whatever_a_groups_only_label_is(target, others, tmp_path):
+    random, s = np.random.default_rng(0), np.arange(600) % 2
+    made, y = random.random(600) < 0.7, np.where((s == 1) & others, random.random(600) < 0.5, np.nan)
+    pages = [page(cfreg.audit(made, f=None, s=s, y=y, target=target), tmp_path) for y[0] in (0, 1)]
+    assert pages[0] == pages[1]
+
+
+def test_a_page_is_the_same_whatever_the_only_probable_member_got(tmp_path):
+    random = np.random.default_rng(0)
+    chance, made = random.random(2_000), random.random(2_000) < 0.5
+    chances = pd.DataFrame(np.r_[[[0, 0, 1]], np.c_[chance, 1 - chance, 0 * chance][1:]], columns=list("abc"))
+    pages = [page(cfreg.audit(made, f=None, s=cfreg.Probabilities(chances)), tmp_path) for made[0] in (0, 1)]
+    assert pages[0] == pages[1]
 
 
 def test_a_repairs_page_and_file_owe_nothing_to_a_lone_person(monkeypatch, tmp_path):
@@ -103,10 +124,12 @@ def test_a_repair_files_no_label_or_value_of_a_few_customers(monkeypatch, tmp_pa
     s, income = random.integers(2, size=400), np.r_[[7_654_321] * 3, random.uniform(20_000, 60_000, 397)]
     firm = np.char.add("firm ", np.minimum(np.arange(400), 200).astype(str))
     x = pd.DataFrame({"income": income[who], "firm": firm[who], "proxy": random.normal(s[who])})
+    x.loc[who == 7, "income"] = np.nan
     fixed = cfreg.repair(random.normal(s[who] - 0.5), x, f=None, s=s[who], cluster=who, max_gap=0.2, additive=True)
     points = pd.DataFrame(cfreg.load_repair(fixed.save(tmp_path / "repair.pt")).points).groupby("column").value
     assert points.get_group("firm").tolist() == ["firm 200"] and b"firm 1" not in pickle.dumps(fixed)
     assert points.get_group("income").max() < 60_000 and not points.get_group("income").isin(income).any()
+    assert points.get_group("income").notna().all()
 
 
 @pytest.mark.filterwarnings("error")

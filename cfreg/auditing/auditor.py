@@ -40,7 +40,7 @@ class Auditor:
     @cached_property
     def filed(self) -> "Auditor":
         """The auditor of the rows that a page or a saved repair may be about."""
-        reading = self.given.without_small_groups()
+        reading = self.given.to_show()
         return self if reading is self.given else Auditor(reading, self.target, self.seed, self.labels)
 
     def require_two_groups(self) -> "Auditor":
@@ -78,6 +78,7 @@ class AttributeAuditor:
         self.people, self.estimator = self.design.people, estimator_for(self.design)
         reference = reading.reference_in(name, self.schema.groups.labels())
         largest = replace(self.batch, weight=self.people.mass[self.known]).totals(len(self.groups)).argmax()
+        self.chosen_reference = reference is not None
         self.reference = int(largest if reference is None else reference)
         self._ends: list[list[tuple[np.ndarray, Learnt]]] = []
 
@@ -180,7 +181,7 @@ class AttributeAuditor:
             continuous=bool(self.schema.continuous),
             doubts=[doubt for doubt in found if doubt],
             notes=list(reading.notes),
-            chosen_reference=self.name in reading.reference,
+            chosen_reference=self.chosen_reference,
             unknown_rows=self.people.total - round(count.sum()),
             clustered=self.design.cluster is not None,
             left_out=list(map(shown, reading.left_out.get(self.name, ()))),

@@ -35,8 +35,8 @@ def with_codes(reading: Reading, outcome: np.ndarray) -> Reading:
         return reading
     note = (
         f"The values of {listed([plain(f[at].title) for at in sorted(found)])} behave like codes, and were read as "
-        "categories. If rows are repeated, pass cluster=. If it is a quantity, name it in continuous=."
-    )
+        "categories. If rows are repeated, pass cluster=."
+    ) + " If it is a quantity, name it in continuous=." * bool(found - declared)
     return reading.with_categories(found, note)
 
 

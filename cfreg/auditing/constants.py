@@ -14,6 +14,7 @@ OVERLAP_BINS = 20  # fine enough to show a pile of propensities beside 0 or 1
 # Rows that are no evidence
 FEWEST_OTHER_DECISIONS = 10  # with fewer, the decisions are as good as constant
 FEWEST_EXPECTED_ERRORS = 15  # chance then leaves a model with under a fifth of them less than once in 10,000 times
+MOST_ASTRAY = 0.01  # of the rows, for a column of F that is missing by the outcome to count as the outcome
 MEMORISED = 0.2, 0.03  # errors, as parts of those expected and of the rows. A timid, honest model is over one of them
 SCORE_LIKE = 10  # numbered classes, from which they may as well be a score's deciles
 

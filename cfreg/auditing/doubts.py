@@ -4,9 +4,9 @@ from itertools import product
 
 import numpy as np
 
-from ..data import Outcome, Reading, Rows
+from ..data import Column, Outcome, Reading, Rows
 from ..data.categories import joint, numbered
-from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, FEWEST_TO_DECIDE, MEMORISED
+from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, FEWEST_TO_DECIDE, MEMORISED, MOST_ASTRAY
 from .estimators import People
 
 _SCALE = "If they come from scores, check the scores' scale, the threshold and from_logits."
@@ -58,16 +58,28 @@ def refuse_outcome_in_f(reading: Reading, target: str) -> None:
     columns, count = reading.rows.columns, People.of(reading.rows).counts
     for name, rows in reading.cohort.attributes.items():
         known = reading.cohort.known(name)
-        for fair, made in product(
-            rows.columns["f"], columns["y_pred"] if count[known].sum() >= FEWEST_TO_DECIDE else ()
-        ):
-            if _same(fair.values, made.values[known], target in ("decision", "labels")) and not any(
-                _same(fair.values, y.values[known], True) for y in columns.get("y", ())
-            ):
+        if count[known].sum() < FEWEST_TO_DECIDE:
+            continue
+        for fair, made in product(rows.columns["f"], columns["y_pred"]):
+            how = _gives(fair, made.take(known), target in ("decision", "labels"))
+            if how and not any(_gives(fair, y.take(known), True) for y in columns.get("y", ())):
                 raise ValueError(
-                    f"{fair.title} is the outcome that is being audited, {made.title}. People with the same F then "
+                    f"{fair.title} {how} the outcome that is being audited, {made.title}. People with the same F then "
                     "all get the same outcome, however unfair it is. Leave it out of f."
                 )
+
+
+def _gives(fair: Column, outcome: Column, recoded: bool) -> str:
+    """How a column gives the outcome away, if it does. Only approved loans have an interest rate, say."""
+    known, there = outcome.there(), fair.there()
+    if (both := known & there).any() and _same(fair.values[both], outcome.values[both], recoded):
+        return "is"
+    lacking, having = outcome.values[known & ~there], outcome.values[both]
+    for one, other in ((lacking, having), (having, lacking)) if len(lacking) and len(having) else ():
+        usual = np.sort(one)[len(one) // 2]
+        if (one != usual).sum() + (other == usual).sum() <= MOST_ASTRAY * min(len(one), len(other)):
+            return "is missing or not according to"
+    return ""
 
 
 def _same(first: np.ndarray, second: np.ndarray, recoded: bool) -> bool:

@@ -114,7 +114,7 @@ def explain(
     if len(shape := getattr(contributions, "shape", ())) > 2:
         raise ValueError(f"contributions has shape {tuple(shape)}. Pick one class's, as in contributions[:, :, 1].")
     given = {"contributions": contributions, "f": f, "s": s, "cluster": cluster, "sample_weight": sample_weight}
-    reading = Reading.of(given, Declared(categorical, continuous), reference=reference).without_small_groups()
+    reading = Reading.of(given, Declared(categorical, continuous), reference=reference).to_show()
     named = _named(columns := reading.rows.columns["contributions"], inputs)
     total = np.array([column.values for column in columns], np.float64).sum(0)
     auditors = Auditor(reading.with_columns(y_pred=[Column("contributions", None, None, total)]), "mean", seed)

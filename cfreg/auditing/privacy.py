@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data.anonymity import FEWEST_SHOWN, may_show
+from ..data.anonymity import may_show
 from ..data.labels import apart, spans
 from .figures import Figures, Record
 from .verdict import Judge
 
 _AGAINST_THE_REFERENCE = ("adjusted_rate", "reference_rate", "difference", "ratio")
+_OF_EVERYONE = ("gap", "p_value", "noise_floor", "rate", "accuracy", "rmse", "outcome_deviation")
 _OF_THE_TRUTH = ("tpr", "fpr", "positives", "auc", "calibration_error", "rmse")
 
 
@@ -23,48 +24,47 @@ def withheld(audit: Figures, judge: Judge | None, beside: Iterable[Figures] = ()
     sizes = {record["group"]: record["rows"] for record in audit.by_group}
     rows = np.array([sizes.get(group, audit.rows) for group in audit.groups])
     small = ~may_show(rows) | (judge.small() if judge else False)
-    if small.all():
-        raise ValueError(f"No group has {FEWEST_SHOWN} people, so there is no figure that a page may show.")
     compared = ~judge.unshown()[judge.reference] if judge else ~small
     judge = judge and judge.withheld()
 
-    def groups(records: list[Record]) -> list[Record]:
-        return [_group(*each) for each in zip(records, compared, small, strict=False)]
+    def part(record: Record) -> Record:
+        """Of the audit, or of one label or cut-off. A group that is not shown may be the highest or the lowest."""
+        hidden = ["plug_in", "delta_dp"] if small.any() else []
+        hidden += ["delta_eo"] if any(map(_few_labelled, record["by_group"], small)) else []
+        hidden += _OF_EVERYONE if small.all() else ()
+        found: Record = {key: math.nan for key in hidden if record.get(key) is not None}
+        found |= {"interval": (math.nan, math.nan)} if small.all() else {}
+        return found | {"by_group": [_group(*each) for each in zip(record["by_group"], compared, small, strict=False)]}
 
     cutoffs = [record["cutoff"] for record in audit.by_cutoff]
     rounded = dict(zip(cutoffs, map(float, apart(cutoffs)), strict=True))
-    by_cutoff = [r | {"by_group": groups(r["by_group"]), "cutoff": rounded[r["cutoff"]]} for r in audit.by_cutoff]
     people = rows * (audit.clusters or audit.rows) / audit.rows
     overlap = np.array(audit.overlap).reshape(len(rows), -1)
-    found = {
+    return {
         "_judge": judge,
         "unknown_rate": audit.unknown_rate if may_show(audit.unknown_rows or math.inf) else math.nan,
-        "by_group": groups(audit.by_group),
-        "by_label": [record | {"by_group": groups(record["by_group"])} for record in audit.by_label],
-        "by_cutoff": by_cutoff,
+        **part(vars(audit)),
+        "by_label": [record | part(record) for record in audit.by_label],
+        "by_cutoff": [record | part(record) | {"cutoff": rounded[record["cutoff"]]} for record in audit.by_cutoff],
         "worst": rounded.get(audit.worst, audit.worst),
         "strata": _strata(audit, list(beside)),
         "overlap": (overlap * may_show(overlap * people[:, None], (1,))).tolist() if audit.overlap else [],
     }
-    if small.any():  # A small group may be the highest or the lowest.
-        found |= dict.fromkeys(("plug_in", "delta_dp"), math.nan)
-    return found
+
+
+def _few_labelled(record: Record, small: bool) -> bool:
+    """An audit from before cfreg 0.4 does not say, but has the counts."""
+    counts = (positives := record.get("positives", 0)), record["rows"] - positives
+    return small or record.get("few_labelled", not all(may_show(count or math.inf) for count in counts))
 
 
 def _group(record: Record, compared: bool, small: bool) -> Record:
     """One error rate gives the other, since the group's overall rate is shown."""
-    hidden = [*["rate"] * int(small), *_AGAINST_THE_REFERENCE * int(not compared)]
-    hidden = [key for key in hidden if record.get(key) is not None]
-    positives = record.get("positives", 0)
-    if small or record.get(
-        "few_labelled", not all(may_show(n or math.inf) for n in (positives, record["rows"] - positives))
-    ):
-        # That an error rate does not exist would tell the few people's labels too.
-        hidden += [
-            key
-            for key in _OF_THE_TRUTH
-            if record.get(key) is not None or key in ("tpr", "fpr") * ("positives" in record)
-        ]
+    figures = (*(("rate",) if small else ()), *(() if compared else _AGAINST_THE_REFERENCE))
+    hidden = [key for key in figures if record.get(key) is not None]
+    if _few_labelled(record, small):
+        hidden += [key for key in _OF_THE_TRUTH if record.get(key) is not None]
+        hidden += ["tpr", "fpr"] if "positives" in record else []  # That one does not exist would tell the labels too.
     intervals = [f"{key}_interval" for key in hidden if f"{key}_interval" in record]
     return record | dict.fromkeys(hidden, math.nan) | dict.fromkeys(intervals)
 

@@ -83,7 +83,7 @@ class Judge:
         gap = self.gap
         if limits.min_ratio is not None and self.no_ratio:
             raise ValueError(f"min_ratio cannot be checked: {self.no_ratio}")
-        if limits.pairs == "reference" and not self.chosen_reference:
+        if limits.pairs == "reference" and not (self.chosen_reference or self.left_out):  # It may be among those.
             raise ValueError('pairs="reference" needs to be told which group that is. Pass reference= to the audit.')
         if limits.max_gap is not None and gap and limits.max_gap > gap.largest:
             raise ValueError(f"max_gap is {limits.max_gap:g}, but a gap in rates is at most 1. For 5 points pass 0.05.")
@@ -137,6 +137,7 @@ class Judge:
             part._replace(
                 pairs=part.pairs.without(hidden),
                 widest=part.widest and part.widest.without(hidden),
+                gap=None if small.all() else part.gap,
                 raw=np.where(small[:, None], np.nan, part.raw),
             )
             for part in self.parts
@@ -148,7 +149,11 @@ class Judge:
     def caveats(self, limits: Limits = _ANY) -> list[str]:
         """What keeps any check from passing."""
         bounds, found, min_coverage = self.bounds, [*self.doubts], limits.min_coverage
-        left_out = [f"{NOT_SHOWN}: {listed(self.left_out)}. They enter no figure."] if self.left_out else []
+        left_out = (
+            [f"{NOT_SHOWN}: {listed(self.left_out)}. They enter no figure of a page or a certificate."]
+            if self.left_out
+            else []
+        )
         if len(self.names) < 2:
             return ["There is no second group to compare with.", *left_out]
         found += left_out
@@ -156,7 +161,7 @@ class Judge:
             found.append(
                 f"{NOT_SHOWN} at the same F: {listed([' with '.join(self.names[g] for g in p) for p in pairs])}."
             )
-        if self.probable and not bounds.gap:
+        if self.probable and not bounds.gap and not self.small().all():
             return ["The gap cannot be estimated: the probabilities do not tell any two groups apart at the same F."]
         rows, small = bounds.pairs.rows, np.flatnonzero(bounds.pairs.rows < FEWEST_TO_DECIDE)
         if len(small):
@@ -199,7 +204,8 @@ class Judge:
     def _judged(self, limits: Limits) -> np.ndarray:
         """The pairs [g, h] for which g's rate must not be far below h's."""
         judged = np.ones((len(self.names),) * 2, bool)
-        return judged & (np.arange(len(judged)) == self.reference) if limits.pairs == "reference" else judged
+        to_reference = (np.arange(len(judged)) == self.reference) & self.chosen_reference
+        return judged & to_reference if limits.pairs == "reference" else judged
 
     def _compared(self, limits: Limits) -> np.ndarray:
         """The pairs that either limit is about."""

@@ -16,7 +16,7 @@ from ..alerts import FairnessWarning, warn
 from ..constraint import Options
 from ..data import Column, ColumnChoice, Declared, Reading, read, stand_in
 from ..data.containers import length
-from ..data.copies import fingerprints
+from ..data.copies import fingerprints, overlap
 from ..data.spelling import is_text, respelt
 from ..repairing.adjustment import Part
 from ..repairing.driver import Driver
@@ -102,14 +102,13 @@ class _Fair(BaseEstimator):
             X, y, {"f": f, "s": s, "sample_weight": sample_weight, "cluster": cluster}
         )
         offset, terms = offsets(_OFFSET[name], fit_params.get(_OFFSET[name]), X), self._terms()
-        apart = self._validation(validation, X, offset is not None, cluster is not None, reading)
+        apart = self._validation(validation, X, offset is not None, cluster, reading)
         held = None
         if apart is None and terms.options.weight and terms.limits:
-            if reading.rows.size < FEWEST_ROWS:
-                raise ValueError(
-                    f"A budget is held on a quarter of the rows, and {reading.rows.size} are too few for that."
-                )
             out = reading.drawn(HELD, np.random.default_rng(self.seed % 2**64), classes[reading.rows.positions])
+            if (few := reading.rows.size < FEWEST_ROWS) or not out.any():
+                what = f"rows, and {reading.rows.size}" if few else "clusters, and these"
+                raise ValueError(f"A budget is held on a quarter of the {what} are too few for that.")
             reading, held = reading.take(~out), reading.take(out)
 
         def own_fit(rows: np.ndarray, **changed: Any) -> tuple[Any, BoosterRows]:
@@ -152,7 +151,7 @@ class _Fair(BaseEstimator):
         return reading, columns[0].values, classes
 
     def _validation(
-        self, validation: Any, X: Any, offset: bool, clusters: bool, trained: Reading
+        self, validation: Any, X: Any, offset: bool, clusters: Any, trained: Reading
     ) -> tuple[Any, np.ndarray | None, Reading] | None:
         if validation is None:
             return None
@@ -169,11 +168,14 @@ class _Fair(BaseEstimator):
             {"f": f, "s": s, "cluster": cluster}, declared, x=x, favourable=trained.favourable, reference=self.reference
         )
         doubts = []
-        if clusters and cluster is None:
+        if clusters is not None and cluster is None:
             doubts.append("The validation rows' clusters are not known. Pass validation=(X, f, s, offset, cluster).")
-        theirs, ours = fingerprints(x), fingerprints(X)
-        if theirs is not None and ours is not None and np.isin(theirs, ours).mean() > 0.5:
-            doubts.append("Most of the validation rows are among the training rows, so they are not new.")
+        elif clusters is not None:
+            ours, theirs = (read({"cluster": ids}).columns["cluster"][0].values.tolist() for ids in (clusters, cluster))
+            if shared := len(set(ours) & set(theirs)):
+                doubts.append(f"{shared:,} of the validation rows' clusters have training rows, so they are not new.")
+        if overlap(fingerprints(x), fingerprints(X)):
+            doubts.append("Many of the validation rows are among the training rows, so they are not new.")
         return x, offsets("validation's offset", own_offset, x), replace(reading, doubts=tuple(doubts))
 
     def _finish(self, estimator: Any, driver: Driver) -> None:

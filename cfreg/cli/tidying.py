@@ -14,6 +14,7 @@ from .reading import WORKBOOKS
 _MISSING = ("na", "n/a", "#n/a", "nan", "null", "<na>", "\\n", "?", "-", ".")  # as programs write it, or else a label
 _TOTALS = ("total", "totals", "grand total")
 _FIRST_ROWS = 10_000  # in which merged cells are looked for
+_ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?$"
 _NUMBER = r"^[-+−(]?[$€£]?\s?\d[\d.,'\s  ]*(e[-+]?\d+)?\s?[%$€£]?\)?$"
 
 
@@ -94,7 +95,7 @@ def _check_points(frame: Any, name: str) -> None:
 
 
 def _checked_text(frame: Any, name: str, options: Namespace, quantity: bool) -> Any:
-    """The column, as booleans if it spells them out. DuckDB's own guess would take the labels T and F for them too."""
+    """The column, as the booleans or dates that it spells. DuckDB would take the labels T and F for booleans."""
     cell, lower = nw.col(name), nw.col(name).str.to_lowercase()
     number = lower.str.contains(_NUMBER)
     found = frame.select(
@@ -105,8 +106,9 @@ def _checked_text(frame: Any, name: str, options: Namespace, quantity: bool) -> 
         header=(lower == name.strip().lower()).any(),
         total=nw.when(lower.is_in(_TOTALS)).then(cell).max(),
         boolean=(cell.is_null() | lower.is_in(("true", "false"))).all(),
+        dates=(cell.is_null() | cell.str.contains(_ISO_DATE)).all(),
     )
-    numbers, marked, other, missing, header, total, boolean = found.collect().row(0)
+    numbers, marked, other, missing, header, total, boolean, dates = found.collect().row(0)
     if missing and options.missing is None:
         raise ValueError(
             f"{name!r} holds {missing!r}. If that is a missing value, pass --missing {missing!r}. If it is a label, "
@@ -126,4 +128,6 @@ def _checked_text(frame: Any, name: str, options: Namespace, quantity: bool) -> 
             f"{name!r} holds numbers such as {marked!r} that were read as text. {remedy}. If they are categories, name "
             "the column in --categorical."
         )
+    if dates and quantity and name in options.given and not boolean:
+        return cell.cast(nw.Datetime)
     return lower == "true" if boolean else cell

@@ -52,6 +52,15 @@ class Column(NamedTuple):
     def take(self, rows: np.ndarray) -> "Column":
         return self._replace(values=self.values[rows], chances=None if self.chances is None else self.chances[rows])
 
+    def spread(self, there: np.ndarray) -> "Column":
+        """These values in the rows of a mask, and missing ones in the others."""
+        if self.values.dtype.kind in "iubf":
+            values = np.full(len(there), MISSING, np.promote_types(self.values.dtype, "f4" if self.floats else "i8"))
+        else:
+            values = np.full(len(there), "" if self.text else "NaT", self.values.dtype)
+        values[there] = self.values
+        return self._replace(values=values)
+
     def labels(self, known: np.ndarray) -> np.ndarray:
         """The values, with text in the spelling of the `known` labels or else in its commonest."""
         return self.values if self.literal else respelt(self.values, known)
@@ -273,13 +282,7 @@ def _column_with_gaps(argument: str, position: int | None, raw: Raw, keep: np.nd
     if missing is None or not missing.any():
         return _column(argument, position, raw, keep)
     rows = np.arange(len(missing)) if keep is None else keep
-    column = _column(argument, position, raw, rows[there := ~missing[rows]])
-    if column.values.dtype.kind in "iubf":
-        values = np.full(len(rows), MISSING, np.promote_types(column.values.dtype, "f4" if column.floats else "i8"))
-    else:
-        values = np.full(len(rows), "" if column.text else "NaT", column.values.dtype)
-    values[there] = column.values
-    return column._replace(values=values)
+    return _column(argument, position, raw, rows[there := ~missing[rows]]).spread(there)
 
 
 def _column(argument: str, position: int | None, raw: Raw, keep: np.ndarray | None) -> Column:
@@ -329,6 +332,8 @@ def _from_objects(where: str, values: np.ndarray, typed_category: bool) -> np.nd
                     f"{where} holds an integer beyond 64 bits, {Decimal(max(values, key=abs)):.3e}. "
                     "Pass labels as strings, and quantities as floats."
                 ) from None
+    if {found.__name__ for found in types} == {"Period"} and not typed_category:
+        return np.array([value.start_time for value in values], "M8[us]")
     if typed_category and len(types) == 1:  # the intervals of pandas.cut, say
         return values.astype(str)
     for kind, unit in ((date, "M8[us]"), (timedelta, "m8[us]")):

@@ -23,8 +23,9 @@ def fingerprints(x: Any) -> np.ndarray | None:
     It is None unless x has a column of fractions. Without one, different people often have the same row.
     """
     if issparse(x):
-        fine = _has_fractions(x.data)
-        return x @ np.random.default_rng(0).random(x.shape[1]) if fine else None
+        x = x.tocsr(copy=True)
+        x.data = np.nan_to_num(x.data, nan=np.pi, posinf=np.e, neginf=-np.e)
+        return x @ np.random.default_rng(0).random(x.shape[1]) if _has_fractions(x.data) else None
     columns = [raw.values for raw in split("x", x)]
     if not any(map(_has_fractions, columns)):
         return None
@@ -70,3 +71,11 @@ def copies(batch: Batch, inputs: np.ndarray | None, outcome: np.ndarray | None) 
     order, turn = np.lexsort([cell] if outcome is None else [numbered(outcome), cell]), np.empty(len(cell), int)
     turn[order] = np.arange(len(cell)) - np.repeat(count.cumsum() - count, count)
     return joint([cell, turn // most])
+
+
+def overlap(new: np.ndarray | None, seen: np.ndarray | None) -> bool:
+    """By their `fingerprints`, more of the new rows are among those seen than chance would have it (Good-Turing)."""
+    if new is None or seen is None:
+        return False
+    by_chance = 1 - (np.unique(seen, return_counts=True)[1] == 1).sum() / len(seen)
+    return bool(np.isin(new, seen).mean() > min(1.5 * by_chance + FEWEST_COPIES, 0.5))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -60,13 +60,15 @@ class Reading:
         cohort.require_groups()
         columns, parts = cohort.everyone.columns, [rows.columns["f"] for rows in cohort.attributes.values()]
         columns.pop("x", None)
-        for column in (column for column in parts[0] if not column.there().any()):
-            raise ValueError(f"{column.title} is missing in every row, as after a failed join. Fill it in, or drop it.")
+        for own in (own for own in zip(*parts, strict=True) if not any(column.there().any() for column in own)):
+            raise ValueError(f"{own[0].title} is missing in every row, as after a failed join. Fill it in, or drop it.")
         labels = {at for at in range(len(parts[0])) if all(_is_label(f[at]) for f in parts)}
         declared = declared.with_categories(parts[0], labels - declared.quantities(parts[0]))
-        found = cls(cohort, declared, None, favourable, _references(reference, list(cohort.attributes)))
-        for name in found.reference:  # A group that does not occur is refused before anything is fitted.
-            found.reference_in(name, found.encoded[name][0].groups.labels())
+        references = _references(reference, list(cohort.attributes))
+        found = cls(cohort, declared, None, favourable, references)
+        for name, wanted in references.items():
+            groups = found.encoded[name][0].groups.labels()
+            references[name] = joined(groups)[position("reference", wanted, joined(groups), described(name), groups)]
         if cluster := columns.pop("cluster", None):
             if len(cluster) > 1:
                 raise ValueError(f"cluster must be one id per row, but has {len(cluster)} columns.")
@@ -111,10 +113,12 @@ class Reading:
         return joined(self.encoded[attribute][0].groups.labels())
 
     def reference_in(self, attribute: str, groups: list[tuple[Any, ...]]) -> int | None:
-        """Where the attribute's reference stands among a schema's groups, if the user named one."""
+        """Where the attribute's reference stands among a schema's groups, if one was named and it is there."""
         if (wanted := self.reference.get(attribute)) is None:
             return None
-        return position("reference", wanted, joined(groups), described(attribute), groups)
+        labels = joined(groups)
+        found = [at for at, label in enumerate(labels) if folded(str(label)) == folded(str(wanted))]
+        return labels.index(wanted) if wanted in labels else next(iter(found), None)
 
     def person_in(self, attribute: str) -> np.ndarray | None:
         """The ids of the rows whose group is known."""
@@ -148,33 +152,54 @@ class Reading:
         """A mask of rows, widened to all the rows of the same people."""
         return rows if self.person is None else np.isin(self.person, self.person[rows])
 
-    def without_small_groups(self) -> "Reading":
-        """Without the people of any group that is too small to be shown, unless an attribute would have nobody.
-
-        Those whose group is unknown count as one more group, since totals would give their figures too.
-        """
-        small, left_out, count = np.zeros(self.rows.size, bool), dict(self.left_out), self.rows.columns.get("count")
-        for name, (schema, batch) in self.encoded.items():
-            group = np.zeros(self.rows.size, np.int64)  # 0 stands for an unknown one
-            group[self.cohort.known(name)] = 1 if schema.probable else 1 + batch.group
-            few = ~may_show(np.bincount(group, count[0].values) if count else people_at(group, self.person))
-            small |= few[group]
-            named = zip(self.groups(name), few[1:] & (not schema.probable), strict=False)
-            left_out[name] = [*left_out.get(name, ()), *(label for label, is_small in named if is_small)]
-        if not small.any() or any(small[self.cohort.known(name)].all() for name in self.encoded):
-            return self
-        reference = {
-            name: group
-            for name, group in self.reference.items()
-            if self.groups(name)[self.reference_in(name, self.encoded[name][0].groups.labels()) or 0]
-            not in left_out.get(name, ())
-        }
-        return replace(self.take(~small), left_out=left_out, reference=reference).without_small_groups()
+    def to_show(self) -> "Reading":
+        """Without the groups that are too small to be shown, and without a group's true labels if it has too few."""
+        found = self._without_small_groups(by_person=True)
+        truth = found.rows.columns.get("y", [])
+        kept = [column.there() for column in truth]
+        for there, name in product(kept, found.encoded):
+            there &= ~found._small(name, there)[0]
+        if all((there == column.there()).all() for there, column in zip(kept, truth, strict=True)):
+            return found
+        y = [column.take(there).spread(there) for there, column in zip(kept, truth, strict=True)]
+        return found.with_columns(y=y if all(map(np.any, kept)) else []).to_show()
 
     def to_fit(self) -> "Reading":
-        """Without the small groups, whose gaps are noise, as long as that leaves each attribute two."""
-        found = self.without_small_groups()
+        """Without the groups of a few rows, whose gaps are noise, as long as that leaves each attribute two."""
+        found = self._without_small_groups(by_person=False)
         return found if all(batch.comparable(schema.groups.size) for schema, batch in found.encoded.values()) else self
+
+    def _small(self, attribute: str, among: Any = slice(None), by_person: bool = True) -> tuple[np.ndarray, list[Any]]:
+        """The rows of the groups that have too few people `among` some rows, and those groups.
+
+        Those whose group is unknown count as one more group, since totals would give their figures too. With
+        Probabilities, a group's people are counted by their chances, and its rows are those where it is the likeliest.
+        """
+        (schema, batch), known = self.encoded[attribute], self.cohort.known(attribute)
+        group, size, count = np.zeros(self.rows.size, np.int64), schema.groups.size + 1, self.rows.columns.get("count")
+        group[known] = 1 + batch.group
+        if count:
+            people = np.bincount(group[among], count[0].values[among], size)
+        else:
+            people = people_at(
+                group[among], self.person[among] if by_person and self.person is not None else None, size
+            )
+        if batch.chances is not None:
+            counted = np.zeros(self.rows.size)
+            counted[among] = count[0].values[among] if count else 1
+            people = np.r_[people[0], batch.chances @ counted[known] * people[1:].sum() / max(counted[known].sum(), 1)]
+        few = ~may_show(people)
+        return few[group], [] if schema.probable else list(compress(self.groups(attribute), few[1:]))
+
+    def _without_small_groups(self, by_person: bool) -> "Reading":
+        """Unless an attribute would have nobody."""
+        small, left_out = np.zeros(self.rows.size, bool), dict(self.left_out)
+        for name in self.encoded:
+            rows, groups = self._small(name, by_person=by_person)
+            small, left_out[name] = small | rows, [*left_out.get(name, ()), *groups]
+        if not small.any() or any(small[self.cohort.known(name)].all() for name in self.encoded):
+            return self
+        return replace(self.take(~small), left_out=left_out)._without_small_groups(by_person)
 
     def standing_for(self, others: "list[Reading]") -> "Reading":
         """These rows as evidence about other rows too. Any group of those that they lack counts as too small."""

@@ -285,9 +285,10 @@ def encode_strata(rows: Rows, given: str, declared: Declared) -> tuple[Schema, B
     """`encode_all` where F, the argument named `given`, must be categorical. Whole-valued floats count as labels."""
     strata = []
     for column, kind in zip(rows.columns[given], declared.kinds(rows.columns[given]), strict=True):
-        if kind == "continuous" and not column.whole():
+        if kind == "continuous" and (column.values.dtype.kind in "mM" or not column.whole()):
+            what = "fractional values" if column.floats else "dates or durations"
             raise ValueError(
-                f"{column.title} has fractional values, but categories are needed here. "
+                f"{column.title} has {what}, but categories are needed here. "
                 "cfreg.audit estimates the gap given continuous variables."
             )
         strata.append(column._replace(typed_category=kind != "inferred" or given == "y"))

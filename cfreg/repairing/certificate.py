@@ -64,9 +64,12 @@ class Certifier:
                 running = tried[strength][0].certified
         passed = [strength for strength, (trial, _) in tried.items() if trial.certified]
         strength = min(passed) if passed and proving else landed()
+        tried[strength] = tried.get(strength) or self._try(strength, False)
+        if proving and strength and not passed:  # Nothing is claimed, so these rows may help the best effort.
+            strength = min((own for own in tried if own >= strength and self._within(tried[own][1])), default=strength)
         if refusal := self.fitted.refusal(strength):
             raise ValueError(refusal)
-        tried[strength] = chosen, _ = tried.get(strength) or self._try(strength, False)
+        chosen = tried[strength][0]
         served = [tried[own] for own in sorted(tried) if not self.fitted.refusal(own)]
         before = self.auditor.audit()
         after = self.auditor.audit(self._column(self.whole.moved(self.shift(strength)))) if strength else before
@@ -80,6 +83,10 @@ class Certifier:
             others=[trial for trial, _ in served if trial is not chosen],
             notes=self.fitted.notes,
         )
+
+    def _within(self, estimates: dict[str, Any]) -> bool:
+        gap, ratio = self.limits.max_gap, self.limits.min_ratio
+        return (gap is None or estimates["gap"] <= gap) and (ratio is None or estimates["ratio"] >= ratio)
 
     def _try(self, strength: float, in_sequence: bool = True) -> tuple[Trial, dict[str, Any]]:
         scores, confidence = self._moved(strength), self.terms.confidence
@@ -109,22 +116,21 @@ class Certifier:
     def _lending(self, scores: FrozenScores) -> dict[str, float | None]:
         """What a lender weighs. The favourable decision is an approval, and the other label is bad."""
         found: dict[str, float | None] = dict.fromkeys(("accuracy", "approval_rate", "auc", "bad_rate"))
-        if self.target == "mean":
+        if self.target == "mean" or not self._enough(np.ones(self.rows.size, bool)):
             return found
         made, good, binary = scores.decisions(self.threshold), self.terms.options.favourable, scores.link == "logistic"
         found["approval_rate"] = self._share(made == good) if binary else None
         if y := self.rows.columns.get("y"):
-            truth, there, person = y[0].values, y[0].there(), self.filed.given.person
+            truth, there, weight = y[0].values, y[0].there(), self.rows.weight
             found["accuracy"], approved = self._share(made == truth, there), there & (made == good)
             if binary:
-                found["auc"] = auc(
-                    scores.logits()[there],
-                    truth[there] > 0,
-                    None if self.rows.weight is None else self.rows.weight[there],
-                )
-                people = len(one_each(None if person is None else person[approved], approved.sum()))
-                found["bad_rate"] = self._share(truth != good, approved) if may_show(people) else None
+                found["auc"] = auc(scores.logits()[there], truth[there] > 0, None if weight is None else weight[there])
+                found["bad_rate"] = self._share(truth != good, approved) if self._enough(approved) else None
         return found
+
+    def _enough(self, rows: np.ndarray) -> bool:
+        person = self.filed.given.person
+        return bool(may_show(len(one_each(None if person is None else person[rows], rows.sum()))))
 
     def _changed(self, scores: FrozenScores) -> float:
         """The share of the decisions, or for means the average change over the average size."""

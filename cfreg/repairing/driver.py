@@ -71,10 +71,8 @@ class Driver:
     def __init__(self, terms: Terms, growing: Part, landing: Part | None, certifying: Part | None) -> None:
         self.terms, self.certifying, self.proving = terms, certifying, landing is not certifying
         self.fitting = [growing.reading, *([landing.reading] if landing and self.proving else [])]
-        growing, landing = (
-            Part(growing.model, growing.reading.to_fit()),
-            landing and Part(landing.model, landing.reading.to_fit()),
-        )
+        growing = Part(growing.model, growing.reading.to_fit())
+        landing = landing and Part(landing.model, landing.reading.to_fit())
         if "continuous" in growing.reading.declared.kinds(growing.reading.fair_columns):
             outcome = Certifier.outcome(growing, terms, terms.threshold).outcome.values
             growing = growing._replace(reading=with_codes(growing.reading, outcome))

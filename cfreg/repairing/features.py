@@ -57,6 +57,7 @@ class Encoding(NamedTuple):
         text, knots, scores = column.text, np.zeros(0), np.zeros(0)
         values = column.labels(np.zeros(0)) if text else column.values.astype(np.float64)
         distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+        gaps = bool(may_show(people_at(1 * there, person, 2)[0]))
         category, person = text or column.typed_category, None if person is None else person[there]
         if not category and len(distinct) > 1 and may_show(len(one_each(person, len(values)))):
             ranks, steps = midranks(counts), c.CURVE_KNOTS if additive else c.KNOTS
@@ -70,7 +71,7 @@ class Encoding(NamedTuple):
         common = np.argsort(-counts, kind="stable")[: c.MAX_LEVELS if coded else 0]
         levels = np.sort(distinct[common[counts[common] >= c.LEVEL_ROWS]]).tolist()
         name = None if column.name is None else str(column.name)
-        return cls(name, text, knots, scores, levels, not there.all(), column.literal, additive=additive)
+        return cls(name, text, knots, scores, levels, gaps, column.literal, additive=additive)
 
     def unread(self) -> "Encoding":
         """With no features. The column keeps its place."""
@@ -170,8 +171,9 @@ def sensitive(table: Gappy, reading: Reading) -> list[int]:
     found = set()
     for name, rows in reading.cohort.attributes.items():
         known, batch = reading.cohort.known(name), reading.encoded[name][1]
-        names = {folded(str(column.name)) for column in rows.columns["s"] if column.name is not None}
+        names = {folded(str(column.name)) for column in rows.columns["s"] if isinstance(column.name, str)}
         parts = [numbered(column.labels(np.zeros(0))) for column in rows.columns["s"]]
+        codings = parts + [batch.group] * (len(parts) > 1)
         for at, (column, there) in enumerate(taken(table, known)):
             chance = (
                 there.all()
@@ -179,18 +181,17 @@ def sensitive(table: Gappy, reading: Reading) -> list[int]:
                 and batch.chances is not None
                 and any(np.allclose(column.values, b, atol=0.01) for b in batch.chances)
             )
-            if (
-                folded(str(column.name)) in names
-                or chance
-                or _is_a_coding(column, there, [*parts, batch.group][: len(parts) + (len(parts) > 1)])
-            ):
+            coding = _is_a_coding(column, there, codings) or (
+                0.5 < there.mean() < 1 and _is_a_coding(column, there[there], [own[there] for own in codings])
+            )
+            if folded(str(column.name)) in names or chance or coding:
                 found.add(at)
     return sorted(found)
 
 
 def _is_a_coding(column: Column, there: np.ndarray, attributes: list[np.ndarray]) -> bool:
     """Of one of the attributes, or of membership in one of their groups. Being missing counts as a value."""
-    if len(np.unique(column.values[: 2 * MAX_GROUPS])) > MAX_GROUPS:
+    if not there.any() or len(np.unique(column.values[: 2 * MAX_GROUPS])) > MAX_GROUPS:
         return False
     value = np.zeros(len(there), np.int64)
     value[there] = 1 + numbered(column.labels(np.zeros(0)))
@@ -200,7 +201,7 @@ def _is_a_coding(column: Column, there: np.ndarray, attributes: list[np.ndarray]
         # A group and a value match if each holds nearly all of the other. So no other group has that value.
         matched = (table > 0) & (table >= (1 - c.MISMATCHED) * np.maximum(table.sum(0), table.sum(1)[:, None]))
         two_values = np.sort(table.sum(0))[-2:].sum() >= (1 - c.MISMATCHED) * len(value)
-        if matched.any() and (two_values or table[matched].sum() >= (1 - c.MISMATCHED) * len(value)):
+        if matched.any() and np.ptp(group) and (two_values or table[matched].sum() >= (1 - c.MISMATCHED) * len(value)):
             return True
     return False
 

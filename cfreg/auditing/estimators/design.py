@@ -138,21 +138,15 @@ class Design(NamedTuple):
         Where sizes are uneven, a sample often lacks the population's largest clusters, and then shows too little spread
         as well. Where they are even, or the clusters do not differ beyond their rows' noise, this is 0.
         """
-        (group, unit, share), groups, cell = (
-            self._units(),
-            len(self.groups),
-            self.group * len(self.strata) + self.stratum,
-        )
+        (group, unit, share), groups = self._units(), len(self.groups)
+        cell = self.group * len(self.strata) + self.stratum
         largest, variance = np.zeros(groups), []
         np.maximum.at(largest, group, share)
         for values in outcome:
-            residual = self.weight * (
-                values - divide(np.bincount(cell, self.weight * values), np.bincount(cell, self.weight))[cell]
-            )
-            residual /= np.bincount(self.group, self.weight)[self.group]
-            excess = np.bincount(group, np.square(np.bincount(unit, residual)), groups) - np.bincount(
-                self.group, np.square(residual), groups
-            )
+            mean = divide(np.bincount(cell, self.weight * values), np.bincount(cell, self.weight))
+            residual = self.weight * (values - mean[cell]) / np.bincount(self.group, self.weight)[self.group]
+            of_clusters = np.bincount(group, np.square(np.bincount(unit, residual)), groups)
+            excess = of_clusters - np.bincount(self.group, np.square(residual), groups)
             variance.append(divide(excess.clip(0), np.bincount(group, np.square(share), groups)))
         beyond = largest - divide(1, np.bincount(group, minlength=groups))
         return UNSEEN_CLUSTER * beyond[:, None] * np.sqrt(np.transpose(variance))

@@ -56,6 +56,7 @@ class Bounds(NamedTuple):
         heavy = residual is not None and has_heavy_tails(residual[met], distinct, HEAVY_TAIL)
         bias = np.zeros((len(order), len(outcome))) if design.cluster is None else design.unseen_cluster(outcome)
         gap, raw = gap and gap.allowing(cells.scale * bias.sum(1)), design.means(outcome) if raw is None else raw
+        bias = 2 * bias  # One cluster moves both sides of a pair, whose margins are only joined in quadrature.
         pairs, widest = (
             None if at is None else pairs_of(at).allowing(bias[:, at]).take(order)
             for at in (output, _widest(cells) if gap and cells.classes else None)

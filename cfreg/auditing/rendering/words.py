@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from ...data.anonymity import FEWEST_SHOWN
 from ...data.labels import listed, plain, shown
 from ..check import Check
 from ..constants import CONFIDENCE, FEWEST_TO_DECIDE, INCONCLUSIVE, MIN_COVERAGE, NEIGHBOURHOODS
@@ -51,6 +52,8 @@ def _finding(audit: Figures) -> str:
     if math.isnan(audit.gap):
         if len(audit.groups) < 2:
             cause = "s holds a single group"
+        elif audit.coverage:
+            return f"No group has {FEWEST_SHOWN} people or clusters, so no gap is shown, and this is not a pass."
         elif audit.probable:
             cause = "the probabilities say too little of S beyond F"
         else:
