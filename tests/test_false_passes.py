@@ -285,3 +285,20 @@ def test_one_long_cell_costs_no_more_than_its_own_text(role):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert found[0] == found[1] and peaks[1] < peaks[0] + 5_000 * 2_000 // 2
+
+
+@pytest.mark.parametrize("column", ["rate", "reason", "copy"])
+def test_a_column_that_gives_the_decision_away_by_its_gaps_is_refused(column):
+    random = np.random.default_rng(0)
+    t = pd.DataFrame({"s": random.integers(2, size=4_000), "u": random.random(4_000)})
+    t["ok"] = 1 * (random.random(4_000) < 0.3 + 0.4 * t.s)
+    t["rate"], t["reason"] = t.u.mask((t.ok == 0) | (t.index < 8)), (t.u > 0.5).astype(str).mask(t.ok == 1)
+    t["copy"] = t.ok.mask(t.index < 8)
+    with pytest.raises(ValueError, match=f"{column}.* the outcome that is being audited"):
+        cfreg.audit("ok", f=column, s="s", data=t)
+
+
+def test_a_pair_among_uneven_clusters_is_no_surer_than_the_gap():
+    found = cfreg.audit(**populations.uneven(0).arguments | {"f": None}, favourable=True)
+    (other,) = (record for record in found.by_group if record["group"] != found.reference)
+    assert found.interval[1] <= np.abs(other["difference_interval"]).max() < 1.1 * found.interval[1]

@@ -130,9 +130,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that
 each sample compared. A hidden gap is in proportion to each stratum's standard error, the layout hardest to see.
 "Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a
-hair beyond the truth, or any pass of the denials or of the groups that live apart. A wrong fail is one against
-`min_ratio` set at the truth. For a score or labels the gap is the worst one's, and it counts as covered only if the
-gap at every cut-off or label is.
+hair beyond the truth, or any pass of the denials, of the groups that live apart or of the rare group that is never
+approved. A wrong fail is one against `min_ratio` set at the truth. For a score or labels the gap is the worst one's,
+and it counts as covered only if the gap at every cut-off or label is.
 
 Categorical F, {draws["categorical"]} draws a case. Most have 4,000 or 5,000 rows in 10 or 25 uneven strata.
 
