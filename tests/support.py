@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -189,3 +190,8 @@ def berkeley():
         for applicant in range(applied)
     ]
     return tuple(map(np.array, zip(*rows, strict=True)))
+
+
+def slow(*values):
+    """Parameters that only --slow runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import cfreg
 from cfreg.metrics import delta_cf
-from tests.support import Regularizer, assert_near, assert_same, network, recorded, train
+from tests.support import Regularizer, assert_near, assert_same, network, recorded, slow, train
 
 BCE = F.binary_cross_entropy_with_logits
 GENERATOR = torch.Generator().manual_seed(0)
@@ -262,7 +262,7 @@ def test_a_run_with_a_single_group_ends_in_an_error():
     ("options", "smoothing"),
     [({}, 0), ({"target": "mean"}, 0), ({"target": "decision"}, 0.3), ({"target": "labels"}, 0)],
 )
-@pytest.mark.parametrize("kind", [torch.int64, torch.float32])
+@pytest.mark.parametrize("kind", [torch.int64, slow(torch.float32)])
 def test_memorisation_is_named_for_every_target_and_moderate_logits(options, smoothing, kind):
     torch.manual_seed(0)
     model, y = nn.Embedding(500, 1), Y[:500]

@@ -13,7 +13,7 @@ from torch import nn
 
 import cfreg
 from cfreg.baselines import ALFR, CFAIR, LAFTR
-from tests.support import Regularizer, assert_same
+from tests.support import Regularizer, assert_same, slow
 from tests.test_any_loop import BCE, LEVEL, N, S, X, Y
 
 # An adversary that answers z itself: ¼, ½ and ¾.
@@ -60,8 +60,8 @@ def trained(method, f, s=S, steps=400, **options):
     ("method", "f", "s"),
     [
         (LAFTR, LEVEL, S),
-        (LAFTR, X[:, 2], S),
-        (LAFTR, LEVEL, S * (1 + LEVEL % 2 * torch.arange(N) % 2)),
+        slow(LAFTR, X[:, 2], S),
+        slow(LAFTR, LEVEL, S * (1 + LEVEL % 2 * torch.arange(N) % 2)),
         (ALFR, None, S),
         (CFAIR, Y.long(), S),
     ],

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import cfreg
 from cfreg.boosting import FairClassifier, FairObjective, FairRegressor, libraries
 from cfreg.metrics import delta_cf
-from tests.support import python
+from tests.support import python, slow
 
 N = 6_000
 GENERATOR = np.random.default_rng(0)
@@ -336,11 +336,11 @@ def test_validation_rows_with_labels_of_their_own_count(library):
             {"max_gap": 0.2},
         ),
         (FairClassifier, Y, {"s": cfreg.Probabilities({"a": 0.9 - 0.8 * S, "b": 0.1 + 0.8 * S})}, {"max_gap": 0.15}),
-        (FairClassifier, Y, {}, {"max_gap": 0.15, "target": "score"}),
+        slow(FairClassifier, Y, {}, {"max_gap": 0.15, "target": "score"}),
         (FairClassifier, Y, {"sample_weight": np.arange(N) % 3}, {"min_ratio": 0.7, "positive_rate": 0.2}),
         (FairClassifier, np.digitize(TRUTH, [-1, 1]), {}, {"max_gap": 0.15}),
         (FairRegressor, 20 + TRUTH, {}, {"min_ratio": 0.97}),
-        pytest.param(FairClassifier, Y, {"f": LEVEL + X[:, 0] / 9}, {"max_gap": 0.15}, marks=pytest.mark.slow),
+        slow(FairClassifier, Y, {"f": LEVEL + X[:, 0] / 9}, {"max_gap": 0.15}),
     ],
 )
 def test_the_record_of_each_kind_of_budget(kind, y, given, options):

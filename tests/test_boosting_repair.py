@@ -250,20 +250,6 @@ def test_the_strengths_that_are_tested_owe_nothing_to_the_certifying_rows(monkey
     assert started[0] == started[1] and records[0].strength > records[1].strength == 0
 
 
-def test_validation_rows_that_are_not_new_or_whose_clusters_are_unknown_earn_no_certificate():
-    model, held = (
-        FairClassifier(estimator("lightgbm", n_estimators=20), max_gap=0.5),
-        (OLD, *people(6_000, 1)[2].values()),
-    )
-    for validation, cluster, reason in (
-        ((X, *GIVEN.values()), None, "not new"),
-        (held, np.arange(len(X)) // 2, "clusters are not known"),
-        ((*held, None, -1 - np.arange(len(OLD)) // 2), np.arange(len(X)) // 2, "Certified"),
-    ):
-        record = model.fit(X, Y["binary"], **GIVEN, validation=validation, cluster=cluster).repair_
-        assert reason in record.summary and record.certified == (reason == "Certified")
-
-
 def test_rows_that_are_alike_in_every_input_are_one_person_only_where_chance_makes_none():
     rows, model = np.arange(2_000).repeat(4), FairClassifier(estimator("lightgbm", n_estimators=20), max_gap=0.5)
     given = {name: column[rows] for name, column in GIVEN.items()}

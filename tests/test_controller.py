@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support import Regularizer
+from tests.support import Regularizer, slow
 
 pytestmark = pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")  # no model closes these gaps
 
@@ -37,7 +37,7 @@ def test_a_price_that_was_long_at_its_bound_soon_falls_when_the_gap_turns():
 
 
 @pytest.mark.parametrize("options", [{}, {"max_gap": 0.05}], ids=str)
-@pytest.mark.parametrize("mixed", [False, True], ids=["categorical", "mixed"])
+@pytest.mark.parametrize("mixed", [False, slow(True)], ids=["categorical", "mixed"])
 def test_the_weight_rises_for_a_gap_that_stays_open_unless_the_prices_pull_both_ways(options, mixed):
     def weight(*rates):
         f = {"level": LEVEL, "amount": (ROW // 4 * 0.618) % 1} if mixed else LEVEL

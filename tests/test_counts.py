@@ -12,6 +12,7 @@ import pytest
 
 import cfreg
 from cfreg.auditing import counts, engines
+from tests.support import slow
 
 SEX = 'the "sex"'
 
@@ -92,7 +93,7 @@ def flat(value):
 
 
 @pytest.mark.parametrize("rows", [SMALL, LARGE], ids=["small", "large"])
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", [slow(job) if job == "weighted means" else job for job in JOBS])
 def test_counts_are_the_rows_written_out(job, rows):
     expected = from_rows(rows.loc[rows.index.repeat(rows["count"])].sample(frac=1, random_state=0), JOBS[job])
     assert_same(from_rows(rows, JOBS[job], count=rows["count"]), expected)
@@ -115,7 +116,7 @@ def test_any_total(options):
     assert json.dumps(found.to_dict())
 
 
-@pytest.mark.parametrize("job", ["decisions", "classes", "means", "weights"])
+@pytest.mark.parametrize("job", ["decisions", *map(slow, ("classes", "means", "weights"))])
 def test_large_strata_of_a_fair_model_keep_the_tests_size_and_the_interval(job, monkeypatch):
     monkeypatch.setattr("cfreg.auditing.estimators.lumps.WRITTEN_OUT", 0)
     monkeypatch.setattr("cfreg.auditing.estimators.people.EXACT_ROWS", 0)
@@ -149,7 +150,7 @@ def check_engine(frame, rows, monkeypatch):
     assert first.rows / first.clusters > 3.3
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", [name if name in ("polars", "duckdb") else slow(name) for name in ENGINES])
 def test_each_engine(engine, monkeypatch):
     check_engine(ENGINES[engine](LARGE[:12_000].assign(customer=LARGE.customer % 3_000)), LARGE[:12_000], monkeypatch)
 

@@ -241,13 +241,14 @@ def test_a_reference_too_small_to_be_shown_blocks_the_certificate():
     assert found.check.outcome == "undecided" and "10 people: x." in found.summary
 
 
-@pytest.mark.parametrize("shared", ["nothing", "clusters", "rows"])
+@pytest.mark.parametrize("shared", ["nothing", "clusters", "rows", "perhaps clusters"])
 def test_validation_rows_certify_only_if_they_are_new(shared):
     t, new = people(0, 2_000), people(1, 2_000)
     new.iloc[: 200 * (shared == "rows")] = t.iloc[: 200 * (shared == "rows")]
-    ids = new.index + (1_999 if shared == "clusters" else 2_000)
+    ids = {"clusters": new.index + 1_999, "perhaps clusters": None}.get(shared, new.index + 2_000)
     found = fair_trees(t, max_gap=0.6, cluster=t.index, validation=(new[INPUTS], None, new.sex, None, ids)).repair_
-    assert found.certified == ("not new" not in found.summary) == (shared == "nothing")
+    assert found.certified == (shared == "nothing")
+    assert {"nothing": "Certified", "perhaps clusters": "not known"}.get(shared, "not new") in found.summary
 
 
 def test_sparse_rows_with_missing_values_are_told_apart():

@@ -176,11 +176,13 @@ def test_each_class_name_means_one_thing():
     assert [name for name, count in names.items() if count > 1] == []
 
 
+@pytest.mark.slow
 def test_the_optional_modules_load_on_first_use():
     script = "import cfreg; print(cfreg.boosting.FairClassifier.__name__, cfreg.huggingface.FairTrainer.__name__)"
     assert python("-c", script).split() == ["FairClassifier", "FairTrainer"]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_only_cfreg_and_its_demo_needs_nothing_optional(tmp_path):
     source = shutil.copytree(
         ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*venv*")

@@ -12,6 +12,7 @@ import pytest
 import cfreg
 from cfreg.data.anonymity import anonymous, may_show
 from cfreg.repairing import constants
+from tests.support import slow
 
 
 def page(found, folder, *check):
@@ -40,7 +41,7 @@ def test_a_value_that_is_shown_is_many_peoples_and_no_outliers():
     assert anonymous(np.array([1e9]), values, None) == 1e9
 
 
-@pytest.mark.parametrize("target", ["decision", "score", "mean"])
+@pytest.mark.parametrize("target", ["decision", slow("score"), "mean"])
 @pytest.mark.parametrize("layout", ["a group of one", "one cluster", "one attribute of two", "one unknown"])
 def test_a_page_is_the_same_whatever_a_lone_person_got(layout, target, tmp_path):
     random, pages = np.random.default_rng(0), []

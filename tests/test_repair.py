@@ -313,6 +313,7 @@ def test_a_released_repair_gives_the_scores_that_it_gave(tmp_path):
     assert "Gain it" in fixed.to_html(tmp_path / "record.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_corrected_score_never_falls_as_the_frozen_one_rises():
     for fixed in (repaired(), cfreg.repair(*FEW[:2], **FEW[2], max_gap=0.01, target="score")):
         rising = [fixed(np.full(200, score), X[:200], strict=False) for score in np.linspace(-9, 9, 73)]

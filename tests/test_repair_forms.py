@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 import cfreg
 from cfreg.metrics import delta_cf
+from tests.support import slow
 from tests.test_repair import NEW, NEW_SCORES, NEW_X, REST, SCORES, X, people, true_gap
 
 GIVEN, GROUPS = {"f": REST["f"], "s": REST["s"]}, {"f": NEW["f"], "s": NEW["s"]}
@@ -27,7 +28,7 @@ def by_hand(points, x):
     return total
 
 
-@pytest.mark.parametrize("threshold", [0.5, 0.97])
+@pytest.mark.parametrize("threshold", [slow(0.5), 0.97])
 def test_an_additive_repair_is_its_table_of_points(threshold, tmp_path):
     x, new = (table.assign(children=np.arange(len(table)) % 5) for table in (X, NEW_X[:5_000]))
     budget = {"max_gap": 0.08} if threshold == 0.5 else {"min_ratio": 0.6, "favourable": 1}
@@ -40,7 +41,7 @@ def test_an_additive_repair_is_its_table_of_points(threshold, tmp_path):
     assert 'alt="The points"' in page and "golf" in page and "Bad rate" in page
 
 
-@pytest.mark.parametrize(("additive", "rows"), [(True, 26_000), (False, 26_000), (False, 1_500)])
+@pytest.mark.parametrize(("additive", "rows"), [(True, 26_000), slow(False, 26_000), slow(False, 1_500)])
 def test_a_monotone_model_stays_so(additive, rows):
     """The frozen score rises with the distance, which is the very column that the gap comes from."""
     scores, x, rest = people(rows, 0)
@@ -56,8 +57,8 @@ def test_a_monotone_model_stays_so(additive, rows):
     ("premium", "options"),
     [
         (lambda z: 400 * np.exp(z / 3), {"min_ratio": 0.93}),
-        (lambda z: 1e-4 * z, {"max_gap": 3e-5}),
-        (lambda z: 5_000 + 100 * z, {"max_gap": 30, "additive": True}),
+        slow(lambda z: 1e-4 * z, {"max_gap": 3e-5}),
+        slow(lambda z: 5_000 + 100 * z, {"max_gap": 30, "additive": True}),
     ],
     ids=["positive", "signed", "points"],
 )
@@ -73,7 +74,7 @@ def test_means_are_evened_out_and_the_overall_mean_is_kept(premium, options):
         assert after - before == pytest.approx(by_hand(fixed.points, NEW_X), abs=1e-2)
 
 
-@pytest.mark.parametrize("options", [{}, {"from_logits": False, "additive": True}])
+@pytest.mark.parametrize("options", [slow({}), {"from_logits": False, "additive": True}])
 def test_three_classes(options, tmp_path):
     def classes(z):
         logits = np.column_stack([-z, 0 * z + 1, z])

@@ -10,7 +10,7 @@ from torch import nn
 from cfreg import functional
 from cfreg.constraint.propensity.network import Network
 from cfreg.representation.constants import BLUR_STEPS
-from tests.support import Regularizer, Variant, assert_same, response
+from tests.support import Regularizer, Variant, assert_same, response, slow
 
 VARIANT = Variant("representation", "mixed")
 
@@ -110,7 +110,7 @@ def test_a_saturated_adversary_still_gives_a_gradient():
     assert penalty.item() == pytest.approx(0.25) and (gradient * z > 0.1).all()
 
 
-@pytest.mark.parametrize("groups", [2, 3])
+@pytest.mark.parametrize("groups", [2, slow(3)])
 def test_a_z_that_depends_on_f_alone_is_not_penalised(groups):
     def settled(leak):
         generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
