@@ -220,9 +220,7 @@ def test_a_hazard_is_read_alike_everywhere(name, entry, tmp_path, monkeypatch):
 
 def fair_trees(t, **given):
     options = {name: given.pop(name) for name in ("max_gap", "min_ratio", "reference", "pairs") if name in given}
-    return FairClassifier(lightgbm.LGBMClassifier(n_estimators=30, verbose=-1), **options).fit(
-        t[INPUTS], t.y, f=None, s=t.sex, **given
-    )
+    return FairClassifier(booster(), **options).fit(t[INPUTS], t.y, f=None, s=t.sex, **given)
 
 
 @pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
