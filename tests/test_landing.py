@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from lightgbm import LGBMClassifier
 
+from cfreg import FairnessWarning
 from cfreg.boosting import FairClassifier
 from cfreg.boosting.libraries import trees_of
 from cfreg.boosting.margins import _forgotten
@@ -63,3 +64,13 @@ def test_a_budget_alone_holds_from_few_rows(setting):
     draws = (people(10_000, seed, **setting) for seed in range(20))
     gaps = [delta_cf(model.fit(x, y, **groups).predict(new), **theirs) for x, y, groups in draws]
     assert sum(gap <= 0.05 for gap in gaps) >= 17 and np.mean(gaps) > 0.02
+
+
+def test_coarse_inputs_that_open_the_gap_the_other_way_do_not_miss_in_silence():
+    def coarse(x):
+        return np.c_[np.digitize(x[:, 0], [-0.6, 0, 0.6]), np.digitize(x[:, 3], [-0.6, 0.6]), x[:, 4]]
+
+    (x, y, groups), (new, _, theirs) = people(20_000, 13, proxy=2.5), people(100_000, 99, proxy=2.5)
+    with pytest.warns(FairnessWarning, match="budget is missed"):
+        model = FairClassifier(booster().set_params(n_estimators=40), max_gap=0.03).fit(coarse(x), y, **groups)
+    assert delta_cf(model.predict(coarse(new)), **theirs) > 0.04

@@ -102,7 +102,7 @@ def test_a_model_within_the_budget_is_left_as_it_is(hasty):
 
 @pytest.mark.slow
 def test_without_a_certificate_it_says_why_and_does_its_best():
-    scores, x, rest = people(3_000, 5)
+    scores, x, rest = people(3_000, 6)
     fixed = cfreg.repair(scores, x, **rest, max_gap=0.06, certify=0.2)
     assert (
         not fixed.certified and fixed.rows_needed > 1_200 and f"{fixed.rows_needed:,} certifying rows" in fixed.summary

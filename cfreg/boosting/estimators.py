@@ -141,7 +141,7 @@ class _Fair(BaseEstimator):
             raise ValueError(f"y must be one value a row, but has {len(columns)} columns.")
         classes, declared = self._labels(columns[0]), Declared(self.categorical, self.continuous)
         reading = Reading.of(
-            {"labels": stand_in(y)} | given, declared, x=X, favourable=self._favourable(), reference=self.reference
+            {"labels": y} | given, declared, x=X, favourable=self._favourable(), reference=self.reference
         )
         if is_classifier(self) and len(np.unique(classes[reading.rows.positions])) < 2:
             raise ValueError(

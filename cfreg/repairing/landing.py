@@ -183,7 +183,9 @@ class Lander:
         for coarse in np.arange(0, c.STRONGEST + c.STEP, c.COARSE).tolist():
             if self._used(coarse) <= 1:
                 finer = np.arange(max(coarse - c.COARSE + c.STEP, 0), coarse + c.STEP / 2, c.STEP).tolist()
-                return finer[bisect_left(finer[:-1], True, key=lambda at: self._used(at) <= 1)], False
+                strength = finer[bisect_left(finer[:-1], True, key=lambda at: self._used(at) <= 1)]
+                # Rows that are alike flip together, and may open the gap the other way. Both sets of rows then show it.
+                return strength, all(gauge.share(strength, less_noise=True) > 1 for gauge in (self.own, self.held))
         strength = min(0.0, self.fairest, key=self._used)
         return strength, self.held.share(strength, less_noise=True) > 1
 
