@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -12,9 +11,6 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the processes that tests st
 torch.set_num_threads(1)
 
 
-gc.set_threshold(50_000)  # At the default, the collector keeps walking through the frameworks' millions of objects.
-
-
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
 
@@ -25,10 +21,6 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
     items.sort(key=lambda item: item.path.name != "test_recipes.py")
-
-
-def pytest_collection_finish():
-    gc.freeze()
 
 
 @pytest.fixture(params=[pytest.param(v, marks=[] if str(v) in USUAL else pytest.mark.slow) for v in VARIANTS], ids=str)
