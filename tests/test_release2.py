@@ -34,19 +34,34 @@ def assert_holds(found, expected):
         assert found == (pytest.approx(expected, rel=1e-9, nan_ok=True) if isinstance(expected, float) else expected)
 
 
-@pytest.mark.parametrize("form", ["state", "both pickled", "hooked model pickled"])
-@pytest.mark.parametrize("case", record.LOOPS)
-def test_a_regularizer_trains_on(case, form):
+def reopened(case, form, release=record):
     archive = f"loop-{case}"
     if form == "both pickled":
-        model, reg = stored(archive, "both.pickle")
+        model, reg = stored(archive, "both.pickle", release)
     else:
-        state = torch.load(io.BytesIO(stored(archive, "state.pt")), weights_only=True)
-        model = record.network(case) if form == "state" else stored(archive, "model.pickle")
-        reg = record.regularizer(case, model)
+        state = torch.load(io.BytesIO(stored(archive, "state.pt", release)), weights_only=True)
+        model = release.network(case) if form == "state" else stored(archive, "model.pickle", release)
+        reg = release.regularizer(case, model)
         reg.load_state_dict(state["reg"])
         if form == "state":
             model.load_state_dict(state["model"])
+    return model, reg
+
+
+def assert_audit_opens(case, tmp_path, release=record):
+    audit, expected = (stored(f"audit-{case}", name, release) for name in ("audit.pickle", "expected.json"))
+    check, comparison = stored(f"audit-{case}", "others.pickle", release)
+    for found in (audit, pickle.loads(pickle.dumps(audit)), comparison.audits["only"]):
+        assert_holds(found.to_dict(), expected["audit"])
+        assert_holds([found.check(**limits).to_dict() for limits in release.LIMITS], expected["checks"])
+    assert check.to_dict() == expected["checks"][0]
+    assert check.headline in audit.to_html(tmp_path / "audit.html", check=check).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("form", ["state", "both pickled", "hooked model pickled"])
+@pytest.mark.parametrize("case", record.LOOPS)
+def test_a_regularizer_trains_on(case, form):
+    archive, (model, reg) = f"loop-{case}", reopened(case, form)
     expected = stored(archive, "expected.json")
     assert_holds(reg.stats(), expected["stats"])
     assert_holds(reg.threshold, expected["threshold"])
@@ -60,13 +75,7 @@ def test_a_regularizer_trains_on(case, form):
 
 @pytest.mark.parametrize("case", record.AUDITS)
 def test_an_audit_gives_its_figures_and_its_verdicts(case, tmp_path):
-    audit, expected = (stored(f"audit-{case}", name) for name in ("audit.pickle", "expected.json"))
-    check, comparison = stored(f"audit-{case}", "others.pickle")
-    for found in (audit, pickle.loads(pickle.dumps(audit)), comparison.audits["only"]):
-        assert_holds(found.to_dict(), expected["audit"])
-        assert_holds([found.check(**limits).to_dict() for limits in record.LIMITS], expected["checks"])
-    assert check.to_dict() == expected["checks"][0]
-    assert check.headline in audit.to_html(tmp_path / "audit.html", check=check).read_text(encoding="utf-8")
+    assert_audit_opens(case, tmp_path)
 
 
 @pytest.mark.parametrize("form", ["saved", "pickled"])

@@ -1,7 +1,5 @@
 """What users stored with release 3 opens whole, predicts as it did, and trains on."""
 
-import io
-import pickle
 from functools import partial
 
 import numpy as np
@@ -11,7 +9,7 @@ import torch
 import cfreg
 from tests import test_release2
 from tests.fixtures.release3 import record
-from tests.test_release2 import assert_holds
+from tests.test_release2 import assert_audit_opens, assert_holds, reopened
 
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 stored = partial(test_release2.stored, release=record)
@@ -20,16 +18,7 @@ stored = partial(test_release2.stored, release=record)
 @pytest.mark.parametrize("form", ["state", "both pickled", "hooked model pickled"])
 @pytest.mark.parametrize("case", record.LOOPS)
 def test_a_regularizer_trains_on(case, form):
-    archive = f"loop-{case}"
-    if form == "both pickled":
-        model, reg = stored(archive, "both.pickle")
-    else:
-        state = torch.load(io.BytesIO(stored(archive, "state.pt")), weights_only=True)
-        model = record.network(case) if form == "state" else stored(archive, "model.pickle")
-        reg = record.regularizer(case, model)
-        reg.load_state_dict(state["reg"])
-        if form == "state":
-            model.load_state_dict(state["model"])
+    archive, (model, reg) = f"loop-{case}", reopened(case, form, record)
     expected = stored(archive, "expected.json")
     assert_holds(reg.stats(), expected["stats"])
     assert_holds(reg.threshold, expected["threshold"])
@@ -40,13 +29,7 @@ def test_a_regularizer_trains_on(case, form):
 
 @pytest.mark.parametrize("case", record.AUDITS)
 def test_an_audit_gives_its_figures_and_its_verdicts(case, tmp_path):
-    audit, expected = (stored(f"audit-{case}", name) for name in ("audit.pickle", "expected.json"))
-    check, comparison = stored(f"audit-{case}", "others.pickle")
-    for found in (audit, pickle.loads(pickle.dumps(audit)), comparison.audits["only"]):
-        assert_holds(found.to_dict(), expected["audit"])
-        assert_holds([found.check(**limits).to_dict() for limits in record.LIMITS], expected["checks"])
-    assert check.to_dict() == expected["checks"][0]
-    assert check.headline in audit.to_html(tmp_path / "audit.html", check=check).read_text(encoding="utf-8")
+    assert_audit_opens(case, tmp_path, record)
 
 
 @pytest.mark.parametrize("form", ["saved", "pickled"])
