@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data import Column, Reading, read_with_gaps
-from ..data.anonymity import anonymous, may_show, one_each, people_at
+from ..data.anonymity import anonymous, may_show, people_at
 from ..data.categories import numbered
 from ..data.ranks import midranks, normal_scores
 from ..data.spelling import folded, respelt
@@ -57,9 +57,9 @@ class Encoding(NamedTuple):
         text, knots, scores = column.text, np.zeros(0), np.zeros(0)
         values = column.labels(np.zeros(0)) if text else column.values.astype(np.float64)
         distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-        gaps = bool(may_show(people_at(1 * there, person, 2)[0]))
+        gaps, enough = may_show(people_at(1 * there, person, 2)).tolist()  # Of the people without a value, and with.
         category, person = text or column.typed_category, None if person is None else person[there]
-        if not category and len(distinct) > 1 and may_show(len(one_each(person, len(values)))):
+        if not category and len(distinct) > 1 and enough:
             ranks, steps = midranks(counts), c.CURVE_KNOTS if additive else c.KNOTS
             spaced = midranks(counts.clip(max=len(values) // steps + 1))  # or a common value would take all the knots
             at = np.unique(spaced.searchsorted(np.linspace(0, 1, steps)).clip(max=len(distinct) - 1))
