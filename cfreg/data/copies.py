@@ -1,5 +1,6 @@
 """Rows that are copies of one person, as a join or oversampling makes."""
 
+import math
 import zlib
 from typing import Any
 
@@ -24,7 +25,7 @@ def fingerprints(x: Any) -> np.ndarray | None:
     """
     if issparse(x):
         x = x.tocsr(copy=True)
-        x.data = np.nan_to_num(x.data, nan=np.pi, posinf=np.e, neginf=-np.e)
+        x.data = np.nan_to_num(x.data, nan=math.pi, posinf=math.e, neginf=-math.e)  # Values that no data holds.
         return x @ np.random.default_rng(0).random(x.shape[1]) if _has_fractions(x.data) else None
     columns = [raw.values for raw in split("x", x)]
     if not any(map(_has_fractions, columns)):
