@@ -89,7 +89,7 @@ def _compas() -> Task:
 
 def _dutch() -> Task:
     """Statistics Netherlands' 2001 census, in the copy of Le Quy et al. (2022). Not the paper's private extract."""
-    frame = _arff("dutch", dtype=str)
+    frame = arff("dutch", dtype=str)
     parts = _split(
         frame.drop(columns="occupation"), frame.occupation == "2_1", _codes(frame[["edu_level"]]), frame.sex == "1"
     )
@@ -98,7 +98,7 @@ def _dutch() -> Task:
 
 def _law_school() -> Task:
     """The LSAC study (Wightman 1998), in the copy of Le Quy et al. (2022)."""
-    frame = _arff("law_school", dtype=float)
+    frame = arff("law_school", dtype=float)
     f = frame[["lsat", "ugpa"]].to_numpy(np.float32)
     return Task(*_split(frame.drop(columns="pass_bar"), frame.pass_bar, f, frame.racetxt), hidden=32, epochs=50)
 
@@ -201,7 +201,7 @@ def probable(part: Part, seed: int, signal: float = 2.0) -> Part:
     return replace(part, s=Probabilities(dict(enumerate((prior.log() + signal * clue).softmax(1).T))))
 
 
-def _arff(name: str, dtype: type) -> pd.DataFrame:
+def arff(name: str, dtype: type) -> pd.DataFrame:
     """By hand, because the law school file breaks its own header and strict readers refuse it."""
     header, rows = fetch(SOURCES[name]).read_text().split("@data")
     names = [line.split()[1] for line in header.splitlines() if line.startswith("@attribute")]

@@ -3,22 +3,21 @@
 from types import ModuleType
 
 from . import (
+    ablations,
     attributes,
     blind,
     budgets,
     calibration,
     continuous,
     cost,
-    defaults,
     erasure,
     figure3,
     loops,
     memorisation,
-    outcomes,
+    panel,
     peers,
     planning,
     repair,
-    sensitivity,
     strata,
     trees,
 )
@@ -26,11 +25,11 @@ from . import (
 SUITES: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
     for module in (
+        panel,
+        ablations,
         blind,
         budgets,
-        defaults,
         loops,
-        outcomes,
         trees,
         attributes,
         memorisation,
@@ -42,7 +41,6 @@ SUITES: dict[str, ModuleType] = {
         continuous,
         calibration,
         planning,
-        sensitivity,
         cost,
     )
 }
