@@ -11,7 +11,7 @@ Distance = Literal["classes", "mean", "each"]
 
 
 class CellIndex(NamedTuple):
-    """The way between rows and a table of (groups, strata)."""
+    """The way from rows to a table of (groups, strata)."""
 
     position: np.ndarray  # (n,) in the flattened table
     shape: tuple[int, int]
@@ -20,12 +20,6 @@ class CellIndex(NamedTuple):
         """Sum (n,) values, or count the rows, into the table."""
         sums = np.bincount(self.position, values, self.shape[0] * self.shape[1])
         return sums.astype(np.float64, copy=False).reshape(self.shape)
-
-    def look_up(self, table: np.ndarray) -> np.ndarray:
-        """From (groups, outputs, strata) to each row's (outputs, n)."""
-        if table.shape[1] == 1:
-            return table.take(self.position)[None]
-        return table.swapaxes(0, 1).reshape(table.shape[1], -1).take(self.position, axis=1)
 
 
 class SoftIndex(NamedTuple):
@@ -38,9 +32,6 @@ class SoftIndex(NamedTuple):
     def add_up(self, values: np.ndarray | None) -> np.ndarray:
         parts = self.member if values is None else self.member * values
         return np.array([np.bincount(self.stratum, part, self.shape[1]) for part in parts], np.float64)
-
-    def look_up(self, table: np.ndarray) -> np.ndarray:
-        return np.einsum("gon,gn->on", table.take(self.stratum, axis=2), self.member)
 
 
 class CellSums(NamedTuple):

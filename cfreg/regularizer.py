@@ -35,7 +35,8 @@ class ConditionalFairnessRegularizer(nn.Module):
         target: What z is. "representation": anything, made independent of S given F (the paper's DCFR).
             "decision": class scores, whose hard decisions are made fair. "labels": independent yes-or-no logits.
             "score": one score, made fair at every cut-off. "mean": a regression output, whose means are made equal.
-            By default "score" for one column and "representation" for several, unless an option calls for "decision".
+            By default an option may call for "decision", and one column is a "score". For several, the first backward
+            pass decides: under a softmax loss two are a "score" and more a "decision". Else z is a "representation".
         weight: By default the penalty finds the loss's scale, and the strength that it needs. A number is the paper's
             λ, and 0 gives exactly the plain model. It may be reassigned, as may the next three.
         max_gap: The gap to allow, for any target but "representation". The weight in force then adapts.
@@ -43,7 +44,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         threshold: The probability above which a binary decision is positive, 0.5 by default. For labels, one or
             one each.
         positive_rate: In place of `threshold`, the share of rows to accept. `reg.threshold` then follows.
-        favourable: The class that `min_ratio` counts.
+        favourable: The class that `min_ratio` counts. By default the ratio must hold for each.
         from_logits: False if z holds probabilities. Those straight from a sigmoid or a softmax need no such word.
         select: Picks or pools z out of the hooked output. An output with `.logits` needs none.
         propensity: "counts", "logistic", "mlp", "auto", or an estimator with `fit` and `predict_proba`.
@@ -65,7 +66,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         weight: float | None = None,
         max_gap: float | None = None,
         min_ratio: float | None = None,
-        favourable: int = 1,
+        favourable: int | None = None,
         threshold: float | Sequence[float] | None = None,
         positive_rate: float | None = None,
         from_logits: bool = True,
@@ -95,7 +96,8 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @property
     def target(self) -> str | None:
-        """None until the first z has settled it."""
+        """None until the first z, or the first backward pass, has settled it."""
+        self._loop.settle()
         return self._loop.options.target
 
     @property

@@ -14,7 +14,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 from cfreg import Each
-from tests.support import USUAL, VARIANTS, assert_near, assert_same, network, probable, response, total_loss
+from tests.support import USUAL, VARIANTS, Regularizer, assert_near, assert_same, network, probable, response, total_loss
 
 
 def split(variant, step):
@@ -180,6 +180,17 @@ def bad_input_raises_everywhere(variant):
     assert_same(reg, variant.warmed(2))
 
 
+def the_ranks_agree_on_the_default_target(variant):
+    """One of them has no rows at first."""
+    reg, batch = Regularizer(), variant.batch(0)
+    for rows in (slice(64 * dist.get_rank()), slice(None)):
+        z, part = batch.x[rows, :2].clone().requires_grad_(), batch.take(rows)
+        (nn.functional.cross_entropy(z, part.y.long(), reduction="sum") + reg(z, f=part.f, s=part.s)).backward()
+    dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
+    assert_same(*states)
+    assert reg.target == "score"
+
+
 def one_rank_validates_alone(variant):
     reg, batch = variant.warmed(3), variant.batch(7)
     if dist.get_rank() == 0:
@@ -208,6 +219,7 @@ CHECKS = (
     validation_on_uneven_shards,
     fitted_on_shards,
     bad_input_raises_everywhere,
+    the_ranks_agree_on_the_default_target,
     one_rank_validates_alone,
     traffic_is_flat,
     uneven_inputs_are_refused,

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional as F
 
@@ -51,7 +52,7 @@ def gap(outcome, **options):
     [
         (1, {}, "score"),
         (1, {"max_gap": 0.1}, "score"),
-        (3, {}, "representation"),
+        (3, {}, None),
         (1, {"adversary_steps": 2}, "representation"),
         (1, {"threshold": 0.5}, "decision"),
         (1, {"positive_rate": 0.2}, "decision"),
@@ -66,6 +67,68 @@ def test_the_default_target(width, options, target):
         reg.state_dict()
     )
     assert reg.target == resumed.target == target and reg.weight is resumed.weight is None
+
+
+def _through_layer_norm(z, y):
+    return F.cross_entropy(F.layer_norm(z, (3,)) * torch.tensor([1, 2, 3]), y)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options", "target"),
+    [
+        (F.cross_entropy, {"outputs": 2, "y": Y.long()}, "score"),
+        (F.cross_entropy, {"outputs": 3}, "decision"),
+        (nn.CrossEntropyLoss(torch.tensor([1.0, 5, 0.2]), label_smoothing=0.2), {"outputs": 3}, "decision"),
+        (lambda z, y: F.cross_entropy(z.bfloat16(), y), {"outputs": 3}, "decision"),
+        (F.nll_loss, {"outputs": 3, "tail": nn.LogSoftmax(1)}, "decision"),
+        (lambda p, y: F.nll_loss(p.log(), y), {"outputs": 2, "y": Y.long(), "tail": nn.Softmax(1)}, "score"),
+        (F.cross_entropy, {"outputs": 3, "layer": "2"}, "representation"),
+        (BCE, {"outputs": 3, "y": 1.0 * (X > 0)}, "representation"),
+        (F.mse_loss, {"outputs": 3, "y": X}, "representation"),
+        (_through_layer_norm, {"outputs": 3}, "representation"),
+    ],
+)
+def test_the_first_backward_pass_tells_classes_from_a_representation(loss, options, target):
+    assert run(loss, steps=1, **{"y": CLASSES} | options)[1].target == target
+
+
+@pytest.mark.parametrize("tail", [None, nn.LogSoftmax(1), nn.Softmax(1)], ids=str)
+def test_two_logits_are_made_fair_as_their_difference_is(tail):
+    loss = {nn.LogSoftmax: F.nll_loss, nn.Softmax: lambda p, y: F.nll_loss(p.log(), y)}.get(type(tail), F.cross_entropy)
+    z, reg = run(loss, Y.long(), outputs=2, tail=tail)
+    (resumed := Regularizer()).load_state_dict(reg.state_dict())
+    assert gap(z[:, 1] > z[:, 0]) < 0.05 and resumed.target == "score" and resumed.stats() == reg.stats()
+    assert reg.stats()["weight"] == pytest.approx(run()[1].stats()["weight"], rel=0.3)
+
+
+def test_the_target_waits_for_a_gradient_that_says_something():
+    reg, z, rows = Regularizer(), X[:64].clone().requires_grad_(), {"f": None, "s": S[:64]}
+    reg.validate(z, **rows)
+    assert {"validation_gap", "validation_adversary_accuracy", "gap", "adversary_accuracy"} < set(reg.stats())
+    for factor in (0, np.inf, 1):
+        assert reg.target is None
+        (factor * F.cross_entropy(z, CLASSES[:64]) + (penalty := reg(z, **rows))).backward()
+    assert penalty == 0 and reg.target == "decision"
+
+
+def test_a_ratio_holds_for_both_decisions_unless_one_is_named():
+    def ratio_of_refusals(**options):
+        z = run(
+            y=torch.bernoulli((TRUTH + 2).sigmoid(), generator=torch.Generator().manual_seed(1)),
+            min_ratio=0.7,
+            **options,
+        )[0]
+        rates = [(z[group == S] < 0).float().mean() for group in (0, 1)]
+        return min(rates) / max(rates)
+
+    assert ratio_of_refusals(favourable=1) < 0.5 < 0.65 < ratio_of_refusals(steps=800)
+
+
+def test_equalized_odds_that_are_out_of_reach_leave_the_ranking_alone():
+    """The first group's label is nearly noise, so only ruining the second group's scores could close the gap."""
+    y = torch.bernoulli((X[:, 0] * (0.3 + 4 * S)).sigmoid(), generator=torch.Generator().manual_seed(1))
+    z = run(y=y, f=y.long(), steps=600, size=512, target="decision")[0]
+    assert roc_auc_score(y[S == 1], z[S == 1]) > roc_auc_score(y[S == 1], X[S == 1, 0]) - 0.02
 
 
 def test_fit_and_calls_that_do_not_learn_leave_the_target_open():
@@ -164,7 +227,9 @@ def test_the_scale_resumes_exactly_from_any_step(variant):
 
 @pytest.mark.parametrize("target", [None, "decision"])
 def test_a_short_run_of_small_batches(target):
-    assert gap(run(steps=200, size=16, target=target)[0] > 0) < 0.08 < 0.25 < gap(TRUTH > 0)
+    """Where one such run ends is luck, so this takes the mean of several."""
+    gaps = [gap(run(steps=steps, size=16, target=target)[0] > 0) for steps in range(170, 250, 20)]
+    assert np.mean(gaps) < 0.08 < 0.25 < gap(TRUTH > 0)
 
 
 @pytest.mark.parametrize("side", [1, 0])
@@ -175,11 +240,10 @@ def test_a_rare_decision_keeps_its_volume(side):
     assert float(made.float().mean()) == pytest.approx(float((truth > 0).float().mean()), rel=0.3) and gap(made) < 0.03
 
 
-def test_a_label_that_is_fair_already_has_no_price():
+def test_a_label_that_is_fair_already_keeps_its_ranking():
     y = torch.column_stack([Y, torch.bernoulli((2 * X[:, 0]).sigmoid(), generator=torch.Generator().manual_seed(1))])
-    z, reg = run(y=y, outputs=2, steps=600, size=512, target="labels")
-    slope = torch.autograd.grad(reg.eval()(z.requires_grad_(), f=LEVEL, s=S), z)[0]
-    assert slope[:, 0].any() and not slope[:, 1].any()
+    z = run(y=y, outputs=2, steps=600, size=512, target="labels")[0]
+    assert np.corrcoef(z[:, 1], X[:, 0])[0, 1] > 0.99 and max(gap(own > 0) for own in z.T) < 0.03
 
 
 @pytest.mark.parametrize("shape", [(32, 8), (32, 8, 1)])

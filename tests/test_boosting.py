@@ -73,7 +73,8 @@ def test_the_boosters_own_margin_is_fair_and_the_objective_knows_its_gap(library
     made = boost(library, objective := FairObjective(f=f, s=S, max_gap=max_gap)) > 0
     gap = delta_cf(made, **GIVEN)
     assert gap == pytest.approx(0.8 * (max_gap or 0), abs=0.025) and objective.stats()["gap"] == pytest.approx(
-        gap, abs=0.01
+        gap,
+        abs=0.01 if f is LEVEL else 0.02,  # Along a continuous F it takes off what chance would show.
     )
     assert (made == Y).mean() > 0.72 and delta_cf(TRUTH > 0, **GIVEN) > 0.3
 

@@ -15,6 +15,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import torch
+from torch import nn
 
 import cfreg
 from cfreg import cli
@@ -101,21 +103,18 @@ def _two_rows_each(found):
 
 
 HAZARDS = {
-    "denials": Hazard(denials, limits=(("min_ratio", 0.75),), not_for=("by_objective",)),
-    "clusters": Hazard(clusters, _two_rows_each, columns=(("cluster", "id"),), not_for=("by_objective",)),
+    "denials": Hazard(denials, limits=(("min_ratio", 0.75),)),
+    "clusters": Hazard(clusters, _two_rows_each, columns=(("cluster", "id"),), not_for=("by_objective", "by_loop")),
     "copies": Hazard(repeated, _two_rows_each, f=("income",)),
     "weights": Hazard(weights, columns=(("sample_weight", "weight"),)),
     "unknown groups": Hazard(unknown, lambda found: found["unknown_rows"] > found["rows"] / 4),
     "a missing category": Hazard(missing, lambda found: "(missing)" in [r["stratum"] for r in found["strata"]]),
     "a missing quantity": Hazard(missing, lambda found: found["categorical"] == ["income is missing"], f=("income",)),
-    "codes as floats": Hazard(
-        codes, lambda found: found["categorical"] == ["code"], f=("code",), not_for=("by_objective",)
-    ),
+    "codes as floats": Hazard(codes, lambda found: found["categorical"] == ["code"], f=("code",)),
     "codes beside a quantity": Hazard(
         codes,
         lambda found: found["categorical"] == ["code"],
         f=("code", "income"),
-        not_for=("by_objective",),
     ),
     "a rare group": Hazard(rare, lambda found: "x" in found["summary"].partition("Too small")[2]),
     "several attributes": Hazard(attributes, lambda found: len(found["by_attribute"]) == 2, s=("sex", "old")),
@@ -183,12 +182,39 @@ def by_estimator(t, hazard, folder):
 def by_objective(t, hazard, folder):
     arguments = hazard.arguments(t)
     rows = lightgbm.Dataset(t[INPUTS], t.y, weight=arguments.pop("sample_weight", None))
+    arguments |= {name: limit for name, limit in hazard.limits if name == "min_ratio"}
     settings = {"objective": FairObjective(**arguments), "num_leaves": 8, "num_threads": 1, "verbose": -1}
     trained = lightgbm.train(settings, rows, 100)
     return Seen(None, False, lambda new: trained.predict(new[INPUTS]) > 0)
 
 
-ENTRIES = [by_columns, by_data, by_command, by_repair, by_booster_repair, by_estimator, by_objective]
+def by_loop(t, hazard, folder):
+    torch.manual_seed(0)
+    model, arguments = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 1)), hazard.arguments(t)
+    reg = cfreg.ConditionalFairnessRegularizer(model, target="decision", min_ratio=dict(hazard.limits).get("min_ratio"))
+    x, y, optimizer = (
+        torch.tensor(t[INPUTS].to_numpy()).float(),
+        torch.tensor(t.y.to_numpy()).float(),
+        torch.optim.Adam(model.parameters()),
+    )
+    arguments["f"] = {name: t[name].to_numpy() for name in hazard.f}
+    for step, rows in enumerate(torch.randint(len(t), (400, 500)).numpy()):
+        optimizer.param_groups[0]["lr"] = 0.02 * min(1, 2 - step / 200)
+        loss = nn.functional.binary_cross_entropy_with_logits(model(x[rows])[:, 0], y[rows])
+        given = {name: taken(column, rows) for name, column in arguments.items()}
+        optimizer.zero_grad()
+        (loss + reg(**given)).backward()
+        optimizer.step()
+    return Seen(None, False, lambda new: model(torch.tensor(new[INPUTS].to_numpy()).float())[:, 0] > 0)
+
+
+def taken(data, rows):
+    if isinstance(data, dict):
+        return {name: column[rows] for name, column in data.items()}
+    return data.to_numpy()[rows] if isinstance(data, pd.Series) else data[rows]
+
+
+ENTRIES = [by_columns, by_data, by_command, by_repair, by_booster_repair, by_estimator, by_objective, by_loop]
 
 
 @pytest.mark.parametrize(

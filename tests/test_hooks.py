@@ -81,7 +81,7 @@ class Wrapping(nn.Module):
 def test_outputs_that_are_not_tensors():
     def penalties(wrap, **options):
         torch.manual_seed(0)
-        reg = Regularizer(model := Wrapping(wrap), **options)
+        reg = Regularizer(model := Wrapping(wrap), target="representation", **options)
         return [(model(BATCH.x), call(reg).item())[1] for _ in range(3)]
 
     expected = penalties(lambda z: z)

@@ -140,8 +140,8 @@ def test_the_best_checkpoint_is_the_best_within_the_budget(tmp_path):
     best |= {"metric_for_best_model": "dev_fairness_gap", "greater_is_better": True}  # so the best is the unfairest
     history = trained(VARIANT, tmp_path / "a", best, weight=0, max_gap=0.5).state.log_history
     gaps = sorted({entry["eval_dev_fairness_gap"] for entry in history if "eval_dev_fairness_gap" in entry})
-    trainer = trained(VARIANT, tmp_path / "b", best, weight=0, max_gap=gaps[-2])
-    assert trainer.evaluate()["eval_dev_fairness_gap"] == gaps[-2]
+    trainer = trained(VARIANT, tmp_path / "b", best, weight=0, max_gap=gaps[1])
+    assert trainer.evaluate()["eval_dev_fairness_gap"] == gaps[1]
     with pytest.warns(cfreg.FairnessWarning, match="No evaluation met the budget"):
         trained(VARIANT, tmp_path / "c", best, weight=0, max_gap=gaps[0] / 2, best_within_budget=True)
     with pytest.raises(ValueError, match="needs a regularizer with max_gap"):

@@ -202,3 +202,14 @@ def test_an_id_column_is_refused_quickly(argument):
 def test_the_limit_on_strata_holds_for_declared_columns_too():
     with pytest.raises(ValueError, match="limit is 100,000"):
         Regularizer(categorical=True).fit(f=np.arange(200_000), s=np.arange(200_000) % 2)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "continuous", "mixed"])
+def test_arrays_of_known_labels_are_read_as_lists_are(kind):
+    """The first take a short way, and the second never do."""
+    variant = Variant("decision", kind)
+    arrays, lists = variant.regularizer(), variant.regularizer()
+    for batch in map(variant.batch, range(4)):
+        arrays(variant.z(batch), f=dict(reversed(batch.f.items())), s=batch.s)
+        lists(variant.z(batch), f={name: own.tolist() for name, own in reversed(batch.f.items())}, s=batch.s.tolist())
+    assert_same(arrays, lists)

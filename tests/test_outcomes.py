@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 import cfreg
 from cfreg.constraint import Pace, Processes
-from cfreg.constraint.targets.base import priced_sigmoid
 from cfreg.constraint.targets.quantiles import Quantiles
 from cfreg.metrics import delta_cf
 from tests.support import Regularizer, Variant, assert_same, probable, response
@@ -151,7 +150,7 @@ def test_a_running_quantile_is_unbiased_and_follows_a_jump(size):
     quantiles.start(generator.normal(size=size), None, Processes())
     for step in range(3_000):
         values = generator.exponential(size=size) + 500 * (step > 200)
-        quantiles.learn(quantiles.count(values, None), size, Pace.loop().memory)
+        quantiles.learn(quantiles.count(values, None), size, Pace.batches().memory)
         found.append(quantiles.values()[0])
     assert np.mean(found[2_000:]) == pytest.approx(500 + np.log(20), abs=0.1)
 
@@ -237,29 +236,6 @@ def test_probabilities_are_rescaled_picked_by_position_and_keep_their_index():
         Regularizer(target="decision").fit(f=pd.Series([0, 0, 1], [9, 8, 7]), s=s)
     with pytest.raises(TypeError, match="each row's own group"):
         cfreg.metrics.delta_dp([0, 1, 1], s=s)
-
-
-@pytest.mark.parametrize("price", [-2.0, 0.0, 0.5])
-def test_the_hill_pushes_rows_off_the_cut_off_but_never_against_their_price(price):
-    margin, charge = torch.linspace(-5, 7, 121, dtype=torch.float64).requires_grad_(), torch.tensor(price)
-    value, slope = priced_sigmoid(torch, margin, charge, 1.0, 1.0, torch.tensor(Pace.loop().hill))
-    torch.testing.assert_close(slope, torch.autograd.grad(value, margin)[0])
-    on_host = priced_sigmoid(np, margin.detach().numpy(), price, 1.0, 1.0, Pace.loop().hill)[1]
-    assert on_host == pytest.approx(slope.detach().numpy())
-    added = slope - priced_sigmoid(torch, margin, charge, 1.0, 1.0)[1]
-    assert (slope.sign() == charge.sign()).all()
-    lead = margin.detach().round(decimals=9) - 1
-    assert torch.equal(added.round(decimals=9).sign(), -lead.sign() * (lead.abs() < 0.75) * abs(charge.sign()))
-
-
-def test_a_masked_logit_gets_no_gradient_from_the_hill():
-    value, slope = priced_sigmoid(np, np.array([-np.inf, np.inf]), np.array([2.0, 3.0]), 0.0, 1.0, Pace.loop().hill)
-    assert (value, slope.tolist()) == (3, [0, 0])
-
-
-def test_the_hill_rises_once_a_loop_has_settled_and_trees_and_repairs_have_none():
-    assert [Pace.loop().hill_at(step) for step in (0, 500, 750, 1_000, 10**6)] == [0, 0, 0.035, 0.07, 0.07]
-    assert Pace.rounds().hill_at(10**6) == Pace.batches().hill_at(10**6) == 0
 
 
 def test_a_rare_labels_price_rises_faster_than_a_common_ones_with_the_same_gap():

@@ -27,7 +27,7 @@ SIGNATURES = {
     "ConditionalFairnessRegularizer": "model=None, layer=None, *, target=None, weight=None, max_gap=None, "
     "threshold=None, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
     "adversary=None, optimizer=None, adversary_steps=None, seed=0, process_group=None, positive_rate=None, "
-    "min_ratio=None, favourable=1",
+    "min_ratio=None, favourable=None",
     "ConditionalFairnessRegularizer.validate": "self, z=None, *, f, s, sample_weight=None, steer=True",
     "Probabilities": "columns",
     "Each": "columns",
@@ -56,7 +56,7 @@ SIGNATURES = {
     "Repair.save": "self, path",
     "Repair.to_html": "self, path",
     "load_repair": "path",
-    "boosting.FairObjective": f"*, f, s, target='decision', {TREES.replace('favourable=None', 'favourable=1')}",
+    "boosting.FairObjective": f"*, f, s, target='decision', {TREES}",
     "boosting.FairObjective.stats": "self",
     "boosting.FairClassifier": f"estimator, *, target='decision', reference=None, pairs='all', {TREES}",
     "boosting.FairRegressor": f"estimator, *, target='mean', reference=None, pairs='all', {TREES}",

@@ -14,7 +14,7 @@ RAW = ROWS.f.double().numpy() * [30_000, 0.01] + [1.7e9, 0.3]
 
 def estimate(model, f, s, streaming, weight=None):
     schema, batch = encode_all(read({"f": f, "s": s}, weight), Declared())
-    found = propensity.build(schema, Options(propensity=model))
+    found = propensity.build(model, schema, Options(propensity=model))
     if streaming:
         first, *parts = map(batch.take, np.array_split(np.arange(len(batch)), 20) * 22)
         found.start(first, Processes())

@@ -80,7 +80,8 @@ def test_awkward_batches_stay_finite(variant):
         assert penalty.shape == () and penalty.isfinite() and z.grad.isfinite().all()
     gradient = response(reg, variant.z(late), late.f, late.s)[1]
     assert is_finite(reg) and gradient.isfinite().all() and gradient[late.s != "x"].any()
-    assert gradient[late.s == "x"].any() != (variant.kind == "categorical")  # there it has a stratum to itself
+    alone = "dept" in batch.f and (variant.kind == "categorical" or variant.target != "representation")
+    assert gradient[late.s == "x"].any() != alone  # It has a stratum to itself, which an MLP cannot know so soon.
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 3e38])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from tests.fixtures.release1 import record
-from tests.test_release2 import assert_holds
+from tests.test_release2 import assert_carries_on, assert_holds
 
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 PICKLED = [case for case in record.CASES if "estimator" not in case]
@@ -26,10 +26,7 @@ def assert_continues(case, model, reg):
     expected = stored(case, "expected.pt")
     assert {key: reg.stats()[key] for key in expected["stats"]} == pytest.approx(expected["stats"], rel=1e-6)
     gradients = torch.stack([record.step(case, model, reg, record.STEPS + later) for later in range(record.LATER)])
-    assert (gradients[0] - expected["gradients"][0]).norm() < 1e-4 * expected["gradients"][0].norm()
-    # From here on the controller is today's, so the runs agree on average and not step by step.
-    assert (gradients - expected["gradients"]).mean(0).norm() < 0.5 * expected["gradients"].mean(0).norm()
-    assert {key: reg.stats()[key] for key in expected["stats"]} == pytest.approx(expected["later stats"], rel=0.15)
+    assert_carries_on(case, reg, gradients, expected["gradients"])
 
 
 @pytest.mark.parametrize("case", record.CASES)

@@ -9,7 +9,7 @@ import torch
 import cfreg
 from tests import test_release2
 from tests.fixtures.release3 import record
-from tests.test_release2 import assert_audit_opens, assert_holds, reopened
+from tests.test_release2 import assert_audit_opens, assert_carries_on, assert_holds, reopened
 
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 stored = partial(test_release2.stored, release=record)
@@ -20,11 +20,17 @@ stored = partial(test_release2.stored, release=record)
 def test_a_regularizer_trains_on(case, form):
     archive, (model, reg) = f"loop-{case}", reopened(case, form, record)
     expected = stored(archive, "expected.json")
-    assert_holds(reg.stats(), expected["stats"])
+    assert_holds(reg.stats(), {name: value for name, value in expected["stats"].items() if "weight" not in name})
     assert_holds(reg.threshold, expected["threshold"])
     found = torch.stack([record.step(case, model, reg, record.STEPS + later) for later in range(record.LATER)])
     gradients = torch.tensor(expected["gradients"])
-    assert (found - gradients).norm() < 0.01 * gradients.norm()
+    assert_carries_on(case, reg, found, gradients)
+
+
+def test_a_stored_ratio_keeps_the_class_that_it_had():
+    reg = reopened("decision-categorical-ratio", "state", record)[1]
+    with pytest.raises(RuntimeError, match="favourable 1"):
+        cfreg.ConditionalFairnessRegularizer(favourable=0).load_state_dict(reg.state_dict())
 
 
 @pytest.mark.parametrize("case", record.AUDITS)

@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 from cfreg.loops.saving import FORMAT_VERSION
+from cfreg.storage import tensors
 from tests.support import USUAL, VARIANTS, Regularizer, Variant, assert_same, network, response, total_loss, train
 
 
@@ -139,6 +140,31 @@ def test_a_bad_state_is_refused_and_changes_nothing(variant, damage, cause):
     assert_same(reg, variant.warmed(2))
 
 
+def test_a_state_that_lacks_any_part_is_refused():
+    def lacking(part):
+        for key, value in part.items() if isinstance(part, dict) else enumerate(part if isinstance(part, list) else ()):
+            if isinstance(part, dict):
+                yield {name: own for name, own in part.items() if name != key}
+            for inner in lacking(value):
+                yield part | {key: inner} if isinstance(part, dict) else [*part[:key], inner, *part[key + 1 :]]
+
+    variant = Variant("decision", "mixed", volume=True)
+    states = list(lacking(tensors.unpack(variant.warmed().state_dict(), FORMAT_VERSION, "a regularizer")[1]))
+    for state in states:
+        with pytest.raises(RuntimeError, match="lacks its part"):
+            variant.regularizer().load_state_dict(tensors.pack(state, FORMAT_VERSION))
+    assert len(states) > 80
+
+
+def test_saving_between_two_updates_does_not_change_the_run(variant):
+    saved, unsaved = variant.warmed(48), variant.warmed(48)
+    for batch in map(variant.batch, range(48, 58)):
+        saved.state_dict()
+        for reg in (saved, unsaved):
+            reg(variant.z(batch), f=batch.f, s=batch.s)
+    assert_same(saved, unsaved)
+
+
 def test_a_state_that_contradicts_the_declared_kinds_is_refused():
     variant = Variant("decision", "mixed")
     variant.regularizer(continuous="income").load_state_dict(variant.warmed().state_dict())
@@ -162,5 +188,8 @@ def test_every_released_state_loads_whole(path):
     reg.load_state_dict({key.removeprefix("reg."): value for key, value in stored.items() if key.startswith("reg.")})
     columns = {"dept": [["art", "law", "maths"][code] for code in stored["dept"]], "income": stored["income"]}
     f, s = {name: columns[name] for name in variant.batch(0).f}, ["mw"[code] for code in stored["s"]]
-    torch.testing.assert_close(response(reg, stored["z"], f, s)[0], stored["penalty"], rtol=1e-4, atol=0)
+    refitted = "income" in f and variant.target != "representation"  # Its prices are carried over to cells.
+    torch.testing.assert_close(
+        response(reg, stored["z"], f, s)[0], stored["penalty"], rtol=0.05 if refitted else 1e-4, atol=0
+    )
     assert reg(stored["z"].requires_grad_(), f=f, s=s).isfinite()

@@ -140,6 +140,20 @@ def test_a_network_that_memorises_is_warned_and_validate_mends_it():
     assert reg.stats()["validation_gap"] == pytest.approx(found[True][0], abs=0.04)
 
 
+def test_a_few_held_out_rows_steer_only_a_little():
+    """The training rows have no gap, and the held-out ones the same gap in either case."""
+
+    def price(rows):
+        reg, row = Regularizer(target="decision", weight=1), torch.arange(2_000)
+        z, s = (row // 2 % 2 - 0.5).requires_grad_(), row % 2
+        reg(z, f=None, s=s)
+        reg.validate((row[:rows] // 2 % 10 < 4 + 2 * s[:rows]).float() - 0.5, f=None, s=s[:rows])
+        reg(z, f=None, s=s)
+        return torch.autograd.grad(reg(z, f=None, s=s), z)[0][1].item()
+
+    assert 0 < 5 * price(40) < price(2_000)
+
+
 def test_a_fixed_volume_is_that_of_the_held_out_rows():
     reg, z, s = Regularizer(target="decision", positive_rate=0.1), torch.linspace(-3, 3, 4_000), np.arange(4_000) % 2
     reg(3 * z.requires_grad_(), f=None, s=s)

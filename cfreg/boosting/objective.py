@@ -39,7 +39,7 @@ class FairObjective:
         weight: float = 1.0,
         max_gap: float | None = None,
         min_ratio: float | None = None,
-        favourable: int = 1,
+        favourable: int | None = None,
         threshold: float | None = None,
         positive_rate: float | None = None,
         propensity: Any = "auto",
@@ -112,6 +112,8 @@ class FairObjective:
             )
         cohort = reading.cohort._replace(attributes=reading.to_fit().cohort.attributes)  # Everyone stays in the loss.
         penalty, batches = Penalty.on(cohort, reading.declared, self._options, Pace.rounds())
+        check = penalty.label_check
+        check.differing += check.count(labels[check.pairs(next(iter(batches.parts.values())))])
         return Rounds(penalty, batches, "logistic" if logistic else "identity", labels[None])
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FairObjective":

@@ -58,11 +58,11 @@ class Rounds:
     def missed(self, slack: float, closed: float = _OPEN) -> str:
         goal, unit = self.options.goal, self.penalty.target.unit
         for name, constraint in self.penalty.constraints.items():
-            found = constraint.controller.space.summary()
-            gap = float(found.gaps().max())
-            beyond = math.sqrt(max(gap**2 - 2 * constraint.noise().max() ** 2, 0))  # less what luck adds
-            missed = diagnostics.unmet(beyond * unit, float(found.ratios().min()), goal, slack)
-            if not goal and self.penalty.weight() >= 1 and gap > closed + constraint.noise().max():
+            found, noise = constraint.summary(), constraint.table().noise().max() * (not constraint.cells.tiled)
+            gap = float(found.gaps.max())
+            beyond = math.sqrt(max(gap**2 - 2 * noise**2, 0))  # less what luck adds
+            missed = diagnostics.unmet(beyond * unit, found.ratio(), goal, slack)
+            if not goal and self.penalty.weight() >= 1 and gap > closed + noise:
                 missed = f"the gap is still {gap * unit:.3g}"
             if missed:
                 return f"{missed} for {name}" if name else missed

@@ -1,131 +1,204 @@
 """One attribute's constraint: outcomes, F and S in, and a price for each row out."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ..data import Batch, Schema
 from ..gaps import check_cells
-from ..storage.stateful import Stateful
+from ..storage.stateful import Stateful, padded
 from . import constants as c
-from .controller import Controller, Goal, Prices
+from .cells import Grids
+from .controller import Controller
 from .options import Options
-from .pace import Pace
-from .propensity import Propensity
-from .samples import Sample
-from .space import Chance, OutcomeKind, Space, Summary
-from .stand_in import StandIn
-from .strata import Strata
+from .pace import ALONE, Pace, Processes
+from .propensity import Counts, Propensity
+from .recent import Recent
+from .summary import CellRates, Chance, Goal, OutcomeKind, Summary
+from .tabulators import Counter, Regressor, Rows, Sums
 
-_SMOOTH_CELL = 80  # the numbers that a mixed F keeps for one cell, where a categorical F keeps a few
+FEWEST_PROBABLE = 10  # The expected rows of a group in a cell, under which its rate from probabilities is all noise.
+NOTICING_STEPS = 800  # The steps in which common values are looked for.
+BINDING = 0.02  # The share of the rows at which the prices must be at their bound for a budget to raise it.
+RANK_EVERY = 24  # The steps between two counts of a continuous F's ranks.
+_TILED_STRATUM = 80  # The numbers that a mixed F keeps for one stratum, where a categorical F keeps a few.
 
 
 class Constraint(Stateful):
-    """A step is `price`, `sums`, `update`. Processes that share a batch add up their sums in between."""
+    """A step is `tabulator.price`, and then `add`. After every few steps, `learn` moves the prices.
 
-    saved = ("controller", "stand_in")
+    Batches wait, and are added up together, since that takes hardly longer than one does.
+    """
+
+    saved = ("cells", "tabulator", "controller", "recent", "pending", "pending_steps", "pending_rows", "chance")
 
     def __init__(self, propensity: Propensity, kind: OutcomeKind, options: Options, pace: Pace) -> None:
-        self.propensity, schema = propensity, propensity.schema
-        space: Space = Strata(kind, pace)
-        if schema.continuous:
-            from .smooth import Smooth  # it needs torch
+        schema, self.kind, self.goal = propensity.schema, kind, options.goal
+        self.cells = cells = Grids(schema, options.seed)
+        self.tabulator = (Regressor if cells.tiled or schema.probable else Counter)(propensity, cells, kind.outputs)
+        self.controller = Controller(kind.outputs, kind.gaps, cells, pace)
+        self.recent = Recent(kind, cells, pace.memory)
+        self.controller.bound *= c.START if self.goal else 1
+        self.waiting: list[Rows] = []  # Each batch's, followed by its outcomes.
+        self.pending: Sums = ()  # Over the batches since the prices last moved, but for those that wait.
+        self.pending_steps, self.pending_rows = 0, 0.0
+        self.chance = Chance(np.zeros(kind.gaps), np.zeros(kind.gaps))  # Of the held-out rows that steer.
 
-            space = Smooth(kind, pace, len(schema.continuous), bool(schema.categorical), options.seed)
-        self.controller = Controller(space, options.goal)
-        self.stand_in = StandIn() if schema.probable else None
-        self._latest: tuple[Batch, Sample] | None = None  # boosting brings the same batch again and again
+    @property
+    def propensity(self) -> Propensity:
+        return self.tabulator.propensity
+
+    @propensity.setter
+    def propensity(self, propensity: Propensity) -> None:
+        self._add_up()
+        self.tabulator.propensity = propensity
+
+    @property
+    def overdue(self) -> bool:
+        """The next batch fills a stride. An attribute that some batches lack may miss every step that learns."""
+        return self.pending_steps + 1 >= self.controller.pace.stride
 
     @staticmethod
     def check_size(outputs: int, schema: Schema) -> None:
-        each = outputs * (_SMOOTH_CELL if schema.continuous else 1)
+        each = outputs * (_TILED_STRATUM if schema.continuous else 1)
         check_cells(schema.groups.size, max(each, schema.probable * 4 * schema.groups.size), schema.strata.size)
 
     def resize(self, schema: Schema) -> None:
-        """Make room for new groups and strata."""
-        self.controller.resize(schema.groups.size, schema.strata.size)
-        self._latest = None
-        if self.stand_in:
-            self.stand_in.resize(schema.groups.size, schema.strata.size)
+        """Make room for new groups and cells."""
+        self._add_up()
+        self.cells.resize(schema.strata.size)
+        self.controller.resize(schema.groups.size)
+        self.recent.resize(schema.groups.size)
+        empty = self.tabulator.resize()
+        self.pending = tuple(padded(old, *new.shape) for old, new in zip(self.pending or empty, empty, strict=True))
 
-    def sample(self, batch: Batch) -> Any:
-        propensity = self.propensity
-        sample = propensity.at_points(batch) if propensity.schema.continuous else propensity.in_strata(batch)
-        return self.stand_in.apply(sample) if self.stand_in else sample
+    def retune(self, goal: Goal) -> None:
+        if goal and not self.goal:
+            self.controller.bound = np.full_like(self.controller.bound, c.START)
+        self.goal = goal
 
     def calibrate(self, batch: Batch) -> None:
-        """Learn how much probabilities of S say from a whole set of rows, unless batches have shown it."""
-        if self.stand_in and not self.stand_in.seen:
-            self.stand_in.learn(self.stand_in.measure(self.sample(batch)), batch.total_rows)
+        """Learn from a whole set of rows what batches would show only in time."""
+        self._notice(batch, ALONE)
+        if (stand_in := self.tabulator.stand_in) and not stand_in.seen:
+            stand_in.learn(self._clarity_sums(batch), batch.total_rows)
 
-    def price(self, batch: Batch, weight: float) -> Prices:
-        if not self.propensity.frozen:
-            return self.controller.price(self.sample(batch), weight)
-        if self._latest is None or self._latest[0] is not batch:
-            self._latest = batch, self.sample(batch)
-        return self.controller.price(self._latest[1], weight)
+    def _notice(self, batch: Batch, processes: Processes) -> None:
+        self._add_up()
+        size = self.cells.size
+        self.cells.notice(batch, self.propensity.scale, processes)
+        if self.cells.size > size:
+            self.resize(self.propensity.schema)
 
-    def sums(self, prices: Prices, outcome: np.ndarray, weight: np.ndarray | None) -> tuple[Any, Any]:
-        """Of the real outcomes, (outputs, n). Changes no state."""
-        steps, stand_in = self.controller.steps, self.stand_in
-        due = steps < c.STAND_IN_EVERY or steps % c.STAND_IN_EVERY == 0
-        return (
-            self.controller.measure(prices, outcome, weight),
-            stand_in.measure(prices.sample) if stand_in and due else None,
-        )
+    def sums(self, batch: Batch, rows: Rows, outcome: np.ndarray, weight: np.ndarray | None) -> Sums:
+        """For a batch that cannot wait: it has weights, or other processes must add theirs."""
+        return self.tabulator.sums(rows, outcome, _relative(batch, weight))
 
-    def update(self, prices: Prices, sums: tuple[Any, Any], goal: Goal, gain: Any, headroom: float) -> None:
-        self.controller.ascend(prices.sample, sums[0], goal, gain, headroom)
-        if self.stand_in and sums[1] is not None:
-            self.stand_in.learn(sums[1], prices.sample.count)
-            self._latest = None
+    def add(self, batch: Batch, rows: Rows | None = None, sums: Sums = ()) -> None:
+        """Take in a batch, as its `rows` followed by their outcomes, or as their `sums`."""
+        if rows is None:
+            self._add_up()
+            self.pending = tuple(map(np.add, self.pending, sums))
+        else:
+            self.waiting.append(rows)
+        self.pending_steps, self.pending_rows = self.pending_steps + 1, self.pending_rows + batch.total_rows
 
-    def noise(self, rows: float | None = None) -> np.ndarray:
-        """(groups, outputs): the gap that chance alone would show in so many rows, or in the recent ones."""
-        return self.controller.space.noise(self.propensity.marginal(), rows) * self._blur()
+    def _add_up(self) -> None:
+        if self.waiting:
+            *rows, outcome = (np.concatenate(parts, -1) for parts in zip(*self.waiting, strict=True))
+            self.pending = tuple(map(np.add, self.pending, self.tabulator.sums(tuple(rows), outcome, None)))
+            self.waiting = []
 
-    def _blur(self) -> Any:
-        return np.sqrt(self.stand_in.blur)[:, None] if self.stand_in else 1.0
+    def measure(self, batch: Batch, step: int) -> tuple[Any, Any]:
+        """What changes slowly is learnt from one batch in a few. These are its sums, for the propensity and for S."""
+        propensity, sums = self.propensity, None
+        if not (propensity.frozen or isinstance(propensity, Counts)):
+            sums = propensity.measure(batch)
+        elif self.cells.tiled and self.controller.pace.due(step, RANK_EVERY):
+            sums = propensity.scale.count(batch.continuous, batch.weights())
+        return sums, self._clarity_sums(batch) if self.controller.pace.memory else None
 
-    def beyond_chance(self, noises: float = c.NOISES) -> np.ndarray:
-        """For each gap, the part of the recent one that chance cannot explain: in each place, or over all F."""
-        space, (shared, error) = self.controller.space, self.controller.space.shared_gap()
-        local = np.nan_to_num(space.summary(shifted=True).gaps()) - noises * space.by_gap(self.noise())
-        error = np.hypot(error * self._blur(), self.controller.chance.error)
-        return np.maximum(local, space.by_gap(np.abs(shared) - noises * error))
+    def _clarity_sums(self, batch: Batch) -> Any:
+        return self.tabulator.clarity_sums(batch, _relative(batch, batch.weight))
 
-    def rest(self) -> None:
-        """Evening out the luck of the training rows opens a gap on new ones, so a gap that may be luck has no price.
+    def _learn_slowly(self, batch: Batch, sums: tuple[Any, Any], processes: Processes) -> None:
+        propensity = self.propensity
+        if isinstance(propensity, Counts) and not propensity.frozen:
+            propensity.add(self.tabulator.counts(self.pending), self.pending_rows)
+            if sums[0]:
+                propensity.learn_scale(batch, sums[0], processes)
+        elif not propensity.frozen:
+            propensity.learn(batch, sums[0], processes)
+        if self.tabulator.stand_in and sums[1] is not None:
+            self.tabulator.stand_in.learn(sums[1], batch.total_rows)
 
-        Luck's prices have no common sign. A gap that then opens beyond chance is real, and never rests again.
+    def learn(self, batch: Batch, sums: Any, bound: float | None, unit: float, processes: Processes) -> None:
+        """Move the prices. With no `bound`, the budget sets it, and `unit` is a difference of 1 in the budget's terms.
+
+        `batch` is the latest, and `sums` are what `measure` made of it.
         """
-        controller, space, (now, ever) = self.controller, self.controller.space, self.controller.resting
-        low = ~ever & (space.by_gap(np.abs(space.average(controller.integral))) < c.RESTING)
-        if controller.steps >= c.REST_STEPS and (now | low).any():
-            low &= ~space.binding(controller.a) & (c.NOISES * space.by_gap(self.noise()) < c.WIDEST_REST)
-            controller.rest((now | low) & (self.beyond_chance() <= c.WAKING * space.by_gap(space.variance())))
+        self._add_up()
+        steps, rows, controller = self.pending_steps, self.pending_rows / self.pending_steps, self.controller
+        batches, overshoot = self.tabulator.learn(self.pending, self.pending_rows)
+        usual = self.recent.add(batches, steps, rows)
+        if bound is None:
+            goal = self.goal._replace(max_gap=self.goal.max_gap and self.goal.max_gap / unit)
+            reached = ((overshoot != 0) & (usual.share * (1 - usual.share) > 0)[:, None]).any(0) @ usual.rows
+            binding = self.kind.by_gap(reached) > BINDING * rows * self.cells.grids
+            used = goal.used(self.table(shifted=True).summary(goal), self.chance)
+            controller.spend(used, binding, steps)
+        elif not self.goal:
+            controller.bound = np.full_like(controller.bound, bound)
+        controller.update(batches, overshoot, usual, steps)
+        self._learn_slowly(batch, sums, processes)
+        self.pending, self.pending_steps, self.pending_rows = tuple(map(np.zeros_like, self.pending)), 0, 0.0
+        if self.cells.tiled and controller.steps < NOTICING_STEPS and controller.pace.memory:
+            self._notice(batch, processes)
 
-    def needs(self, goal: Goal, slack: float, boost: float) -> float:
-        """1 if the penalty is too weak, as a is at its bound and the gap still open. Below 0 if it is too strong.
+    def _table(self, rows: np.ndarray, rates: np.ndarray, worth: float) -> CellRates:
+        stand_in = self.tabulator.stand_in
+        blur = stand_in.blur[:, None] if stand_in else np.ones((len(rows), 1))
+        fewest = FEWEST_PROBABLE if stand_in else 1.0 * self.cells.tiled
+        return CellRates(rows, rates, worth / blur, self.cells.grid, self.kind, fewest)
 
-        `boost` is the weight over the loss's scale, or 0 if that is unknown.
-        """
-        controller = self.controller
-        binding = controller.space.binding(controller.a) & ~controller.resting[0]
-        if goal:
-            return float((controller.multiplier.value[binding] >= c.CAP / 2).any())
-        if binding.any():
-            space = controller.space
-            overshot = (space.shared_gap()[0] * space.average(controller.integral)).sum() < 0
-            return float(not (overshot or controller.torn(boost)) and (self.beyond_chance()[binding] > c.FINEST).any())
-        return -0.5 * bool(np.abs(controller.integral).max(initial=0) < slack and not controller.resting[0].all())
+    def table(self, shifted: bool = False) -> CellRates:
+        """Of recent batches. If `shifted`, as it would be on the held-out rows that steer."""
+        recent = self.recent
+        if shifted and recent.steered:
+            return self._table(recent.held.total * (recent.table.total > 0), recent.table.rates() + recent.shift[0], 1)
+        return self._table(recent.table.total, recent.table.rates(), 2 if recent.memory else 1)  # It fades.
+
+    def summary(self) -> Summary:
+        """Of recent batches."""
+        return self.table().summary(self.goal)
+
+    def table_of(self, batch: Batch, outcome: np.ndarray) -> CellRates:
+        """Of a whole set."""
+        weight = _relative(batch, batch.weight)
+        sums = self.tabulator.whole(batch, outcome, weight)
+        return self._table(sums.total, sums.rates(), 1.0 if weight is None else len(weight) / (weight @ weight))
 
     def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
-        self.calibrate(batch)
-        blur = float(np.max(self._blur()))
-        found, chance = self.controller.hold_out(self.sample(batch), outcome, steer)
-        chance = Chance(chance.error * blur, chance.bias * blur)
+        table = self.table_of(batch, outcome)
+        counts = table.first_grid().rows.sum(1) * table.worth[:, 0]
+        counts = np.maximum(counts[counts > 0], 1) if counts.any() else np.ones(1)
+        error = outcome.std(1, dtype=np.float64) * math.sqrt(1 / counts.min() + 1 / counts.max())
+        chance = Chance(self.kind.by_gap(error), self.kind.by_gap(table.noise()) * (not self.cells.tiled))
         if steer:
-            self.controller.chance = chance
-        return found, chance
+            self.recent.steer(table.sums())
+            self.chance = chance
+        return table.summary(self.goal), chance
+
+    def state(self) -> dict[str, Any]:
+        self._add_up()
+        return super().state()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.resize(self.propensity.schema)
+
+
+def _relative(batch: Batch, weight: np.ndarray | None) -> np.ndarray | None:
+    return None if weight is None else weight * (batch.total_rows / batch.total_weight)

@@ -12,8 +12,11 @@ from ..storage.stateful import Stateful
 from . import constants as core
 from . import thresholds as c
 from .constraint import Constraint
-from .controller import Goal
-from .penalty import HeldOut, Learner, Penalty, Quote
+from .learner import HeldOut, Learner, Quote
+from .pace import SELDOM, SETTLED_STEPS
+from .penalty import Penalty
+from .stand_in import FAINTEST
+from .summary import Goal
 from .tally import Tally
 from .targets import Decision
 
@@ -67,7 +70,7 @@ class Monitor(Stateful):
     def review(self) -> None:
         """After a step, tell the user of what has lasted."""
         steps = self.learner.steps
-        if steps % c.REVIEW_EVERY or not (self.suspected or self.learner.pace.due(steps, c.REVIEW_EVERY)):
+        if steps % (c.REVIEW_EVERY * (1 if self.suspected or steps <= SETTLED_STEPS else SELDOM)):
             return
         concerns = list(self.concerns())
         self.suspected = {concern.name: self.suspected.get(concern.name, steps) for concern in concerns}
@@ -109,14 +112,15 @@ class Monitor(Stateful):
             missed = unmet(held.stats["gap"], held.stats.get("ratio", 1.0), goal, 1.0)
             return missed and f"its budget is missed on the held-out rows: {missed}"
         for name, constraint in learner.constraints.items():
-            found, unit = constraint.controller.space.summary(shifted=True), learner.target.unit
-            gap, sure = float(found.gaps().max()), float(constraint.beyond_chance(c.SURE).max())
+            table, unit = constraint.table(shifted=True), learner.target.unit
+            found = table.summary(goal)
+            gap, sure = float(found.gaps.max()), float(table.beyond_chance(c.SURE).max())
             whose = f" for {described(name)}" if name else ""
             if not goal and gap > c.OPEN and sure > c.HIDDEN_GAP:
                 return f"its gap{whose} is still open, at about {gap * unit:.2g}"
-            chance = float(constraint.noise().max())
+            chance = float(table.noise().max())
             least = max(sure, math.sqrt(max(gap**2 - (c.SURE * chance) ** 2, 0)))
-            if missed := unmet(least * unit, float(found.ratios().min()) + (sure <= 0), goal, 1.0):
+            if missed := unmet(least * unit, found.ratio() + (sure <= 0), goal, 1.0):
                 return f"its budget{whose} is missed: {missed}"
         return ""
 
@@ -144,13 +148,17 @@ class Monitor(Stateful):
         if self.tally is not None and (sure := self.tally.sure()):
             return f"{sure:.0%} of its logits lie far from the threshold, and they keep growing"
         if isinstance(learner, Penalty) and not left > c.FALLEN:
-            for space in (constraint.controller.space for constraint in learner.constraints.values()):
-                along, given = space.explained(), space.variance()
+            for constraint in learner.constraints.values():
+                if not (constraint.kind.rates and constraint.recent.seen > c.REVIEW_ROWS):
+                    continue
+                table = constraint.table().first_grid()
+                given = table.variance()
+                along = constraint.kind.variance(table.mean @ table.rows.sum(0) / (table.rows.sum() or 1)) - given
                 if learner.options.target == "score":  # one cut-off lies near the base rate, though not at it
                     unvaried = (given < 2.5 * c.UNVARIED * along)[along > c.VARIED].any()
                 else:
                     unvaried = given.sum() < c.UNVARIED * along.sum() and along.sum() > c.VARIED
-                if space.rates and space.seen > c.REVIEW_ROWS and unvaried:
+                if unvaried:
                     return "its decisions no longer vary within a stratum"
         return ""
 
@@ -171,12 +179,12 @@ class Monitor(Stateful):
         propensity = self.learner.propensities[name]
         if propensity.schema.probable or rows < c.REVIEW_ROWS_PER_STRATUM * propensity.schema.strata.size:
             return
-        marginal = propensity.marginal()
-        unexplained = propensity.distance.sum() / ((2 * marginal * (1 - marginal)).sum() or math.nan)
-        if propensity.coverage < c.LEAST_COVERAGE or unexplained < c.LEAST_UNEXPLAINED:
+        marginal, (coverage, distance) = propensity.marginal(), self.learner.overlap(name)
+        unexplained = distance.sum() / ((2 * marginal * (1 - marginal)).sum() or math.nan)
+        if coverage < c.LEAST_COVERAGE or unexplained < c.LEAST_UNEXPLAINED:
             yield Concern(
                 "overlap",
-                f"F nearly determines S: it explains {1 - unexplained:.0%} of it, and {propensity.coverage:.0%} of "
+                f"F nearly determines S: it explains {1 - unexplained:.0%} of it, and {coverage:.0%} of "
                 "rows have anyone to be compared with (coverage). With so little overlap, fairness given F constrains "
                 "almost nothing. Check that f holds no proxy for s, or use fewer or coarser columns.",
             )
@@ -196,11 +204,8 @@ def _of_constraint(penalty: Penalty, constraint: Constraint) -> Iterator[Concern
     if options.weight != 0 and options.goal:
         yield from _budget(constraint, options.goal, target.unit, target.steered)
     yield from _small_groups(constraint, target.unit)
-    if (
-        constraint.stand_in
-        and (clarity := constraint.stand_in.clarity) < core.FAINTEST
-        and constraint.stand_in.seen > c.REVIEW_ROWS
-    ):
+    stand_in = constraint.tabulator.stand_in
+    if stand_in and (clarity := stand_in.clarity) < FAINTEST and stand_in.seen > c.REVIEW_ROWS:
         yield Concern(
             "faint",
             f"The probabilities in s say almost nothing beyond F: they explain {clarity:.1%} of what tells "
@@ -229,9 +234,9 @@ def _starved(target: Decision) -> Iterator[Concern]:
 
 
 def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> Iterator[Concern]:
-    controller = constraint.controller
-    found, capped = controller.space.summary(shifted=True), controller.multiplier.value.max() >= core.CAP
-    gap, chance = float(found.gaps().max()) * unit, float(constraint.noise().max()) * unit
+    table, capped = constraint.table(shifted=True), constraint.controller.bound.max() >= core.HIGHEST
+    found = table.summary(goal)
+    gap, chance = float(found.gaps.max()) * unit, float(table.noise().max()) * unit
     if goal.max_gap is not None and chance > goal.max_gap and goal.max_gap < gap < 2 * chance:
         rows, more = ("the held-out rows", "their number") if steered else ("these batches", "the batch size")
         yield Concern(
@@ -241,7 +246,7 @@ def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> I
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    elif missed := unmet(gap, float(found.ratios().min()), goal, 1 if capped else 2):
+    elif missed := unmet(gap, found.ratio(), goal, 1 if capped else 2):
         yield Concern(
             "budget",
             f"The budget is not being met: {missed}. Train longer, merge groups that are too rare "
@@ -252,13 +257,15 @@ def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> I
 
 def _small_groups(constraint: Constraint, unit: float) -> Iterator[Concern]:
     """The gap averages over everyone's F and over many steps, and a small group can be lost in either."""
-    marginal, space, steps = constraint.propensity.marginal(), constraint.controller.space, constraint.controller.steps
+    marginal, steps = constraint.propensity.marginal(), constraint.controller.steps
     small = (marginal > 0) & (marginal < c.SMALL_GROUP)
     if not small.any() or steps < c.PATIENCE:
         return
-    gap, own = float(space.summary().gaps().max()), space.own_gaps()
-    lately = constraint.noise(space.seen / steps * c.PATIENCE / 2).max(1)  # while the model is much the same
-    concentrated, thin = own - constraint.noise().max(1) > max(2 * gap, c.HIDDEN_GAP), lately > max(gap, c.HIDDEN_GAP)
+    table, recent = constraint.table(), constraint.recent
+    gap, own, noise = float(constraint.summary().gaps.max()), table.own_gaps(), table.noise().max(1)
+    rows = recent.seen / steps * c.PATIENCE / 2  # while the model is much the same
+    lately = table._replace(worth=table.worth * rows / (2 * recent.window or 1)).noise().max(1)
+    concentrated, thin = own - noise > max(2 * gap, c.HIDDEN_GAP), lately > np.maximum(gap - noise, c.HIDDEN_GAP)
     for group in np.flatnonzero(small & (concentrated | thin))[:1]:
         label = ", ".join(map(str, constraint.propensity.schema.groups.labels()[group]))
         cause = (

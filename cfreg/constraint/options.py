@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .controller import Goal
+from .summary import Goal
 
 _RATES = ("max_gap", "threshold", "from_logits", "min_ratio", "favourable")
 USES = {  # the options that only some targets take
@@ -38,7 +38,8 @@ class Options:
     seed: int = 0
     positive_rate: float | None = None
     min_ratio: float | None = None
-    favourable: int = 1
+    favourable: int | None = None
+    paired: bool = False  # z holds two class logits, and the score is their difference
     rival: tuple[str, int] | None = None  # a baseline's name and bins, in place of the paper's game
 
     @classmethod
@@ -58,7 +59,7 @@ class Options:
             return replace(self, target="representation")
         if self.positive_rate is not None or self.min_ratio is not None or (width > 1 and self.max_gap is not None):
             return replace(self, target="decision")
-        return replace(self, target="score" if width == 1 else "representation") if width else self
+        return replace(self, target="score") if width == 1 else self
 
     def __post_init__(self) -> None:
         several = isinstance(self.threshold, list | tuple) or np.ndim(self.threshold) == 1
@@ -72,9 +73,9 @@ class Options:
         for name, kind in (("positive_rate", "a share of the rows"), ("min_ratio", "the lowest rate over the highest")):
             if getattr(self, name) is not None:
                 checked[name] = share(name, getattr(self, name), kind)
-        if not isinstance(self.favourable, Integral | np.bool_) or self.favourable < 0:
+        if (good := self.favourable) is not None and (not isinstance(good, Integral | np.bool_) or good < 0):
             raise ValueError(f"favourable must be the number of a class, such as 0 or 1, but is {self.favourable!r}.")
-        vars(self).update(checked, favourable=int(self.favourable))
+        vars(self).update(checked, favourable=None if good is None else int(good))
         if self.positive_rate is not None and self.threshold != Options.threshold:
             raise ValueError(FIXED_VOLUME)
         if (steps := self.adversary_steps) is not None and (not isinstance(steps, Integral) or steps < 1):
@@ -97,14 +98,14 @@ class Options:
             raise ValueError(f"target must be one of {list(USES)}, but is {self.target!r}.")
         unused = {name for uses in USES.values() for name in uses} - set(USES[self.target]) if self.target else ()
         for name in sorted(unused):
-            if getattr(self, name) != getattr(Options, name):
+            if getattr(self, name) != getattr(Options, name) and (name, self.favourable) != ("favourable", 1):
                 users = " or ".join(f'"{target}"' for target, uses in USES.items() if name in uses)
                 raise ValueError(f'{name} has no meaning for target="{self.target}". It applies to target={users}.')
         if self.target != "mean" and self.max_gap is not None and self.max_gap >= 1:
             raise ValueError(f"max_gap is a difference of rates, below 1 (0.05 for 5 points), but is {self.max_gap}.")
         if self.target == "decision" and isinstance(self.threshold, tuple):
             raise ValueError(f'threshold is {self.threshold}, but only target="labels" takes several.')
-        if self.target == "labels" and self.favourable > 1:
+        if self.target == "labels" and (self.favourable or 0) > 1:
             raise ValueError(f"favourable is {self.favourable}, but each label is 0 or 1.")
         if isinstance(choice := self.propensity, str):
             if choice not in PROPENSITIES:
@@ -114,7 +115,7 @@ class Options:
 
     @cached_property
     def goal(self) -> Goal:
-        return Goal(self.max_gap, self.min_ratio)
+        return Goal(self.max_gap, self.min_ratio, self.favourable)
 
     def signature(self) -> dict[str, Any]:
         """What a saved state must share with the regularizer that loads it."""
@@ -123,6 +124,7 @@ class Options:
             "method": self.rival and "{} with {} bins".format(*self.rival),
             "positive_rate": self.positive_rate,
             "favourable": self.favourable,
+            "paired": self.paired,
             "from_logits": bool(self.from_logits),
             "propensity": self.propensity if isinstance(self.propensity, str) else "your own",
             **{name: "unset" if getattr(self, name) is None else "set" for name in ("adversary", "optimizer")},

@@ -1,262 +1,31 @@
-"""The one driver of a step. It holds a list of constraints, one for each attribute."""
+"""The penalty on a model's outcomes. It steps one constraint for each attribute."""
 
 import math
 from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..data import Batch, Batches, Cohort, Declared, Schema, encode_all
 from ..data.each import described
-from ..storage.stateful import Stateful
+from ..gaps import output_scale
 from . import constants as c
-from . import propensity
 from .constraint import Constraint
-from .controller import Goal, Multiplier, Prices
+from .learner import HeldOut, Learner, Quote, Stats
 from .options import Options
-from .pace import ALONE, Pace, Processes
-from .space import Summary
-from .strength import Strength
+from .pace import ALONE, Pace
+from .propensity import Propensity
+from .summary import Summary
 from .targets import TARGETS, Target
 from .targets.base import Priced
 
-Stats = dict[str, float]
-Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
-
-
-@dataclass(slots=True)
-class Quote:
-    """What pricing a batch worked out, and its step needs again."""
-
-    batches: Batches
-    parts: dict[str, Any]  # for each attribute. Each has the `sample` that it was made from
-    terms: tuple[Any, ...] = ()  # of the target's surrogate
-    price: Any = None  # (outputs, n) all the attributes' together
-    checked: bool | None = None
-
-    def finite(self, z: np.ndarray) -> bool:
-        """Of the z that is being priced."""
-        if self.checked is None:
-            self.checked = float(np.vdot(z, z)) < Z_LIMIT**2
-        return self.checked
-
-    def usable(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """z and the rows' weights. Rows that have overflowed get a weight of 0, so nothing is learnt from them."""
-        if self.finite(z):
-            return z, self.batches.weight
-        good = (np.abs(z) < Z_LIMIT).all(0)
-        return np.where(good, z, 0), good * (1.0 if self.batches.weight is None else self.batches.weight)
-
-
-class HeldOut(NamedTuple):
-    """The figures of a whole held-out set."""
-
-    stats: Stats
-    bounds: tuple[float, ...] = ()  # the most gap and the least ratio, with room for their sampling error
-
-    def within(self, goal: Goal) -> bool:
-        gap, ratio = self.bounds or (math.nan, math.nan)
-        return (goal.max_gap is None or gap <= goal.max_gap) and (goal.min_ratio is None or ratio >= goal.min_ratio)
-
-    def named(self) -> Stats:
-        return {f"validation_{name}": value for name, value in self.stats.items()}
-
-
-class Learner(Stateful):
-    """Keeps each attribute's labels and propensity. A subclass says what plays against the model."""
-
-    saved = ("names", "steps", "rows", "strength")
-    statistic: str  # the name of its main figure
-
-    def __init__(self, options: Options, pace: Pace | None = None, processes: Processes = ALONE) -> None:
-        self.options, self.pace, self.processes = options, pace or Pace.loop(), processes
-        self.names: list[str] = []  # of all the attributes. The two dicts have those that were known for some row
-        self.propensities: dict[str, propensity.Propensity] = {}
-        self.constraints: dict[str, Any] = {}
-        self.width = self.steps = 0  # the width of z is known from the first batch on
-        self.rows, self.strength = 0.0, Strength()
-
-    @property
-    def schemas(self) -> dict[str, Schema]:
-        return {name: found.schema for name, found in self.propensities.items()}
-
-    @property
-    def playing(self) -> dict[str, Schema]:
-        """The schemas of the attributes whose constraints can price a row."""
-        return {name: found.propensity.schema for name, found in self.constraints.items() if found.propensity.rows}
-
-    @property
-    def fitted(self) -> bool:
-        return any(found.frozen for found in self.propensities.values())
-
-    def weight(self) -> float:
-        """The one in force."""
-        if self.options.weight is not None:
-            return self.options.weight
-        scale = self.strength.scale
-        return self.strength.boost * (scale / force if scale and (force := self._force()) else 1.0)
-
-    def reads(self) -> bool:
-        """This step reads sums that may be on a device."""
-        return True
-
-    def check_size(self, width: int, schemas: Mapping[str, Schema]) -> None:
-        """Refuse more levels and groups than can be held."""
-
-    def prepare(self, names: list[str], schemas: Mapping[str, Schema], width: int) -> None:
-        """Make room for these labels, and for a z of this width."""
-        self.check_size(width, schemas)
-        self.names, self.width = self.names or names, width
-        for name, schema in schemas.items():
-            if name not in self.propensities:
-                self.propensities[name] = propensity.build(schema, self.options)
-            if name not in self.constraints or schema is not self.propensities[name].schema:
-                self.propensities[name].frozen &= schema is self.propensities[name].schema  # new labels are learnt
-                self.propensities[name].resize(schema)
-                if name not in self.constraints:
-                    self.constraints[name] = self._constraint(self.propensities[name])
-                self.constraints[name].resize(schema)
-
-    def fit(self, names: list[str], schemas: Mapping[str, Schema], batches: Mapping[str, Batch]) -> None:
-        """Estimate each propensity from a whole set and freeze it. What the constraints have learnt is kept."""
-        for name in names:
-            if name not in batches or not batches[name].comparable(schemas[name].groups.size):
-                held = "a single group" if name in batches else "no known group"
-                raise ValueError(
-                    f"{described(name)} holds {held}, so there is nobody to compare. It needs two or more."
-                )
-        self.check_size(self.width, schemas)
-        # Each attribute needs an estimator of its own. A single one's is the user's, and is fitted in place.
-        own = (
-            [self.options]
-            if len(names) == 1
-            else [replace(self.options, propensity=deepcopy(self.options.propensity)) for _ in names]
-        )
-        fitted = {name: propensity.build(schemas[name], options) for name, options in zip(names, own, strict=True)}
-        for name, found in fitted.items():
-            if self.steps and name in self.propensities:  # the adversary has learnt its functions of F on that scale
-                found.scale = self.propensities[name].scale
-            found.fit(batches[name])
-        self.names, self.propensities = self.names or names, fitted
-        for name, constraint in self.constraints.items():
-            constraint.propensity = fitted[name]
-            constraint.resize(schemas[name])
-
-    def retune(self, options: Options) -> None:
-        """The user has assigned an option. Refuse it, or take it up."""
-        self.options = options
-
-    def step(self, z: Any, quote: Quote, also: Any = None) -> None:
-        """The constraints move first, against the propensity that priced the batch. All share one collective.
-
-        `also` holds more sums to add up in it.
-        """
-        batches, processes = quote.batches.parts, self.processes
-        learning, new = {}, False
-        for name, batch in batches.items():
-            if not (found := self.propensities[name]).rows:  # there was no propensity to use
-                found.start(batch, processes)
-                new = True
-            elif not found.frozen:
-                learning[name] = found.measure(batch, quote.parts[name].sample)
-        if new:
-            quote = self.quote(z, quote.batches, 0.0)
-        sums = self._sums(z, quote)
-        processes.add_up(sums, tuple(learning.values()), also)
-        self._update(quote, sums)
-        for name, own in learning.items():
-            self.propensities[name].learn(batches[name], own, processes)
-        self.steps, self.rows = self.steps + 1, self.rows + quote.batches.total_rows
-        self._adapt()
-
-    def stats(self) -> Stats:
-        found: dict[str, Stats] = {name: {"coverage": p.coverage} for name, p in self.propensities.items()}
-        for name in self.constraints:
-            found[name] |= self._progress(name)
-        return self.worst(found, {"weight": self.weight(), "coverage": math.nan})
-
-    def worst(self, found: Mapping[str, Stats], unknown: Stats | None = None) -> Stats:
-        """The worst attribute's figures, and under `Each` every attribute's own."""
-        ratio = {} if self.options.min_ratio is None else {"ratio": math.nan}
-        unknown = {self.statistic: math.nan, **(unknown or {}), **ratio}
-        each = {name: unknown | found.get(name, {}) for name in self.names or [""]}
-        worst = {
-            key: float((np.min if key in ("ratio", "coverage") else np.max)([own[key] for own in each.values()]))
-            for key in unknown
-        }
-        return worst | {f"{key}/{name}": value for name, own in each.items() if name for key, value in own.items()}
-
-    def state(self) -> dict[str, Any]:
-        attributes = [
-            {
-                "name": name,
-                "schema": found.schema.state(),
-                "propensity": found.state(),
-                "constraint": self.constraints[name].state() if name in self.constraints else None,
-            }
-            for name, found in sorted(self.propensities.items())
-        ]
-        return super().state() | {"width": self.width, "attributes": attributes}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        for saved in state["attributes"]:
-            found = self.propensities[saved["name"]] = propensity.build(
-                Schema.from_state(saved["schema"]), self.options
-            )
-            found.restore(saved["propensity"])
-        if state["width"]:
-            self.prepare(self.names, self.schemas, state["width"])
-            for saved in state["attributes"]:
-                if saved["constraint"] is not None:
-                    self.constraints[saved["name"]].restore(saved["constraint"])
-
-    def threshold(self) -> Any:
-        return self.options.threshold
-
-    def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
-        """Price these rows, for a penalty times `factor`. Changes no state."""
-        raise NotImplementedError
-
-    def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
-        """With `steer`, its figures are the ones to improve from now on."""
-        raise NotImplementedError
-
-    def centred(self, z: Any) -> Any:
-        """A copy of a tensor of (n, width), as `pull` needs it."""
-        return z.clone()
-
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
-        """For each row of (width, n): the size of a loss's gradient, its signed part, and the usual loss's size."""
-        raise NotImplementedError
-
-    def _force(self) -> float:
-        """The scale of the loss that a weight of 1 suits."""
-        raise NotImplementedError
-
-    def _adapt(self) -> None:
-        """After a step, find the strength that the penalty needs."""
-
-    def _constraint(self, found: propensity.Propensity) -> Any:
-        raise NotImplementedError
-
-    def _sums(self, z: Any, quote: Quote) -> Any:
-        """Arrays of sums over the rows of z, which may hold non-finite ones."""
-
-    def _update(self, quote: Quote, sums: Any) -> None:
-        raise NotImplementedError
-
-    def _progress(self, name: str) -> Stats:
-        """One attribute's figures over recent batches."""
-        raise NotImplementedError
+SEARCH_EVERY, SEARCH_FACTOR = 32, 2.5  # Where the loss's scale cannot be seen: a factor of 1,000 in some 200 steps.
 
 
 class Penalty(Learner):
     """Each row pays the sum of the constraints' prices for its outcome. z is (width, n)."""
 
-    statistic = "gap"
+    statistic, corrects_propensity = "gap", True
     constraints: dict[str, Constraint]
     target: Target
 
@@ -311,39 +80,39 @@ class Penalty(Learner):
     def prepare(self, names: list[str], schemas: Mapping[str, Schema], width: int) -> None:
         if not self.width:
             self.target = TARGETS[str(self.options.target)](width, self.options, self.pace)
+            self._scale = output_scale(self.target.kind.outputs, self.target.kind.distance)
         super().prepare(names, schemas, width)
 
-    def _constraint(self, found: propensity.Propensity) -> Constraint:
-        pace = self.target.paced(self.pace) if self.pace.memory else self.pace
-        return Constraint(found, self.target.kind, self.options, pace)
+    def _constraint(self, found: Propensity) -> Constraint:
+        return Constraint(found, self.target.kind, self.options, self.pace)
 
     def retune(self, options: Options) -> None:
         if self.width:
             self.target.retune(options)
-        for controller in (constraint.controller for constraint in self.constraints.values()):
+        for constraint in self.constraints.values():
+            constraint.retune(options.goal)
             if options.threshold != self.options.threshold:
-                controller.space.seen = 0.0
-            controller.rest(controller.resting[0] & (options.weight is None and not options.goal))
-            if bool(options.goal) != bool(self.options.goal):
-                controller.multiplier = Multiplier(controller.space.gaps_count, options.goal)
+                constraint.recent.forget()
         self.options = options
 
     def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
-        factor *= self.target.unit
-        parts = {name: self.constraints[name].price(batch, factor) for name, batch in batches.parts.items()}
-        price, charge = self._totals(batches, list(parts.values()))
-        if (common := self.target.common) is not None:
-            charge = charge + common * (factor / (self._relative() or 1) * batches.share())
-        return Quote(batches, parts, self.target.terms(price, charge, self.steps), price)
-
-    def _totals(self, batches: Batches, parts: list[Prices]) -> Any:
-        """Each attribute's prices and charges, added up over all the rows."""
-        if len(parts) == 1 and parts[0].price.shape[1] == batches.size:
-            return parts[0].price, parts[0].charge
-        totals = np.zeros((2, self.target.kind.outputs, batches.size))
-        for batch, part in zip(batches.parts.values(), parts, strict=True):
-            totals[..., slice(None) if batch.keep is None else batch.keep] += part.price, part.charge
-        return totals
+        """Each attribute's gap is a mean over the rows whose group it knows, so each has its own share of a row."""
+        target, parts = self.target, {}
+        factor *= target.unit
+        price: Any = None
+        charge: Any = None
+        for name, batch in batches.parts.items():
+            constraint = self.constraints[name]
+            own, parts[name] = constraint.tabulator.price(batch, constraint.controller)
+            charged = own * (factor * self._scale * batch.share())
+            if batch.keep is not None:
+                own, charged = _spread(np.array([own, charged]), batch.keep, batches.size)
+            price, charge = (own, charged) if price is None else (price + own, charge + charged)
+        if price is None:
+            price = charge = np.zeros((target.kind.outputs, batches.size))
+        if target.common is not None:
+            charge = charge + target.common * (factor / (self._relative() or 1) * batches.share())
+        return Quote(batches, parts, target.terms(price, charge), price)
 
     def slope(self, z: np.ndarray, quote: Quote) -> tuple[Any, np.ndarray]:
         """The penalty, and its derivative by z."""
@@ -353,34 +122,62 @@ class Penalty(Learner):
         with np.errstate(all="ignore"):  # a z that has overflowed gives NaN, and a GradScaler then skips the step
             return self.target.surrogate(np, z, *terms)
 
-    def _sums(self, z: np.ndarray, quote: Quote) -> tuple[Any, Any]:
+    def step(self, z: np.ndarray, quote: Quote, also: Any = None) -> None:
+        batches, target, processes, constraints = quote.batches, self.target, self.processes, self.constraints
+        if self.start(batches):
+            quote = self.quote(z, batches, 0.0)
         z, weight = quote.usable(z)
-        if not self.target.started:
-            self.target.start(z, weight, quote.batches.total_rows, self.processes)
-        outcome, sums = self.target.hard(z), []
-        for name, batch in quote.batches.parts.items():
-            theirs = (outcome, weight) if batch.keep is None else _kept(outcome, weight, batch.keep)
-            sums.append(self.constraints[name].sums(quote.parts[name], *theirs))
-        return tuple(sums), self.target.sums(z, weight, Priced(self.steps, quote.price, self._push))
+        if not target.started:
+            target.start(z, weight, batches.total_rows, processes)
+        outcome, learns, alone = target.hard(z), self.pace.learns(self.steps), processes.size == 1
+        sums, slow = {}, {}
+        for name, batch in batches.parts.items():
+            own, own_weight = (outcome, weight) if batch.keep is None else _kept(outcome, weight, batch.keep)
+            due = learns or constraints[name].overdue
+            if alone and weight is None:
+                constraints[name].add(batch, (*quote.parts[name], own))
+            else:
+                sums[name] = constraints[name].sums(batch, quote.parts[name], own, own_weight)
+            if due:
+                slow[name] = constraints[name].measure(batch, self.steps)
+        figures = target.sums(z, weight, Priced(self.steps, quote.price, self._push))
+        if not alone:
+            processes.add_up(*sums.values(), *slow.values(), figures, also)
+        for name, own_sums in sums.items():
+            constraints[name].add(batches.parts[name], sums=own_sums)
+        if slow:
+            self._learn(batches, slow)
+        if figures is not None:
+            target.update(figures, batches.total_rows)
+        self.steps, self.rows = self.steps + 1, self.rows + batches.total_rows
 
     def _push(self) -> float:
-        """Two groups' prices each count the gap, so together they push twice as hard as one."""
-        return self._relative() * self.strength.followed() / 2
+        return self._relative() * self.strength.followed()
 
     def _relative(self) -> float:
         """The weight in force, over the scale of the loss."""
         return self.weight() / (self.strength.scale or self.strength.boost)
 
-    def _update(self, quote: Quote, sums: tuple[Any, Any]) -> None:
-        target, goal = self.target, self.options.goal
-        if not target.unit or self.options.weight == 0:  # at weight 0 the multiplier would only wind up
-            goal = Goal()
-        elif target.unit != 1 and goal.max_gap:
-            goal = goal._replace(max_gap=goal.max_gap / target.unit)
-        for (name, prices), own in zip(quote.parts.items(), sums[0], strict=True):
-            self.constraints[name].update(prices, own, goal, target.gain, target.headroom)
-        if sums[1] is not None:
-            target.update(sums[1], quote.batches.total_rows)
+    def _learn(self, batches: Batches, sums: dict[str, Any]) -> None:
+        target, options = self.target, self.options
+        bound: float | None = c.BOUND if target.common is None else c.RARE_BOUND
+        if options.goal and target.unit and options.weight != 0:
+            bound = None
+        for name, own in sums.items():
+            self.constraints[name].controller.given_label = self.label_check.holds_label
+            self.constraints[name].learn(batches.parts[name], own, bound, target.unit, self.processes)
+        if self.strength.hidden and options.weight is None and (self.steps + 1) % SEARCH_EVERY == 0:
+            self._search()
+
+    def _search(self) -> None:
+        """A compiled step hides the loss's gradient. The weight is then right if the prices are of about one logit."""
+        each = self.constraints.values()
+        if self.options.goal:
+            strong, weak = False, any(own.controller.bound.max() > c.HIGHEST / 2 for own in each)
+        else:
+            largest = max(own.controller.largest() for own in each)
+            strong, weak = largest < 0.2, largest > 1 and any(own.table(True).beyond_chance().any() for own in each)
+        self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, 1.0)
 
     def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         return self.target.pull(xp, z, gradient)
@@ -388,19 +185,8 @@ class Penalty(Learner):
     def _force(self) -> float:
         return self.target.force
 
-    def _adapt(self) -> None:
-        if self.steps % c.PRESS_EVERY or self.options.weight is not None or not self.strength.trains:
-            return
-        if self.strength.peak and self.strength.boost == 1 and not self.pace.due(self.steps, c.PRESS_EVERY):
-            return
-        goal, seen = self.options.goal, bool(self.strength.peak)
-        for constraint in () if goal else self.constraints.values():
-            constraint.rest()
-        most = 1.0 if goal else c.CAP / self.target.headroom
-        if most > 1 or not seen or self.strength.boost != 1:
-            slack = c.CAP if seen and not self.target.keeps_boost else c.SLACK
-            needs = max(each.needs(goal, slack, seen * self.strength.boost) for each in self.constraints.values())
-            self.strength.press((c.PRESS if seen else c.SEARCH) ** (needs * c.PRESS_EVERY), 1.0, most)
+    def overlap(self, name: str) -> tuple[float, np.ndarray]:
+        return self.constraints[name].tabulator.overlap() if name in self.constraints else super().overlap(name)
 
     def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
         if not self.target.started:
@@ -416,13 +202,13 @@ class Penalty(Learner):
         return HeldOut(self.worst(found), (float(gaps.max()) * self.target.unit, float(ratios.min())))
 
     def _progress(self, name: str) -> Stats:
-        controller = self.constraints[name].controller
-        weight = self.weight() * float(controller.multiplier.value.max())
-        return self.figures(controller.space.summary()) | {"weight": weight}
+        constraint = self.constraints[name]
+        weight = self.weight() * (float(constraint.controller.bound.max()) if self.options.goal else 1.0)
+        return self.figures(constraint.summary()) | {"weight": weight}
 
     def figures(self, found: Summary) -> Stats:
-        ratio = {} if self.options.min_ratio is None else {"ratio": float(found.ratios().min())}
-        return {"gap": float(found.gaps().max()) * self.target.unit, **ratio}
+        ratio = {} if self.options.min_ratio is None else {"ratio": found.ratio()}
+        return {"gap": float(found.gaps.max()) * self.target.unit, **ratio}
 
     def threshold(self) -> Any:
         return self.target.threshold() if self.width else self.options.threshold
@@ -438,3 +224,10 @@ class Penalty(Learner):
 
 def _kept(outcome: np.ndarray, weight: np.ndarray | None, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     return outcome.take(keep, axis=1), None if weight is None else weight[keep]
+
+
+def _spread(values: np.ndarray, keep: np.ndarray, size: int) -> np.ndarray:
+    """With zeros for the rows that were not kept."""
+    spread = np.zeros((*values.shape[:-1], size))
+    spread[..., keep] = values
+    return spread

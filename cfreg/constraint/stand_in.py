@@ -7,14 +7,15 @@ Weighting by b blurs the groups together, and so hides most of a gap. Regressing
 If b is calibrated, and says nothing of the outcome that S and F do not, both have the same covariance with it.
 """
 
-from dataclasses import replace
-from typing import Any
+from itertools import combinations_with_replacement
 
 import numpy as np
 
 from ..storage.stateful import Stateful, padded
-from . import constants as c
-from .samples import PointSample, Sample
+
+FAINTEST = 0.05  # The least share of S's variance that b counts as explaining, which bounds the noise that it brings.
+PRIOR_ROWS = 100  # The rows at which a stratum's own covariance counts as much as the average one.
+GROWTH = 1.1  # The growth in the rows seen, after which the matrices are worked out anew.
 
 
 class StandIn(Stateful):
@@ -33,22 +34,18 @@ class StandIn(Stateful):
         self.sums, self.boost = padded(self.sums, strata, 2, groups, groups), padded(self.boost, groups, groups, strata)
         self.blur = np.maximum(padded(self.blur, groups), 1)
 
-    def apply(self, sample: Any) -> Any:
-        """The rows with the stand-in where b was, and b as their `chances`."""
-        chances = sample.member if isinstance(sample, PointSample) else sample.cells.member
-        stratum, probability = _places(sample)
-        residual = chances - probability
-        member = chances + np.array([(part.take(stratum, axis=1) * residual).sum(0) for part in self.boost])
-        if isinstance(sample, PointSample):
-            return replace(sample, member=member.astype(np.float32), chances=chances)
-        return replace(sample, cells=sample.cells._replace(member=member), chances=chances)
+    def apply(self, residual: np.ndarray, stratum: np.ndarray) -> np.ndarray:
+        """From b − π to what stands in for S − π, as (groups, n)."""
+        return residual + np.array([(part.take(stratum, axis=1) * residual).sum(0) for part in self.boost])
 
-    def measure(self, sample: Sample) -> np.ndarray:
-        stratum, probability = _places(sample)
-        weight, residual = sample.share() * sample.count * probability.sum(0), sample.chances - probability
-        sums, groups = np.zeros_like(self.sums), len(residual)
-        for g, h in zip(*np.triu_indices(groups), strict=True):
-            for kind, values in enumerate([probability[g] * ((g == h) - probability[h]), residual[g] * residual[h]]):
+    def measure(
+        self, stratum: np.ndarray, share: np.ndarray, chances: np.ndarray, weight: np.ndarray | None
+    ) -> np.ndarray:
+        """Sums over the rows. `share` is their π, which is all 0 in a stratum that has not been counted yet."""
+        weight, residual = share.sum(0) * (1 if weight is None else weight), chances - share
+        sums = np.zeros_like(self.sums)
+        for g, h in combinations_with_replacement(range(len(share)), 2):
+            for kind, values in enumerate([share[g] * ((g == h) - share[h]), residual[g] * residual[h]]):
                 sums[:, kind, g, h] = sums[:, kind, h, g] = np.bincount(stratum, values * weight, len(sums))
         return sums
 
@@ -56,20 +53,13 @@ class StandIn(Stateful):
         """The first rows fade, as their π was rough and its error would pass for information."""
         self.sums = self.sums * (self.seen / (self.seen + count)) + sums
         self.seen += count
-        if self.seen < c.STAND_IN_GROWTH * self.solved or not self.sums.any():
+        if self.seen < GROWTH * self.solved or not self.sums.any():
             return
         self.solved, pooled = self.seen, self.sums.sum(0, keepdims=True) / (self.seen / 2)
-        matrix, shares = _solved(np.concatenate([pooled, self.sums + c.STAND_IN_PRIOR * pooled]))
+        matrix, shares = _solved(np.concatenate([pooled, self.sums + PRIOR_ROWS * pooled]))
         self.boost = np.ascontiguousarray((matrix[1:] - np.eye(len(self.blur))).transpose(1, 2, 0))
         self.clarity = float(shares[0].min())
         self.blur = np.maximum(np.diag(matrix[0] @ pooled[0, 1] @ matrix[0].T) / (np.diag(pooled[0, 0]) + 1e-12), 1)
-
-
-def _places(sample: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's stratum and π."""
-    if isinstance(sample, PointSample):
-        return sample.stratum, sample.mix.probability
-    return sample.cells.stratum, sample.mix.probability.take(sample.cells.stratum, axis=1)
 
 
 def _solved(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -80,4 +70,4 @@ def _solved(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     root = np.linalg.cholesky(of_s)
     inverse = np.linalg.inv(root)
     shares, axes = np.linalg.eigh(inverse @ of_b @ inverse.swapaxes(1, 2))
-    return root @ (axes / np.clip(shares, c.FAINTEST, 1)[:, None]) @ axes.swapaxes(1, 2) @ inverse, shares
+    return root @ (axes / np.clip(shares, FAINTEST, 1)[:, None]) @ axes.swapaxes(1, 2) @ inverse, shares

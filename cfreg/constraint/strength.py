@@ -45,6 +45,11 @@ class Strength(Stateful):
         *_, net, peak = self.net.tolist()
         return net / peak if peak else math.nan
 
+    @property
+    def hidden(self) -> bool:
+        """Backward passes have come, but none has shown the loss's gradient."""
+        return self.trains and not self.peak
+
     def followed(self) -> float:
         """A model at rest resists the part of the prices that it follows, which is this share of their deviation."""
         against, own = self.reaction.tolist()

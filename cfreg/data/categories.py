@@ -1,7 +1,7 @@
 """Stable numbers for labels, and for combinations of labels, that arrive a batch at a time."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Categories:
         self.members = members  # (combinations, columns): the levels that make up each combination
         self.size = len(members)
         self.levels = sum(len(index.ids) for index in indexes)
-        self._whole_numbers = len(indexes) == 1 and indexes[0].values.dtype.kind in "ib"
+        self._kinds = [{"i": "ib", "b": "ib", "U": "U"}.get(index.values.dtype.kind, "") for index in indexes]
         if len(indexes) > 1:
             self._joint = _Index(_as_keys(members), np.arange(self.size))
 
@@ -64,13 +64,12 @@ class Categories:
     def values(self, column: int) -> np.ndarray:
         return self._indexes[column].values
 
-    def look_up(self, codes: Any, rows: int) -> np.ndarray | None:
-        """`find` for a single array of integers that needs no check beyond its length; None for anything else."""
-        if not self._indexes:
-            return np.zeros(rows, np.int64) if codes is None else None
-        if self._whole_numbers and (values := on_host(codes)) is not None:
-            return self._indexes[0].find(values) if values.dtype.kind in "ib" and values.shape == (rows,) else None
-        return None
+    def look_up(self, columns: Sequence[np.ndarray | None], rows: int) -> np.ndarray | None:
+        """`find` for arrays of integers or text, which need no check beyond their length. None for anything else."""
+        for values, kinds in zip(columns, self._kinds, strict=False):
+            if values is None or values.dtype.kind not in kinds or values.shape != (rows,):
+                return None
+        return self.find(cast(list, columns), rows) if len(columns) == len(self._kinds) else None
 
     def find(self, columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
         """The number of each row's combination, or -1."""

@@ -213,21 +213,29 @@ class Schema:
         return np.concatenate([scores.T, one_hot], axis=1)
 
     def look_up(self, f: Any, s: Any, rows: int) -> Batch | None:
-        """The short way for arrays of known labels or of finite floats. None sends a batch the long way."""
-        if self.probable:
-            return None
-        if not self.continuous:
-            stratum, continuous = self.strata.look_up(f, rows), np.empty((0, rows))
-        elif self.categorical or (values := on_host(f)) is None or values.dtype.kind != "f":
-            return None
-        else:
-            stratum, continuous = np.zeros(rows, np.int64), np.array(values.T, np.float64, order="C", ndmin=2)
-            if continuous.shape != (len(self.f), rows) or not values.ndim or not np.isfinite(continuous).all():
+        """The short way for arrays of known labels or of finite floats, or a dict of them. Else it gives None."""
+        labels: list[Any] = []
+        quantities: Any = np.empty((0, rows))
+        if type(f) is dict and len(f) == len(self.f):
+            columns = [(on_host(f.get(field.name)), field.kind == "continuous") for field in self.f]
+            labels, floats = ([values for values, own in columns if own == kind] for kind in (False, True))
+            if not all(
+                values is not None and values.dtype.kind == "f" and values.shape == (rows,) for values in floats
+            ):
                 return None
-        group = self.groups.look_up(s, rows)
+            quantities = np.array(floats, np.float64) if floats else quantities
+        elif self.continuous:
+            if (values := on_host(f)) is None or values.dtype.kind != "f" or not values.ndim:
+                return None
+            quantities = np.array(values.T, np.float64, order="C", ndmin=2)
+        elif f is not None:
+            labels = [on_host(f)]
+        if self.probable or (self.continuous and not _finite(quantities, (len(self.continuous), rows))):
+            return None
+        stratum, group = self.strata.look_up(labels, rows), self.groups.look_up([on_host(s)], rows)
         if not rows or stratum is None or group is None or np.bitwise_or.reduce(stratum | group) < 0:
             return None
-        return Batch(group, stratum, continuous, None, None, rows, rows)
+        return Batch(group, stratum, quantities, None, None, rows, rows)
 
     def extended(self, f: list[np.ndarray], s: list[np.ndarray], rows_seen: float) -> "Schema":
         """The schema with these labels added. `rows_seen` counts all rows so far, these included."""
@@ -293,6 +301,10 @@ def encode_strata(rows: Rows, given: str, declared: Declared) -> tuple[Schema, B
             )
         strata.append(column._replace(typed_category=kind != "inferred" or given == "y"))
     return encode_all(rows._replace(columns=rows.columns | {"f": strata}), Declared())
+
+
+def _finite(values: np.ndarray, shape: tuple[int, int]) -> bool:
+    return values.shape == shape and bool(np.isfinite(values).all())
 
 
 def _aligned(argument: str, fields: tuple[Field, ...], rows: Rows) -> list[Column]:

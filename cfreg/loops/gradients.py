@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.autograd import Variable
 from torch.autograd.graph import get_gradient_edge
@@ -13,6 +14,19 @@ _LEAF = "torch::autograd::AccumulateGrad"
 FARTHEST = 24  # operations behind z, within which the loss's gradient is looked for
 
 Edge = tuple[Any, int]  # an operation, and one of its outputs
+
+
+class Known(torch.autograd.Function):
+    """A function of z whose value and gradient have been worked out by hand."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, value: Tensor, gradient: Tensor) -> Tensor:
+        ctx.gradient = gradient
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> Any:
+        return outer[0] * ctx.gradient, None, None
 
 
 def _origin(tensor: Tensor) -> Edge:

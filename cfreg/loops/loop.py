@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..alerts import warn
 from ..constraint import Learner, Monitor, Options, Penalty, Processes, Quote
+from ..constraint.learner import HeldOut
 from ..constraint.options import FIXED_VOLUME
 from ..constraint.pace import ALONE
 from ..data import Batch, Batches, Declared
@@ -16,12 +17,17 @@ from ..representation import Representation
 from . import constants as c
 from . import intake, outputs
 from .devices import away, fetch, send
+from .first_pass import FirstPass
+from .gradients import Known
 from .hooks import Capture, pick
 from .meter import Meter
 from .modes import own_arithmetic
 from .ranks import Ranks, refuse_join
 from .validation import Validation
 from .watch import Watch
+
+# While z may yet be either, the figures have the keys of both a score and a representation.
+_UNKNOWN = {Representation.statistic: float("nan")}
 
 
 class Call(NamedTuple):
@@ -40,19 +46,6 @@ class Queued(NamedTuple):
     quote: Quote | None  # from the penalty. Nothing that it rests on changes before the step
 
 
-class _Known(torch.autograd.Function):
-    """A function of z whose value and gradient have been worked out by hand."""
-
-    @staticmethod
-    def forward(ctx: Any, z: Tensor, value: Tensor, gradient: Tensor) -> Tensor:
-        ctx.gradient = gradient
-        return value.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *outer: Tensor) -> Any:
-        return outer[0] * ctx.gradient, None, None
-
-
 def new_learner(options: Options, ranks: Processes) -> Learner:
     return (Representation if options.target == "representation" else Penalty)(options, processes=ranks)
 
@@ -63,7 +56,7 @@ class Loop:
         self.capture: Capture | None = None
         self.learner = new_learner(options.resolved(), ranks)
         self.monitor, self.watch, self.validation = Monitor(self.learner), Watch(), Validation()
-        self.meter = Meter(ranks)
+        self.meter, self.first_pass = Meter(ranks), FirstPass(ranks)
         self.queue: list[Queued] = []
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.idle_calls, self.checked_join = 0, False
@@ -80,9 +73,9 @@ class Loop:
     def assign(self, name: str, value: Any) -> None:
         if name == "threshold" and self.options.positive_rate is not None:
             raise ValueError(FIXED_VOLUME)
+        self.settle()
         target = self.options.target or ("decision" if name == "threshold" else None)
         options = replace(self.options, target=target, **{name: value}).resolved()
-        self.settle()
         self._adopt(options)
 
     def _adopt(self, options: Options) -> None:
@@ -92,8 +85,13 @@ class Loop:
         elif options is not self.options:
             self.learner.retune(options)
 
+    def _settle_target(self) -> None:
+        if self.options.target is None:
+            self._adopt(self.first_pass.settled(self.options))
+
     def settle(self) -> None:
-        """Bring the figures up to the held-out rows that have come so far."""
+        """Bring the target up to the latest backward pass, and the figures up to the held-out rows so far."""
+        self._settle_target()
         if not self.validation.settled:
             with own_arithmetic(), torch.no_grad():
                 self.validation.settle(self.learner)
@@ -110,7 +108,8 @@ class Loop:
 
     def stats(self) -> dict[str, float]:
         self.settle()
-        return self.learner.stats() | self.validation.found.named()
+        unknown = _UNKNOWN if self.options.target is None and self.first_pass.width else {}
+        return self.learner.stats() | unknown | self.validation.found.named()
 
     def validate(self, z: Tensor | None, data: tuple[Any, Any, Any], steer: bool) -> None:
         validation = self.validation
@@ -118,10 +117,13 @@ class Loop:
             call = self._checked(z, data, False, self.ranks, validation.width)
             self.ranks.device, labelling = call.z.device, validation.labelling or self.labelling
             taken = self._take(call.data, len(call.z), call.options, labelling, self.ranks, True, validation.rows)
-            new_learner(call.options, ALONE).check_size(call.z.shape[1], taken.labelling.schemas)
-            self._adopt(call.options)
-            with own_arithmetic(call.z):
-                validation.add(call.values, taken, bool(steer), self.learner, self.ranks)
+            if call.options.target is None:  # Nothing says yet which figures these rows have.
+                validation.found, self.first_pass.width = HeldOut(self.learner.worst({}, _UNKNOWN)), call.z.shape[1]
+            else:
+                new_learner(call.options, ALONE).check_size(call.z.shape[1], taken.labelling.schemas)
+                self._adopt(call.options)
+                with own_arithmetic(call.z):
+                    validation.add(call.values, taken, bool(steer), self.learner, self.ranks)
         if z is None and self.capture is not None:
             self.capture.forget_newest()
 
@@ -148,6 +150,8 @@ class Loop:
             )
         ranks, trains = self.ranks.size if learning else 1, learning and self.options.weight != 0
         (z, source, values, *_), batches = self._admit(z, data, learning, trains, ranks == 1)
+        if batches is None:
+            return self.first_pass.listen(z, source) if learning else z[:0].sum()
         if not ((learner := self.learner).width and batches.total_rows):
             return z[:0].sum()
         if learning and later:  # the user may change theirs in place, and a CUDA graph writes the next pass over it
@@ -172,23 +176,24 @@ class Loop:
         learner = self.learner
         if isinstance(learner, Representation):
             value, slope = learner.slope(z, quote, factor)
-            return value if slope is None else _Known.apply(z, value, slope)
+            return value if slope is None else Known.apply(z, value, slope)
         assert isinstance(learner, Penalty)
         if array is not None:
             value, slope = learner.slope(array, quote)
-            # A product has the right gradient at a third of the cost of `_Known`, and its value can be written over.
+            # A product has the right gradient at a third of the cost of `Known`, and its value can be written over.
             penalty = z.ravel().dot(torch.from_numpy(slope.ravel("F")))
             penalty.detach().numpy()[()] = value
             return penalty
         # One copy to the device, and none back: the host does not wait.
         terms = send(np.array(np.broadcast_arrays(*quote.terms)), z)
         value, slope = learner.target.surrogate(torch, z.detach().T, *terms)
-        return _Known.apply(z, value, slope.T)
+        return Known.apply(z, value, slope.T)
 
     def replace_queue(self, z: Tensor | None, data: tuple[Any, Any, Any]) -> None:
         with torch.inference_mode(False), torch.no_grad():
             call, batches = self._admit(z, data, learning=True, trains=False, alone=self.ranks.size == 1)
-            self.queue[:] = [Queued(call.values.detach(), batches, None)] if batches.total_rows else []
+            self.first_pass.calls += batches is None
+            self.queue[:] = [Queued(call.values.detach(), batches, None)] if batches and batches.total_rows else []
 
     def step(self) -> None:
         if not self.queue:
@@ -250,7 +255,8 @@ class Loop:
 
     def _admit(
         self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, trains: bool, alone: bool
-    ) -> tuple[Call, Batches]:
+    ) -> tuple[Call, Batches | None]:
+        """There are no batches while the target is open."""
         ranks = self.ranks if learning else ALONE
         if not (alone or self.checked_join):
             refuse_join()
@@ -260,7 +266,10 @@ class Loop:
         if learning and self.validation.labelling is not None:
             self.close_pass()
         quick = alone and sample_weight is None and self.learner.width and call.options is self.options
-        if not quick or (batches := intake.look_up(f, s, rows, self.learner.propensities)) is None:
+        if call.options.target is None:
+            self.ranks.device, batches = call.z.device, None
+            self._take(call.data, rows, call.options, self.labelling, ranks, learning)
+        elif not quick or (batches := intake.look_up(f, s, rows, self.learner.propensities)) is None:
             labelling = self.labelling
             self.ranks.device, queued = call.z.device, sum(queued.batches.total_rows for queued in self.queue)
             now, batches = self._take(call.data, rows, call.options, labelling, ranks, learning, queued)
@@ -297,6 +306,7 @@ class Loop:
         return intake.take(*data, size, labelling, self.declared, ranks, grow=grow, rows_seen=rows, probable=probable)
 
     def _checked(self, z: Any, data: tuple[Any, Any, Any], trains: bool, ranks: Processes, width: int = 0) -> Call:
+        self._settle_target()
         options, learner, capture = self.options, self.learner, self.capture if z is None else None
         try:
             if not (self.has_fit or isinstance(options.propensity, str)):
@@ -320,7 +330,8 @@ class Loop:
             if not (trains and type(z) is Tensor and z.requires_grad and (z.shape, z.dtype) == self.usual):
                 if shape := outputs.lists(z, data[1], options):
                     z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
-                given, (z, options) = z, outputs.as_matrix(z, learner.width or width, options, trains)
+                inner = capture is not None and capture.layer is not capture.model
+                given, (z, options) = z, outputs.as_matrix(z, learner.width or width, options, trains, inner)
                 self.usual = (z.shape, z.dtype) if z is given and options is self.options and learner.width else None
             if learner.steps < c.SIGNS:
                 options = outputs.unsquashed(options, source, capture.layer if capture and not capture.select else None)

@@ -8,16 +8,18 @@ import torch
 from torch import Tensor
 
 from ..constraint import Learner, Penalty, Processes
+from ..constraint.equalized_odds import LabelCheck
 from ..constraint.strength import Pull
 from ..data import Batches
+from ..storage.stateful import Stateful
 from . import constants as c
 from .devices import send
 from .gradients import Meeting, Overhearing
 
-_SUMS = len(Pull._fields) + 2  # and two that tell independent labels from classes
+_SUMS = len(Pull._fields) + 4  # two that tell whether F holds the label, and two that tell labels from classes
 
 
-class Meter:
+class Meter(Stateful):
     """The sums of one step wait until the next, so it does not matter whether a step comes before its backward pass."""
 
     def __init__(self, ranks: Processes) -> None:
@@ -62,6 +64,7 @@ class Meter:
                 known,
                 -task * sent,
                 sent.square() * known[:, None],
+                *_differing(task, batches),
                 *_imbalance(z, task),
             ]
             sums = torch.stack([part.sum() for part in found]).float()
@@ -74,7 +77,8 @@ class Meter:
     def take(self, learner: Learner) -> None:
         target = learner.options.target
         for step in [step for step in self.waiting if step < learner.steps]:
-            *pull, across, whole = self.waiting.pop(step).tolist()
+            *pull, same, distant, across, whole = self.waiting.pop(step).tolist()
+            learner.label_check.differing += same, distant
             learner.strength.learn(Pull(*pull), centred=target in ("score", "mean"))
             if target == "decision" and learner.width > 1 and whole:
                 self.unbalanced = self.unbalanced + 1 if across > c.UNBALANCED * whole else 0
@@ -105,6 +109,13 @@ def _at_z(met: Meeting, sent: Tensor) -> tuple[Tensor, Tensor]:
     ratio = (task.abs().sum(1) / ours.abs().sum(1)).copysign((task * ours.sign()).sum(1))
     known = ratio.isfinite() & (sent != 0).any(1)
     return sent * ratio.where(known, 0)[:, None], known.to(sent.dtype)
+
+
+def _differing(task: Tensor, batches: Batches) -> Tensor:
+    """A loss pulls a row's z towards its label, so the label shows in the gradient."""
+    labels = task[:, 0] < 0 if task.shape[1] == 1 else task.argmin(1)
+    pairs = torch.from_numpy(LabelCheck.pairs(next(iter(batches.parts.values())))).to(task.device, non_blocking=True)
+    return LabelCheck.count(labels[pairs]).to(task.dtype)
 
 
 def _imbalance(z: Tensor, task: Tensor) -> tuple[Tensor, Tensor]:

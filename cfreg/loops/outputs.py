@@ -11,6 +11,7 @@ from ..constraint import Options
 from ..constraint.options import USES
 from ..constraint.targets import TARGETS
 from ..data.each import attributes
+from ..data.outcomes import MAX_CLASSES
 from ..representation import Representation
 from . import constants as c
 from .devices import mapped
@@ -52,8 +53,8 @@ def unlisted(data: Any, shape: tuple[int, ...]) -> Any:
     return mapped(data, flat)
 
 
-def as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool) -> tuple[Tensor, Options]:
-    """As (n, width), in float32 or wider."""
+def as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool, inner: bool) -> tuple[Tensor, Options]:
+    """As (n, width), in float32 or wider. The target stays open if z may be class logits, as no `inner` layer's are."""
     if not isinstance(z, Tensor):
         raise TypeError(f"z must be a tensor, not a {type(z).__name__}. Pick one from a hooked output with select=.")
     if z.layout is not torch.strided:
@@ -63,6 +64,8 @@ def as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool) -> t
     if not (shape and width and dtype.is_floating_point):
         raise ValueError(f"z must hold floats, with rows first, but is {z.dtype} of shape {shape}.")
     options = options.resolved(width)
+    if options.target is None and (inner or len(shape) > 2 or width > MAX_CLASSES):
+        options = replace(options, target="representation")
     TARGETS.get(str(options.target), Representation).check_shape(shape, width, options)
     if shape[0] and known_width not in (0, width):
         raise ValueError(f"z changed: it has {width} value(s) per row, but had {known_width} at first use.")
@@ -80,7 +83,7 @@ def as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool) -> t
 
 def unsquashed(options: Options, source: Tensor, layer: torch.nn.Module | None) -> Options:
     """What a sigmoid or a softmax has made is no logit. A compiled graph hides its operations, but not its layers."""
-    if not options.from_logits or "from_logits" not in USES[str(options.target)]:
+    if not options.from_logits or "from_logits" not in USES.get(str(options.target), ()):
         return options
     while isinstance(layer, torch.nn.Sequential) and len(layer):
         layer = layer[-1]
@@ -93,7 +96,7 @@ def check_probabilities(z: Tensor, options: Options) -> None:
         raise ValueError(
             "z was probabilities, from a sigmoid, a softmax or by from_logits=False, but has values outside 0 to 1."
         )
-    if options.target == "decision" and z.shape[1] > 1 and (off := (z.sum(1) - 1).abs() > c.OFF_ONE).any():
+    if options.target != "labels" and z.shape[1] > 1 and (off := (z.sum(1) - 1).abs() > c.OFF_ONE).any():
         raise ValueError(
             f"A row of z sums to {float(z[off][0].sum()):.3g}, so these are no class probabilities. They may be those "
             f"of independent labels. {LABELS}"

@@ -8,17 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..constraint import Monitor, Options
+from ..constraint import Learner, Monitor, Options
+from ..constraint.cells import Grids
 from ..constraint.propensity import OwnEstimator
-from ..data import Declared
-from ..storage import release1, release2, tensors
+from ..data import Declared, Schema
+from ..data.ranks import Scale
+from ..storage import release1, release2, release3, tensors
+from .first_pass import FirstPass
 from .hooks import Capture
 from .loop import Loop, new_learner
 from .meter import Meter
 from .ranks import Ranks
 from .validation import Validation
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def save(loop: Loop) -> dict[str, Tensor]:
@@ -27,6 +30,7 @@ def save(loop: Loop) -> dict[str, Tensor]:
         loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
     state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
+    state |= {"first_pass": loop.first_pass.state()}
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
 
 
@@ -53,25 +57,46 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         version, saved = tensors.unpack(stored, FORMAT_VERSION, "a regularizer")
         saved = release1.regularizer(saved, loop.options.max_gap) if version < 2 else saved
         saved = release2.regularizer(saved) if version < 3 else saved
-        given, theirs = loop.given, {"method": None} | saved["options"]
-        found: dict[str, Any] = {
-            "target": given.target or theirs["target"],
-            "from_logits": given.from_logits and not saved["squashed"],
-        }
-        for name, value in (given.signature() | found).items():
-            if theirs[name] != value and (name, theirs[name]) != ("target", None):
-                raise ValueError(f"the state has {name} {theirs[name]!r}, but this one has {value!r}")
-        learner = new_learner(replace(given, **saved["settings"], **found).resolved(), loop.ranks)
-        learner.restore(saved["learner"])
-        for schema in learner.schemas.values():
-            loop.declared.check(schema.f)
-    loop.learner, loop.monitor, loop.validation = learner, Monitor(learner), Validation()
-    loop.meter, loop.usual = Meter(loop.ranks), None
-    loop.meter.restore(saved.get("meter", loop.meter.state()))
-    loop.monitor.restore(saved["monitor"])
-    loop.validation.restore(saved)
-    _adopt(loop, estimators if learner.fitted else None)
+        saved = release3.regularizer(saved, _cells) if version < 4 else saved
+        try:
+            parts = _restored(loop, saved)
+        except KeyError as missing:
+            raise ValueError(f"the state is damaged: it lacks its part {missing}") from None
+    loop.learner, loop.monitor, loop.validation, loop.meter, loop.first_pass = parts
+    loop.usual = None
+    _adopt(loop, estimators if loop.learner.fitted else None)
     loop.queue.clear()
+
+
+def _restored(loop: Loop, saved: dict[str, Any]) -> tuple[Learner, Monitor, Validation, Meter, FirstPass]:
+    """What the user has left open is taken from the state. What they have named must agree with it."""
+    given, theirs = loop.given, saved["options"]
+    found: dict[str, Any] = {
+        "target": given.target or theirs["target"],
+        "from_logits": given.from_logits and not saved["squashed"],
+        "favourable": theirs["favourable"] if given.favourable is None else given.favourable,
+        "paired": theirs["paired"],
+    }
+    for name, value in (given.signature() | found).items():
+        if theirs[name] != value and (name, theirs[name]) != ("target", None):
+            raise ValueError(f"the state has {name} {theirs[name]!r}, but this one has {value!r}")
+    settings = {name: saved["settings"][name] for name in given.settings()}
+    learner = new_learner(replace(given, **settings, **found).resolved(), loop.ranks)
+    parts = learner, Monitor(learner), Validation(), Meter(loop.ranks), FirstPass(loop.ranks)
+    states = saved["learner"], saved["monitor"], saved, saved["meter"], saved["first_pass"]
+    for part, state in zip(parts, states, strict=True):
+        part.restore(state)
+    for schema in learner.schemas.values():
+        loop.declared.check(schema.f)
+    return parts
+
+
+def _cells(schema: dict[str, Any], ranks: dict[str, Any], seed: int) -> tuple[Grids, Scale]:
+    """Today's cells for a stored schema and scale, to which a migration fits the old functions of F."""
+    cells, scale = Grids(found := Schema.from_state(schema), seed), Scale(len(found.continuous))
+    cells.resize(found.strata.size)
+    scale.restore(ranks)
+    return cells, scale
 
 
 def _estimators(loop: Loop) -> dict[str, Any] | None:

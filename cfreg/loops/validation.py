@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..constraint import Learner, Penalty, Processes
-from ..constraint.penalty import Z_LIMIT, HeldOut
+from ..constraint.learner import Z_LIMIT, HeldOut
 from ..data import Batches
 from ..representation import Representation
 from ..storage.stateful import Stateful

@@ -118,7 +118,7 @@ class Certifier:
         found: dict[str, float | None] = dict.fromkeys(("accuracy", "approval_rate", "auc", "bad_rate"))
         if self.target == "mean" or not self._enough(np.ones(self.rows.size, bool)):
             return found
-        made, good, binary = scores.decisions(self.threshold), self.terms.options.favourable, scores.link == "logistic"
+        made, good, binary = scores.decisions(self.threshold), self.terms.approval, scores.link == "logistic"
         found["approval_rate"] = self._share(made == good) if binary else None
         if y := self.rows.columns.get("y"):
             truth, there, weight = y[0].values, y[0].there(), self.rows.weight
@@ -147,7 +147,7 @@ class Certifier:
         if self.target == "mean":
             was, now = self.frozen.predictions(), repaired.predictions()
         else:
-            was, now = (s.decisions(self.threshold) == self.terms.options.favourable for s in (self.frozen, repaired))
+            was, now = (s.decisions(self.threshold) == self.terms.approval for s in (self.frozen, repaired))
         changes, kinds = list[dict[str, Any]](), {"before": was, "after": now, "gain": now > was, "lose": was > now}
         for attribute, own in self.filed.attributes.items():
             design, named = own.design, {"attribute": attribute} if attribute else {}

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..alerts import warn
 from ..auditing.codes import with_codes
+from ..constraint.learner import HeldOut, Stats
 from ..constraint.options import share
-from ..constraint.penalty import HeldOut, Stats
 from ..data import Declared, Reading
 from . import constants as c
 from .adjustment import FrozenModel, Part

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..constraint import Options
-from ..constraint.penalty import Stats
-from ..constraint.samples import PointSample
-from ..constraint.space import ONE_SIDED, Summary
-from ..constraint.strata import Strata
+from ..constraint.learner import Stats
+from ..constraint.summary import ONE_SIDED, Summary
 from ..data import Batch
 from ..data.categories import joint
-from ..gaps import CellSums, SoftIndex, divide
+from ..gaps import CellSums, divide
 from . import constants as c
 from .adjustment import Adjustment, Part
 from .links import response
@@ -34,16 +32,17 @@ class Measured(NamedTuple):
     summary: Summary
     error: np.ndarray  # Their standard errors.
     noise: np.ndarray  # The gaps that chance alone would show between two groups. They are 0 for a continuous F.
+    groups: int
     shortfall: tuple[float, float]  # 1 less the least ratio that the budget is about, and its standard error.
 
     @property
     def gaps(self) -> np.ndarray:
-        return np.nan_to_num(self.summary.gaps())
+        return np.nan_to_num(self.summary.gaps)
 
     @property
     def floor(self) -> np.ndarray:
         """The noise in the widest of several groups' gaps."""
-        return self.noise * (len(self.summary.adjusted) - 1) ** 0.5
+        return self.noise * (self.groups - 1) ** 0.5
 
 
 class Gauge:
@@ -83,23 +82,15 @@ class Gauge:
         constraint, shortfall = self.penalty.constraints[name], (0.0, 0.0)
         summary, chance = constraint.hold_out(batch, outcome, False)
         error, noise = np.array(chance) * _design_effect(batch, outcome, self.reading.person_in(name)) ** 0.5
+        groups = constraint.propensity.schema.groups
         if self.goal.min_ratio is not None:
-            sides, to = [summary], slice(None)
-            if self.reading.favourable is None:
-                sides.append(constraint.hold_out(batch, ~outcome, False)[0])
-            if (
-                self._to_reference
-                and (at := self.reading.reference_in(name, constraint.propensity.schema.groups.labels())) is not None
-            ):
-                to = slice(at, at + 1)
-            ratios = (divide(side.adjusted, side.adjusted.swapaxes(0, 1), 1)[:, to].min() for side in sides)
-            errors = ((error / np.maximum(side.highest(), 1e-9)).max() for side in sides)
-            shortfall = max(((1 - ratio, own) for ratio, own in zip(ratios, errors, strict=True)), key=sum)
-        return Measured(summary, error, noise, shortfall)
+            reference = self.reading.reference_in(name, groups.labels()) if self._to_reference else None
+            shortfall = max(zip(*map(np.ravel, summary.shortfall(error, reference)), strict=True), key=sum)
+        return Measured(summary, error, noise, groups.size, shortfall)
 
     def share(self, strength: float, less_noise: bool = False) -> float:
         """The share of the budget that these rows show to be used. With no budget, the gap."""
-        (max_gap, min_ratio), (unit, each), shares = self.goal, self.at(strength), []
+        (max_gap, min_ratio, _), (unit, each), shares = self.goal, self.at(strength), []
         for found in each.values():
             gaps = np.sqrt(np.maximum(found.gaps**2 - less_noise * found.floor**2, 0))
             shares += [gaps.max() * unit / (max_gap or 1)] if max_gap or not min_ratio else []
@@ -110,7 +101,7 @@ class Gauge:
         unit, each = self.at(strength)
         return self.penalty.worst(
             {
-                name: {"gap": float(found.summary.gaps().max()) * unit}
+                name: {"gap": float(found.summary.gaps.max()) * unit}
                 | ({"ratio": 1 - float(found.shortfall[0])} if self.goal.min_ratio else {})
                 for name, found in each.items()
             }
@@ -139,16 +130,6 @@ def _design_effect(batch: Batch, outcome: np.ndarray, person: np.ndarray | None)
     return max(
         float(divide(sum(np.square(np.bincount(units, row)).sum() for row in residual), np.square(residual).sum())), 1.0
     )
-
-
-def _balanced(sample: PointSample, outcome: np.ndarray, strata: int) -> CellSums:
-    """Each stratum's sums under overlap weights, which give its groups the same continuous F."""
-    inverse = 1 / np.maximum(sample.mix.probability, 1e-6)
-    weight, shape = inverse / inverse.sum(0), (len(inverse), strata)
-    expected = SoftIndex(sample.stratum, weight * (sample.member if sample.chances is None else sample.chances), shape)
-    total, sums = CellSums.of(expected, outcome, sample.weight)
-    centred = outcome - divide(sums.sum(0), total.sum(0))[:, sample.stratum]
-    return CellSums(total, CellSums.of(expected._replace(member=weight * sample.member), centred, sample.weight).sums)
 
 
 def _blur(z: np.ndarray) -> float:
@@ -191,7 +172,7 @@ class Lander:
 
     def _used(self, strength: float) -> float:
         """The share of the budget that new rows would use, at most."""
-        (max_gap, min_ratio), (unit, each), used = self.held.goal, self.held.at(strength), []
+        (max_gap, min_ratio, _), (unit, each), used = self.held.goal, self.held.at(strength), []
         for name, found in each.items():
             if min_ratio:
                 own = self.own.at(strength)[1][name].shortfall[0]  # It is too small, but less noisy.
@@ -213,16 +194,13 @@ class Lander:
         measure the frozen model's gap, so they show how lucky the held-out ones are: a control variate.
         """
         constraint, own, held = self.held.penalty.constraints[name], self.own, self.held
-        space = constraint.controller.space
 
         def table(gauge: Gauge, outcome: np.ndarray) -> CellSums:
-            sample = constraint.sample(batch := gauge.batches.parts[name])
-            if isinstance(space, Strata):
-                return space.table_of(sample, _own(outcome, batch))
-            return _balanced(sample, _own(outcome, batch), constraint.propensity.schema.strata.size)
+            batch = gauge.batches.parts[name]
+            return constraint.table_of(batch, _own(outcome, batch)).first_grid().sums()
 
         def signed(gauge: Gauge, outcome: np.ndarray) -> np.ndarray:
-            return table(gauge, outcome).signed_gaps(guide, space.distance)
+            return table(gauge, outcome).signed_gaps(guide, constraint.kind.distance)
 
         guide, ours, error = table(own, own.outcome(0.0)), own.at(strength)[1][name], held.at(strength)[1][name].error
         stray = np.maximum(ours.gaps**2 - signed(own, own.outcome(strength)) ** 2, 0)
@@ -233,7 +211,8 @@ class Lander:
         doubt = ours.error**2 + np.maximum(self.fitted.memorised * (LEANING * ours.error) ** 2, beyond_chance)
         trust, variance = divide(error**2, doubt + error**2), held.outcome(strength).var(1) + 1e-12
         left, taken = (
-            space.by_gap(part.var(1) / variance) for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
+            constraint.kind.by_gap(part.var(1) / variance)
+            for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
         )
         unseen = np.sqrt((UNSEEN * ours.floor) ** 2 + STRAY * stray)
         return signed(held, moved) + trust * apart, np.sqrt(left * error**2 + taken * doubt), unseen

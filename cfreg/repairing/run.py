@@ -9,7 +9,6 @@ import torch
 
 from ..auditing.codes import jumps
 from ..constraint import Options, Pace
-from ..constraint.constants import CORRECTION_PROPORTIONAL
 from ..data import ColumnChoice, Declared, Reading, stand_in
 from ..data.anonymity import anonymous
 from ..data.labels import listed, plain
@@ -138,7 +137,7 @@ class ScoredTable(NamedTuple):
 
 class FittedNetwork(Adjustment):
     def __init__(self, part: Part, options: Options, aim: float, encodings: list[features.Encoding]) -> None:
-        super().__init__(part, options, aim, Pace.batches()._replace(budget_proportional=CORRECTION_PROPORTIONAL))
+        super().__init__(part, options, aim, Pace.batches())
         assert isinstance(part.model, ScoredTable)
         self.model, frozen, logits, person = (
             part.model,

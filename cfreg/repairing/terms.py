@@ -56,7 +56,7 @@ class Terms(NamedTuple):
             target=target,
             max_gap=max_gap,
             min_ratio=None if target == "mean" else min_ratio,
-            favourable=1 if favourable is None else favourable,
+            favourable=favourable if target == "decision" else None,
             threshold=threshold if target == "decision" else None,
             **more,
         )
@@ -66,15 +66,17 @@ class Terms(NamedTuple):
         threshold = Options.threshold if threshold is None else share("threshold", threshold, "a probability")
         return cls(options, limits, threshold, share("confidence", confidence, "a probability"))
 
+    @property
+    def approval(self) -> int:
+        """The decision whose rates a record shows."""
+        return 1 if self.options.favourable is None else self.options.favourable
+
     def aimed(self, part: Part) -> Options:
-        """The penalty's options. A ratio of means becomes a gap, and one for both decisions that of the rarer."""
+        """The penalty's options. A ratio of means becomes a gap."""
         options, weight = self.options, part.reading.rows.weight
-        if self.limits is None or self.limits.min_ratio is None:
+        if self.limits is None or self.limits.min_ratio is None or options.target != "mean":
             return options
-        if options.target == "mean":
-            if (predictions := part.scores().predictions()).min() < 0:
-                raise ValueError("min_ratio needs predictions that are positive, but some are negative. Use max_gap.")
-            allowed = (1 - self.limits.min_ratio) * float(np.average(predictions, weights=weight))
-            return replace(options, max_gap=min(allowed, options.max_gap or allowed))
-        rate = options.positive_rate or np.average(part.scores().above(self.threshold), weights=weight)
-        return options if part.reading.favourable is not None else replace(options, favourable=int(rate < 0.5))
+        if (predictions := part.scores().predictions()).min() < 0:
+            raise ValueError("min_ratio needs predictions that are positive, but some are negative. Use max_gap.")
+        allowed = (1 - self.limits.min_ratio) * float(np.average(predictions, weights=weight))
+        return replace(options, max_gap=min(allowed, options.max_gap or allowed))

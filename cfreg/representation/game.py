@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import functional
 from ..constraint import Options, Processes
-from ..constraint.penalty import Z_LIMIT
+from ..constraint.learner import Z_LIMIT
 from ..constraint.propensity import Propensity
 from ..constraint.samples import PointSample
 from ..data import Batch, Schema

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..constraint import Learner, Options, Quote
-from ..constraint.penalty import HeldOut, Stats
+from ..constraint.learner import HeldOut, Stats
 from ..constraint.propensity import Propensity
 from ..data import Batch, Batches
 from . import constants as c
@@ -54,10 +54,6 @@ class Representation(Learner):
         values, slopes = zip(*found, strict=True)
         return sum(values[1:], values[0]), sum(slopes[1:], slopes[0]) if wanted else None
 
-    def _update(self, quote: Quote, sums: None) -> None:
-        for name, task in quote.parts.items():
-            self.constraints[name].update(task)
-
     def reads(self) -> bool:
         return self.steps < c.READ_EVERY or self.steps % c.READ_EVERY == 0
 
@@ -80,7 +76,19 @@ class Representation(Learner):
             needs = min(max(lead - c.TOLERATED[1], 0) + min(lead - c.TOLERATED[0], 0), c.TOLERATED[0]) / c.TOLERATED[0]
             rate = c.PRESS if self.strength.peak else c.SEARCH
             self.strength.press(rate ** (c.READ_EVERY * max(np.nan_to_num(needs), -1)), *c.BOOSTS)
-        super().step(z, quote, also)
+        batches, new = quote.batches, self.start(quote.batches)
+        learning = {
+            name: self.propensities[name].measure(batch, quote.parts[name].sample)
+            for name, batch in batches.parts.items()
+            if name not in new and not self.propensities[name].frozen
+        }
+        self.processes.add_up(tuple(learning.values()), also)
+        # The adversaries move first, against the propensity that weighted the batch.
+        for name, task in (self.quote(z, batches, 0.0) if new else quote).parts.items():
+            self.constraints[name].update(task)
+        for name, sums in learning.items():
+            self.propensities[name].learn(batches.parts[name], sums, self.processes)
+        self.steps, self.rows = self.steps + 1, self.rows + batches.total_rows
 
     def digest(self, z: Tensor, batches: Batches) -> np.ndarray:
         """What `hold_out` needs: for each attribute, each row's weight that was guessed right, and in all."""

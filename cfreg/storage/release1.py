@@ -1,10 +1,8 @@
-"""A regularizer's state, from format 1 to format 2. The run gives the gradient that it would have given next."""
+"""A regularizer's state, from format 1 to format 2."""
 
 from typing import Any
 
 import numpy as np
-
-from ..gaps import CellSums, Distance
 
 Saved = dict[str, Any]
 
@@ -26,7 +24,7 @@ def regularizer(old: Saved, max_gap: float | None) -> Saved:
     return {
         "options": options | {"positive_rate": None, "favourable": 1},
         "settings": settings | {"min_ratio": None},
-        "learner": game and _learner(game, options["target"], options["propensity"], settings["max_gap"]),
+        "learner": game and _learner(game, options["target"], options["propensity"]),
         "figures": {},
     }
 
@@ -35,11 +33,10 @@ def regularizer(old: Saved, max_gap: float | None) -> Saved:
 _PAST_THE_BLUR = 15_000
 
 
-def _learner(old: Saved, kind: str, choice: str, max_gap: float | None) -> Saved:
+def _learner(old: Saved, kind: str, choice: str) -> Saved:
     propensity, target = _propensity(old, choice), old["target"]
     if target is not None and kind != "representation":
         target = _outcome(target, kind, propensity, old["rows"])
-        target["game"]["budget"]["excess"] += _excess(old["target"], kind, max_gap) if max_gap else 0
     elif target is not None and "network" in (adversary := target["adversary"]):
         target = target | {"adversary": adversary | {"calls": adversary["calls"] + _PAST_THE_BLUR}}
     return old | {"propensity": propensity, "target": target, "suspected": {}, "validated": False}
@@ -107,24 +104,13 @@ def _outcome(old: Saved, kind: str, propensity: Saved, rows: float) -> Saved:
         "width": old["width"],
         "unmixing": None,
         "steered": False,
-        "game": game | {"budget": {"multiplier": multiplier, "excess": 0 * multiplier}, "steps": prices["steps"]},
+        "game": game | {"budget": {"multiplier": multiplier}, "steps": prices["steps"]},
     }
     new["game"]["error"] = np.zeros(1)
     if kind == "mean":
         return new | {"seen": old["rows"], "mean": old["mean"], "variance": old["variance"]}
     tally = [old["counts"][None], old["counts"][None], np.r_[old["spread"], 0], np.zeros((2, 3))]
     return new | {"tally": tally, "quantile": None, "reach": 1.0}
-
-
-def _excess(old: Saved, kind: str, max_gap: float) -> float:
-    """The running gap against the budget. With it, the multiplier's proportional part starts without a jump."""
-    prices, most = old["prices"], max_gap / ((old["variance"] ** 0.5 or 1) if kind == "mean" else 1)
-    if "basis" in prices:
-        gap = prices["gap_sum"] / (prices["gap_weight"] or np.nan)
-    else:
-        distance: Distance = "classes" if kind == "decision" and old["width"] > 2 else "mean"
-        gap = CellSums(prices["total"], prices["sums"]).gaps(distance).item()
-    return float(np.log(np.clip(1 + np.nan_to_num(gap - most) / max(most, 0.02), 1 / 4, 4)))
 
 
 def _strata(old: Saved, propensity: Saved, multiplier: np.ndarray) -> Saved:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .records import flatten
+from .stateful import FRESH
 
 Saved = dict[str, Any]
 
@@ -18,23 +19,35 @@ def regularizer(old: Saved) -> Saved:
         scale = propensity["scale"] | {"frozen": propensity["scale"]["linear"] or fitted}
         constraint = None
         if "adversary" in target:
-            constraint = target | {"tally": target["tally"][[0, 0, 1]]}
+            constraint = target | {"witness": FRESH, "tally": target["tally"][[0, 0, 1]]}
         elif game := target.get("game"):
             constraint = {"controller": _controller(game), "stand_in": target["unmixing"]}
         propensity = propensity | {"scale": scale, "frozen": fitted}
         attributes = [{"name": "", "schema": learner["schema"], "propensity": propensity, "constraint": constraint}]
     tally = None
     if "reach" in target:
-        target = target | {"temperature": target["reach"]}
+        target = target | {"temperature": target["reach"], "volume": FRESH}
         if target["tally"]:
             counts, _, spread, margins = target["tally"]
             tally = counts, spread[:3], margins
             made = np.array([counts.sum(1), counts[:, 1], counts[:, 1], *np.zeros((2, len(counts)))])
-            target["volume"] = {"counts": made} if counts.shape[1] == 2 and target["quantile"] is None else None
+            target["volume"] = (
+                {"counts": made, "price": FRESH, "looks": 0}
+                if counts.shape[1] == 2 and target["quantile"] is None
+                else None
+            )
     figures = {name.removeprefix("validation_"): value for name, value in old["figures"].items()}
     return old | {
+        "options": {"method": None} | old["options"],
+        "meter": {"waiting": np.zeros((2, 10)), "unbalanced": 0},
         "learner": learner
-        | {"names": [""] * len(attributes), "width": target["width"], "attributes": attributes, "target": target},
+        | {
+            "strength": FRESH,
+            "names": [""] * len(attributes),
+            "width": target["width"],
+            "attributes": attributes,
+            "target": target,
+        },
         "monitor": learner | {"tally": tally, "validated": int(learner["validated"])},
         "found": (figures, ()),
         "squashed": False,
@@ -43,12 +56,14 @@ def regularizer(old: Saved) -> Saved:
 
 def _controller(game: Saved) -> Saved:
     """It kept the recent gap without its gain of 2."""
-    value, excess = game["budget"]["multiplier"], game["budget"]["excess"]
-    multiplier = {"value": value, "excess": excess if excess.size else 0 * value}
-    if reading := game["space"].get("reading"):
-        sides = np.zeros((2, *game["integral"].shape[:2]))
-        game = game | {"space": game["space"] | {"reading": [*reading, sides]}}
-    return game | {"multiplier": multiplier, "recent": 2 * game["recent"], "chance": (game["error"], 0 * game["error"])}
+    value = game["budget"]["multiplier"]
+    return game | {
+        "multiplier": {"value": value},
+        "recent": 2 * game["recent"],
+        "recent_own": 0.0,
+        "resting": np.zeros((2, len(value)), bool),
+        "chance": (game["error"], 0 * game["error"]),
+    }
 
 
 def pickled(old: Saved) -> Saved:

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+FRESH = "$fresh"  # What a migration gives for a part that its format did not have. It stays as the constructor left it.
+
 
 class Stateful:
     """An object that is rebuilt by calling its constructor and then restoring the attributes in `saved`.
 
-    Those names are part of the stored format: changing one needs a new version, and a migration. What an older
-    format did not have stays as the constructor left it.
+    Those names are part of the stored format: changing one needs a new version, and a migration. A state that
+    lacks one raises a KeyError.
     """
 
     saved: tuple[str, ...] = ()
@@ -19,7 +21,9 @@ class Stateful:
         return {name: value.state() if isinstance(value, Stateful) else value for name, value in values.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in filter(state.__contains__, self.saved):
+        for name in self.saved:
+            if state[name] is FRESH:
+                continue
             if isinstance(part := getattr(self, name), Stateful):
                 part.restore(state[name])
             elif hasattr(part, "_make"):  # a named tuple, which was saved as a list

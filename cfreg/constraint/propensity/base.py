@@ -1,4 +1,4 @@
-"""What every estimate of P(S | F) provides. It turns an encoded batch into a constraint's sample."""
+"""What every estimate of P(S | F) provides."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from ...data.ranks import Scale
 from ...storage.stateful import Stateful, padded
 from ..options import Options
 from ..pace import Processes
-from ..samples import Mix, PointSample, StratumSample
+from ..samples import Mix, PointSample
 from . import constants as c
 
 
@@ -28,7 +28,9 @@ class Propensity(Stateful):
     """
 
     saved: tuple[str, ...] = ("scale", "steps", "rows", "totals", "distance", "coverage", "by_stratum", "frozen")
+    name: str  # in a saved state
     LOWEST_OVERLAP = c.OVERLAP
+    READS_CONTINUOUS = True
 
     def __init__(self, schema: Schema, options: Options) -> None:
         self.schema, self.scale = schema, Scale(len(schema.continuous))
@@ -54,7 +56,7 @@ class Propensity(Stateful):
     def resize(self, schema: Schema) -> None:
         self.schema, groups = schema, schema.groups.size
         self.totals, self.distance = padded(self.totals, groups), padded(self.distance, groups)
-        strata = 0 if schema.continuous else schema.strata.size
+        strata = 0 if schema.continuous and self.READS_CONTINUOUS else schema.strata.size
         *tables, marginal = self.by_stratum
         self.by_stratum = Mix._make([*(padded(table, groups, strata) for table in tables), padded(marginal, groups)])
 
@@ -70,14 +72,15 @@ class Propensity(Stateful):
             self._kept = self.totals, (*limits, *(part.astype(np.float32) for part in limits))
         return self._kept[1]
 
-    def in_strata(self, batch: Batch) -> StratumSample:
-        mix = self.by_stratum
-        cells = batch.cells(*mix.probability.shape)
-        return StratumSample(batch.weight, batch.total_rows, batch.total_weight, mix, cells)
+    def at(self, batch: Batch) -> np.ndarray:
+        """π at each row."""
+        if self.by_stratum.probability.size:
+            return self.by_stratum.probability.take(batch.stratum, axis=1)
+        return self._predict(self.scale(batch.continuous), batch.stratum)
 
     def at_points(self, batch: Batch) -> PointSample:
         scores = self.scale(batch.continuous)
-        if len(scores):
+        if not self.by_stratum.probability.size:
             mix = self._odds(self._predict(scores, batch.stratum))
         else:
             probability, inverse, marginal = self.by_stratum
@@ -92,7 +95,7 @@ class Propensity(Stateful):
         return Mix(probability, (variance > overlap) / np.maximum(variance, least), marginal)
 
     def _tabulate(self) -> None:
-        if not self.schema.continuous:
+        if not (self.schema.continuous and self.READS_CONTINUOUS):
             strata = np.arange(self.schema.strata.size)
             probability = self._predict(np.zeros((0, len(strata)), np.float32), strata)
             self.by_stratum = self._odds(probability.astype(np.float64, order="C"))
@@ -113,6 +116,9 @@ class Propensity(Stateful):
 
     def _observe(self, batch: Batch) -> None:
         self.rows, self.totals = batch.total_rows, batch.totals(len(self.totals))
+        self._start_scale(batch)
+
+    def _start_scale(self, batch: Batch) -> None:
         if len(batch.continuous) and not self.scale.frozen:
             self.scale.add(self.scale.count(batch.continuous, batch.weights()))
             self.scale.refine(batch.continuous, batch.weights())
@@ -122,11 +128,11 @@ class Propensity(Stateful):
         self.distance, coverage = _summaries(self.at_points(batch))
         self.coverage = float(coverage[0])
 
-    def measure(self, batch: Batch, sample: Any) -> Any:
-        """Sums over this batch for `learn`, or None to skip it. `sample` is what the constraint made of the batch."""
+    def measure(self, batch: Batch, sample: PointSample | None = None) -> Any:
+        """Sums over this batch for `learn`, or None to skip it. `sample` is `at_points(batch)`, if that is at hand."""
         if self.steps >= c.EAGER_STEPS and self.rows > c.EAGER_ROWS and self.steps % c.LAZY_EVERY:
             return None
-        sample = sample if isinstance(sample, PointSample) and sample.chances is None else self.at_points(batch)
+        sample = sample or self.at_points(batch)
         counts = self.scale.count(batch.continuous, batch.weights())
         return PropensitySums(batch.totals(len(self.totals)), counts, *_summaries(sample), self._measure(sample))
 
@@ -138,12 +144,15 @@ class Propensity(Stateful):
         rate = min(1.0, batch.total_rows / min(self.rows, c.SUMMARY_ROWS))
         self.distance = self.distance + rate * (sums.distance - self.distance)
         self.coverage += rate * (float(sums.coverage[0]) - self.coverage)
-        self.scale.add(sums.scale)
+        self.learn_scale(batch, sums.scale, processes)
+        self._learn(sums.model, batch.total_rows)
+        self._tabulate()
+
+    def learn_scale(self, batch: Batch, counts: Any, processes: Processes) -> None:
+        self.scale.add(counts)
         if self.steps > c.FIRST_KNOTS and self.scale.coarse():
             whole = Batch.join(processes.gather(batch))
             self.scale.refine(whole.continuous, whole.weights())
-        self._learn(sums.model, batch.total_rows)
-        self._tabulate()
 
 
 def _summaries(sample: PointSample) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""P(S | F) by counting, for a categorical F (equation 23)."""
+"""P(S | F) by counting in each stratum (equation 23). A penalty corrects it along continuous columns by itself."""
 
 from typing import Any
 
@@ -16,14 +16,11 @@ class Counts(Propensity):
     """Every summary follows exactly from the table, so none is kept as a running mean."""
 
     saved = (*Propensity.saved, "table", "stale")
+    name = "counts"
     LOWEST_OVERLAP = 0.0  # one row of each group is an overlap
+    READS_CONTINUOUS = False
 
     def __init__(self, schema: Schema, options: Options) -> None:
-        if schema.continuous:
-            raise ValueError(
-                f'propensity="counts" needs a categorical F, but {schema.continuous[0].title} is continuous. '
-                'Name it in categorical= if its values are labels, or use propensity="mlp".'
-            )
         super().__init__(schema, options)
         self.table = np.zeros((0, 0))  # (groups, strata)
         self.stale = False
@@ -38,14 +35,16 @@ class Counts(Propensity):
         return (self.table / np.maximum(self.table.sum(0), 1e-300)).take(stratum, axis=1)
 
     def start(self, batch: Batch, processes: Processes) -> None:
-        processes.add_up(counts := self.measure(batch, None))
+        if len(batch.continuous):
+            self._start_scale(Batch.join(processes.gather(batch)))
+        processes.add_up(counts := self.measure(batch))
         self.learn(batch, counts, processes)
 
     def fit(self, batch: Batch) -> None:
         self.start(batch, ALONE)
         self.frozen = True
 
-    def measure(self, batch: Batch, sample: Any) -> np.ndarray | None:
+    def measure(self, batch: Batch, sample: Any = None) -> np.ndarray | None:
         settled = self.steps >= c.EAGER_STEPS and self.rows > max(c.EAGER_ROWS, c.ROWS_PER_CELL * self.table.size)
         if settled and not self.stale and self.steps % c.LAZY_EVERY:
             return None
@@ -56,8 +55,17 @@ class Counts(Propensity):
         if sums is not None:
             self.table, self.rows = self.table + sums, self.rows + batch.total_rows
         if self.stale or self.steps <= c.TABLE_EVERY or self.steps % c.TABLE_EVERY == 0:
-            self.totals, self.stale = self.table.sum(1), False
-            self._tabulate()
-            mix, whole = self.by_stratum, self.totals.sum()
-            self.distance = 2 * (self.table * (1 - mix.probability)).sum(1) / whole
-            self.coverage = float(self.table.sum(0) @ mix.inverse.any(0) / whole)
+            self._summarise()
+
+    def add(self, counts: np.ndarray, rows: float) -> None:
+        """Take in rows that were counted elsewhere, under weights with a mean of 1."""
+        self.table = self.table + counts * (self.table.sum() / self.rows)
+        self.steps, self.rows = self.steps + 1, self.rows + rows
+        self._summarise()
+
+    def _summarise(self) -> None:
+        self.totals, self.stale = self.table.sum(1), False
+        self._tabulate()
+        mix, whole = self.by_stratum, self.totals.sum()
+        self.distance = 2 * (self.table * (1 - mix.probability)).sum(1) / whole
+        self.coverage = float(self.table.sum(0) @ mix.inverse.any(0) / whole)

@@ -17,7 +17,7 @@ class MLP(Propensity):
     """Learns each group's log-odds as a departure from its overall share, so that it is sensible from the start."""
 
     saved = (*Propensity.saved, "network")
-    linear = False
+    name, linear = "mlp", False
 
     def __init__(self, schema: Schema, options: Options) -> None:
         super().__init__(schema, options)
@@ -70,4 +70,4 @@ class MLP(Propensity):
 class Logistic(MLP):
     """The same network without its ReLU: a multinomial logistic regression."""
 
-    linear = True
+    name, linear = "logistic", True

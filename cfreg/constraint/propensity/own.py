@@ -10,6 +10,8 @@ from .base import Propensity
 class OwnEstimator(Propensity):
     """The estimator is fitted in place, to the design matrix and the groups numbered from 0. It is not saved."""
 
+    name = "own"
+
     def __init__(self, schema: Schema, options: Options) -> None:
         super().__init__(schema, options)
         self.estimator = options.propensity

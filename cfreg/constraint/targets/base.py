@@ -4,13 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from ...storage.stateful import Stateful
 from ..options import Options
 from ..pace import Pace, Processes
-from ..space import OutcomeKind
-from . import constants as c
+from ..summary import OutcomeKind
 
 
 class Priced(NamedTuple):
@@ -28,16 +26,13 @@ class Target(Stateful):
     """
 
     saved: tuple[str, ...] = ("steered",)
-    gain: Any = 1.0  # of the controller's integral, (outputs, 1). A rare outcome's gap is small, so it needs more
-    headroom = 1.0  # how far the dual variable may go without a budget
     unit = 1.0  # what a difference of 1 in `hard` is in the user's units
     common: np.ndarray | None = None  # (outputs, 1): a price that every row pays
-    keeps_boost = False  # while a is not small everywhere, though it may have left its bound
     force = 1.0  # the scale of the loss that a weight of 1 suits
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         self.width, self.options, self.pace = width, options, pace
-        self.kind = self.kind_of(width)._replace(favourable=options.favourable)
+        self.kind = self.kind_of(width)
         self.steered = False  # by held-out rows
 
     @staticmethod
@@ -48,15 +43,11 @@ class Target(Stateful):
     def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
         """Refuse a z of the user's shape, with `width` values a row, that does not suit this target and its options."""
 
-    def paced(self, pace: Pace) -> Pace:
-        """The controller's gains for this outcome, where each step brings a batch."""
-        return pace
-
     def hard(self, z: np.ndarray) -> np.ndarray:
         """The real outcome, (outputs, n), of order 1."""
         raise NotImplementedError
 
-    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
         """All that `surrogate` needs besides z. Each is a float, or broadcasts to (outputs, n)."""
         raise NotImplementedError
 
@@ -117,21 +108,9 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
     return xp.log(inside / rest), (inside == probability) / (inside * rest)
 
 
-def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any, hill: Any = None) -> tuple[Any, Any]:
-    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips.
-
-    There it may also have a narrow hill of |charge| × `hill`, which rows roll off to either side.
-    """
+def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
+    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
     plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
-    soft = (expit if xp is np else xp.sigmoid)(lead := margin if plain else (margin - cut) * steepness)
+    soft = xp.tanh(margin * 0.5 if plain else (margin - cut) * (steepness * 0.5)) * 0.5 + 0.5  # NumPy's fastest way
     slope = (cost := charge * soft) * (1 - soft)
-    if hill is not None:
-        near = lead.clip(-c.HILL_WIDTH, c.HILL_WIDTH)
-        side = abs(charge) * (hill / c.HILL_WIDTH**4) * (bump := c.HILL_WIDTH**2 - near * near)
-        cost, slope = cost + side * bump, slope - 4 * near * side
     return cost.sum(), slope if plain else slope * steepness
-
-
-def rarity_gain(rate: Any) -> Any:
-    """A price moves the rate of a rare outcome in proportion to that rate, so the controller makes up for it."""
-    return np.clip(c.USUAL_VARIANCE / (rate * (1 - rate)), 1, c.MOST_GAIN)

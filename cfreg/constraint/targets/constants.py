@@ -1,28 +1,24 @@
 """The numbers that steer the targets."""
 
-# Decisions.
-USUAL_VARIANCE = 0.125  # p (1 − p) at a rate of 15%. A rarer outcome has its integral gain raised
-MOST_GAIN = 10.0  # at a rate of 1%. Beyond it, an outcome that an untrained model never gives would wind up the prices
-TEMPERATURE = 0.5  # of the held-out logits' deviation: the sigmoid's, once they steer
-HOTTEST_PRICE = 2.0  # at which it has that temperature: a at ½, for two even groups
-HILL_WIDTH = 0.75  # logits to either side of the cut-off. A wider hill would also move rows that never wander across
-COUNT_EVERY, COUNTS_KEPT = 23, 0.77  # steps between counts of each decision, and their decay: a memory of four
-RARE = 0.1  # a rarer decision keeps its volume, and a commoner one at least this much
-RARE_EVERY = 3  # steps between counts of such a one
-VOLUME_GAIN = 2.0  # times the controller's integral gain. A price of 1 changes a rare volume by a factor of about e
-VOLUME_WAIT = 2  # horizons of counts before that, as an untrained model's rates mean nothing
-MOST_PUSH = 1.85  # with the other prices. At 2, rows that have no chance at all would all sit on the cut-off
+# Decisions under held-out rows.
+TEMPERATURE = 0.5  # The sigmoid's temperature, in deviations of the held-out logits.
+HOTTEST_PRICE = 1.0  # The price at which it has all of that temperature.
+
+# The volume of a rare decision.
+RARE = 0.1  # A rarer decision keeps its volume, and a commoner one at least this much.
+COUNT_EVERY = 23  # The steps between two counts of a decision that is not rare.
+COUNTS_KEPT = 0.77  # The share of earlier counts that stays, which is a memory of four.
+VOLUME_PACE, ROUND_VOLUME_PACE = (0.06, 12), (0.18, 2)  # The gain, and the counts to wait for a model that has learnt.
+MOST_PUSH = 1.85  # The most of all prices together. At 2, rows that have no chance would all sit on the cut-off.
 
 # The score target.
-CUTOFFS = 12  # between two of them lie a twelfth of the rows
-NARROWEST = 0.05  # deviations: the least width of a sigmoid, where ties put two cut-offs together
-SCORE_FORCE = 0.6  # a logit's deviation is 2 or 3, so the median cut-off then pushes about as a decision does
-SCORE_DAMPING = 2.0  # the loss hardly resists a shift of one group's whole score, so the prices would swing
-SCORE_PULL = 0.38  # deviations of z: the mean |gradient| that this suits, as all the cut-offs push together
+CUTOFFS = 12
+NARROWEST = 0.05  # The least width of a sigmoid in deviations of z, for where ties put two cut-offs together.
+SCORE_FORCE = 0.6  # A logit's deviation is 2 or 3, so the median cut-off then pushes about as a decision does.
+SCORE_PULL = 0.38  # The mean |gradient| of the loss that this suits, in deviations of z.
+QUANTILE_ROWS = 200  # The rows beyond the outermost quantile over which it is averaged. Its share is then good to 5%.
 
 # The mean target.
-MEAN_PULL = 1.6  # deviations of z: a squared error's mean |gradient|, where z explains half of the variance
-# Every row feels the price of a mean, so a stratum follows its own sooner, and the prices need more damping.
-MEAN_GAINS: dict = {"damping": 3.75, "own_integral": 0.3, "own_proportional": 4.0, "own_steps": 50, "own_prior": 5.0}
-MOMENT_ROWS = 2_048  # a short memory, because the outputs' scale changes by orders of magnitude early in training
-WILDEST = 100.0  # deviations at which an output is cut off, should it jump before its moments have followed
+MEAN_PULL = 1.6  # A squared error's mean |gradient| in deviations of z, where z explains half of the variance.
+MOMENT_ROWS = 2_048  # The rows over which z's moments are averaged. They are few, since its scale soon changes.
+WILDEST = 100.0  # The deviations at which an output is cut off, should it jump before its moments have followed.

@@ -6,12 +6,11 @@ import numpy as np
 from scipy.special import expit
 
 from ...data.outcomes import MAX_CLASSES
-from ..constants import CAP
 from ..options import Options
 from ..pace import Pace, Processes
-from ..space import OutcomeKind
+from ..summary import OutcomeKind
 from . import constants as c
-from .base import Priced, Target, as_logits, logit, priced_sigmoid, rarity_gain
+from .base import Priced, Target, as_logits, logit, priced_sigmoid
 from .quantiles import Quantiles
 from .volume import Volume
 
@@ -48,7 +47,7 @@ class Decision(Target):
         if width > 2 and (options.threshold != 0.5 or options.positive_rate is not None):
             name = "threshold" if options.positive_rate is None else "positive_rate"
             raise ValueError(f"{name} applies to binary decisions, but z has {width} classes, decided by argmax.")
-        if options.favourable >= max(width, 2):
+        if (options.favourable or 0) >= max(width, 2):
             raise ValueError(f"favourable is {options.favourable}, but the classes are 0 to {max(width, 2) - 1}.")
 
     def refresh(self) -> None:
@@ -58,29 +57,24 @@ class Decision(Target):
         else:
             chance = expit(cut := self.quantile.values()[:, None])
         self.chance, self.cut = (a.item() if a.size == 1 else a.astype(np.float32) for a in (chance, cut))
-        rate = self.volume.rate() if self.volume else np.array(self.options.positive_rate or 0.5)
-        gain = rarity_gain(rate) * (self.pace.steered_gain if self.steered else 1)
-        self.gain = gain.item() if gain.size == 1 else gain.astype(np.float32)
         self.watched = bool(self.volume and self.volume.rare())
         self.common = self.volume.price if self.volume and self.volume.price.any() else None
-        self.headroom = CAP if self.steered else 1.0  # a network that knows its rows by heart is hard to move
 
     def threshold(self) -> Any:
         return self.options.threshold if self.quantile is None else self.chance
 
-    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
         """The temperature rises with the price.
 
         A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
         """
         if self.temperature == 1:
-            hill = 0.0 if self.steered or self.classes else self.pace.hill_at(step)
-            return (charge, self.cut, 1.0, hill) if hill else (charge, self.cut, 1.0)
+            return charge, self.cut, 1.0
         price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
         return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        (charge, _, steepness), chain = terms[:3], None
+        (charge, _, steepness), chain = terms, None
         if not self.options.from_logits:
             z, chain = as_logits(xp, z, self.classes or self.paired)
         if self.classes:
@@ -144,7 +138,7 @@ class Decision(Target):
         if self.quantile:
             return self.quantile.count(self.margin(z)[0], weight)
         if self.volume and (
-            self.pace.due(priced.step, c.COUNT_EVERY) or (self.watched and priced.step % c.RARE_EVERY == 0)
+            self.pace.due(priced.step, c.COUNT_EVERY) or (self.watched and self.pace.learns(priced.step))
         ):
             return self.volume.count(self.margin(z), self.cut, priced, weight)
         return None
@@ -153,5 +147,5 @@ class Decision(Target):
         if self.quantile:
             self.quantile.learn(sums, rows, self.pace.memory)
         elif self.volume:
-            self.volume.learn(sums, c.VOLUME_GAIN * self.pace.integral, c.VOLUME_WAIT * self.pace.horizon)
+            self.volume.learn(sums, *(c.VOLUME_PACE if self.pace.memory else c.ROUND_VOLUME_PACE))
         self.refresh()

@@ -1,7 +1,7 @@
 """target="labels": each column of z is a yes-or-no decision of its own, and each one's gap is closed."""
 
 from ..options import Options
-from ..space import OutcomeKind
+from ..summary import OutcomeKind
 from .decision import Decision
 
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..controller import limited
 from ..options import Options
 from ..pace import Pace, Processes
-from ..space import OutcomeKind, limited
+from ..summary import OutcomeKind
 from . import constants as c
 from .base import Priced, Target
 
@@ -26,7 +27,6 @@ class Mean(Target):
     """The outcome is z standardised. The penalty is in z's units squared, like the squared-error loss beside it."""
 
     saved = (*Target.saved, "seen", "mean", "variance")
-    keeps_boost = True  # an absolute error gives way only to a price as large as its own slope
 
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
@@ -45,14 +45,11 @@ class Mean(Target):
                 "Pick the prediction with select=."
             )
 
-    def paced(self, pace: Pace) -> Pace:
-        return pace._replace(**c.MEAN_GAINS, slowing=1)
-
     def refresh(self) -> None:
         self.unit = math.sqrt(self.variance)
         self.force = c.MEAN_PULL * self.unit
 
-    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[np.ndarray, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
         return charge, self.mean
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:

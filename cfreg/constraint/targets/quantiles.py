@@ -3,9 +3,9 @@
 import numpy as np
 
 from ...storage.stateful import Stateful
-from .. import constants as c
+from ..controller import limited
 from ..pace import Processes
-from ..space import limited
+from . import constants as c
 
 _SUPPORT = (0.006, 0.025, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.975, 0.994)  # even steps of a normal score
 

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ..constants import CAP
 from ..options import Options
 from ..pace import Pace, Processes
-from ..space import OutcomeKind
+from ..summary import OutcomeKind
 from . import constants as c
-from .base import Priced, Target, as_logits, logit, priced_sigmoid, rarity_gain
+from .base import Priced, Target, as_logits, logit, priced_sigmoid
 from .quantiles import Quantiles
 
 
@@ -22,7 +21,7 @@ class Score(Target):
     def __init__(self, width: int, options: Options, pace: Pace) -> None:
         super().__init__(width, options, pace)
         levels = (np.arange(c.CUTOFFS) + 0.5) / c.CUTOFFS
-        self.quantiles, self.gain = Quantiles(levels), rarity_gain(levels)[:, None].astype(np.float32)
+        self.quantiles = Quantiles(levels)
         self._force = c.SCORE_FORCE * np.sqrt(levels * (1 - levels))
         self._deviations = 2 * float(ndtri(levels[-1]))  # between the outermost cut-offs of a normal score
         self.refresh()
@@ -33,22 +32,18 @@ class Score(Target):
 
     @classmethod
     def check_shape(cls, shape: tuple[int, ...], width: int, options: Options) -> None:
-        if width != 1:
+        if width != 1 + options.paired:
             raise ValueError(
                 f'target="score" needs one score a row, (n,) or (n, 1), but z has shape {shape}. '
                 "For two class logits, pass select=lambda z: z[:, 1] - z[:, 0]."
             )
-
-    def paced(self, pace: Pace) -> Pace:
-        return pace._replace(damping=c.SCORE_DAMPING, slowing=1)
 
     def refresh(self) -> None:
         """Each sigmoid spans the way to its neighbours, so together they have a slope everywhere.
 
         That slope is in proportion to z's spread, as is a squared error's, so z's units do not matter.
         """
-        # A squared error resists some ten times more than a cross-entropy, which a given weight may not allow for.
-        cuts, self.headroom = self.quantiles.values(), 1.0 if self.options.weight is None else CAP
+        cuts = self.quantiles.values()
         spread = (cuts[-1] - cuts[0]) / self._deviations
         self.force = c.SCORE_PULL * float(spread)
         apart = np.abs(np.concatenate([cuts[1:2] - cuts[:1], (cuts[2:] - cuts[:-2]) / 2, cuts[-1:] - cuts[-2:-1]]))
@@ -57,16 +52,27 @@ class Score(Target):
             ..., None
         ]
 
-    def terms(self, price: np.ndarray, charge: np.ndarray, step: int) -> tuple[np.ndarray, ...]:
+    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
         return charge * self._heights, self.cuts, self._steepness
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        z, chain = (z, 1) if self.options.from_logits else as_logits(xp, z)
-        value, slope = priced_sigmoid(xp, z, *terms)
-        return value, slope.sum(0)[None] * chain
+        z, chain = (z, None) if self.options.from_logits else as_logits(xp, z, self.options.paired)
+        value, slope = priced_sigmoid(xp, z[1:] - z[:1] if self.options.paired else z, *terms)
+        slope = slope.sum(0)[None]
+        slope = xp.concatenate([-slope, slope]) if self.options.paired else slope
+        return value, slope if chain is None else slope * chain
+
+    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        if not self.options.paired:
+            return super().pull(xp, z, gradient)
+        p = xp.softmax(z, 0) if self.options.from_logits else z
+        gradient = gradient if self.options.from_logits else gradient * p
+        return xp.abs(own := gradient[1] - p[1] * gradient.sum(0)), own, 1.0
 
     def _score(self, z: np.ndarray) -> np.ndarray:
-        return z[0] if self.options.from_logits else logit(z[0])
+        if not self.options.from_logits:
+            return logit(z[-1])
+        return z[1] - z[0] if self.options.paired else z[0]
 
     def hard(self, z: np.ndarray) -> np.ndarray:
         return self._score(z) > self.cuts
@@ -83,8 +89,8 @@ class Score(Target):
         self.quantiles.hold_out(self._score(z), weight)
         super().follow(z, weight)
 
-    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> np.ndarray:
-        return self.quantiles.count(self._score(z), weight)
+    def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> np.ndarray | None:
+        return self.quantiles.count(self._score(z), weight) if self.pace.learns(priced.step) else None
 
     def update(self, sums: np.ndarray, rows: float) -> None:
         self.quantiles.learn(sums, rows, self.pace.memory)

@@ -17,11 +17,6 @@ class Volume(Stateful):
         self.counts = np.zeros((5, outputs))  # recent rows; yeses, with and without the penalty; Σ lift and Σ lift²
         self.price, self.looks = np.zeros((outputs, 1)), 0
 
-    def rate(self) -> np.ndarray:
-        """Of the rarer decision, with the penalty or without: whichever is higher."""
-        rows = self.counts[0]
-        return ((np.minimum(self.counts[1:3], rows - self.counts[1:3]).max(0) + 1) / (rows + 2))[:, None]
-
     def rare(self) -> bool:
         rows, yes = self.counts[:2]
         return bool(self.price.any() or (np.minimum(yes, rows - yes) < c.RARE * rows).any())
