@@ -60,6 +60,7 @@ _NAMES = {
     "data": ("Each", "Probabilities"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),
+    "repairing.layer": ("LayerCorrection",),
     "repairing.network": ("NetworkCorrection",),
     "repairing.result": ("Repair", "load_repair"),
     "repairing.run": ("repair",),

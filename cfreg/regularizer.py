@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -17,6 +17,9 @@ from .loops.modes import outside_graphs
 from .loops.ranks import Ranks
 from .storage import retired
 from .storage.records import public
+
+if TYPE_CHECKING:
+    from .repairing.result import Repair
 
 
 @public
@@ -115,8 +118,7 @@ class ConditionalFairnessRegularizer(nn.Module):
     @property
     def threshold(self) -> Any:
         """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model."""
-        self._loop.settle()
-        return self._loop.learner.threshold()
+        return self._loop.threshold()
 
     @property
     def within_budget(self) -> bool:
@@ -193,14 +195,61 @@ class ConditionalFairnessRegularizer(nn.Module):
         """
         return self._loop.stats()
 
+    @outside_graphs
+    def finish(
+        self,
+        x: Any,
+        *,
+        f: Any = ...,
+        s: Any = ...,
+        y: Any = None,
+        max_gap: float | None = None,
+        min_ratio: float | None = None,
+        reference: Any = None,
+        pairs: str = "all",
+        certify: Any = 0.5,
+        confidence: float = 0.95,
+        cluster: Any = None,
+        sample_weight: Any = None,
+        batch_size: int = 256,
+    ) -> "Repair":
+        """Correct the model's last linear layer in place until it meets the budget, and take the hook off.
+
+            record = reg.finish(held_out_x, f=f, s=s)
+            record.to_html("certificate.html")
+
+        The model need not have been trained with cfreg. If this raises, it is as it was. Under torch.distributed,
+        every rank calls this with its own rows.
+
+        Args:
+            x: The model's input for rows that training has not seen, or a dict of its keywords. Without `f` and `s`,
+                batches such as a DataLoader's: each `(x, f, s)`, or a dict with those keys and any of "y", "cluster"
+                and "sample_weight".
+            max_gap: With `min_ratio`, a budget in place of the regularizer's own. One of them must have one.
+            batch_size: The rows of `x` in one forward pass.
+
+        The other arguments are those of `cfreg.repair`.
+
+        Returns:
+            The record. If it is not `certified`, the model has the best effort, and `rows_needed` says what is lacking.
+
+        Raises:
+            ValueError: There is no budget, the output is not a linear layer's, or that layer is tied or frozen.
+        """
+        from .repairing.finishing import finish
+
+        given = {"f": f, "s": s, "y": y, "cluster": cluster, "sample_weight": sample_weight}
+        return finish(
+            self._loop, x, given, batch_size, certify,
+            max_gap=max_gap, min_ratio=min_ratio, reference=reference, pairs=pairs, confidence=confidence,
+        )  # fmt: skip
+
     def remove(self) -> None:
-        """Take the hook off the model, and warn if the run has ended with its gap open or its budget missed.
+        """Take the hook off the model. Warn unless recent training rows show the gap to be within the budget, or .05.
 
         The regularizer still works on a z that is passed in.
         """
-        if self._loop.capture is not None:
-            self._loop.capture.remove()
-            self._loop.capture = None
+        self._loop.unhook()
         self._loop.conclude()
 
     def extra_repr(self) -> str:

@@ -17,6 +17,10 @@ class PerRow:
     def _take(self, rows: np.ndarray) -> Any:
         raise NotImplementedError
 
+    def _joined(self, parts: list[Any]) -> Any:
+        """Of which this is the first."""
+        raise NotImplementedError
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self),)
@@ -196,3 +200,24 @@ def take(data: Any, rows: np.ndarray) -> Any:
     if hasattr(data, "take"):  # pandas and Arrow
         return data.take(rows)
     return indexable(data)[rows]
+
+
+def concatenate(parts: list[Any]) -> Any:
+    """The rows of several containers of one kind, with their names and kinds."""
+    first = parts[0]
+    if first is None or len(parts) == 1:
+        return first
+    if isinstance(first, PerRow):
+        return first._joined(parts)
+    if isinstance(first, Mapping):
+        return {name: concatenate([part[name] for part in parts]) for name in first}
+    if is_tensor(first):
+        return sys.modules["torch"].cat([part.cpu() for part in parts])
+    if isinstance(first, list | tuple):
+        return [item for part in parts for item in part]
+    tables = [as_table("a batch", part) for part in parts]
+    if isinstance(tables[0], nw.Series):
+        return nw.concat([table.to_frame() for table in tables])[:, 0].rename(tables[0].name).to_native()
+    if isinstance(tables[0], nw.DataFrame):
+        return nw.concat(tables).to_native()
+    return (np.ma if any(map(np.ma.isMaskedArray, parts)) else np).concatenate(parts)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..storage.records import public
-from .containers import PerRow, as_table, indexable, is_names, length, take
+from .containers import PerRow, as_table, concatenate, indexable, is_names, length, take
 
 MAX_ATTRIBUTES = 32
 
@@ -42,6 +42,9 @@ class Each(PerRow):
         part = Each.__new__(Each)
         part.columns = take(self.columns, rows)
         return part
+
+    def _joined(self, parts: list["Each"]) -> "Each":
+        return Each(concatenate([part.columns for part in parts]))
 
     def __repr__(self) -> str:
         return f"Each({list(self.columns)})"

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..storage.records import public
 from .columns import read, read_with_gaps
-from .containers import Chances, is_names
+from .containers import Chances, concatenate, is_names
 
 MAX_GROUPS = 32  # a matrix of groups × groups is kept for each stratum
 OFF_ONE = 0.01  # as when probabilities were rounded to a few digits
@@ -73,6 +73,10 @@ class Probabilities(Chances):
         part = copy.copy(self)
         part.values, part.index = self.values[:, rows], None if self.index is None else self.index[rows]
         return part
+
+    def _joined(self, parts: list["Probabilities"]) -> "Probabilities":
+        named = [dict(zip(part.groups.tolist(), part.values, strict=True)) for part in parts]
+        return Probabilities(concatenate(named))
 
     def __repr__(self) -> str:
         return f"Probabilities({len(self):,} rows of {self.groups.tolist()})"

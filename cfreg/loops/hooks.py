@@ -1,11 +1,12 @@
 """Takes z out of an unmodified model with forward hooks."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.module_tracker import ModuleTracker
 
 from ..storage.records import public
@@ -143,8 +144,9 @@ class Capture:
         return any(isinstance(h, Hook) and (h.capture is None) == copy for h in module._forward_hooks.values())
 
     def remove(self) -> None:
-        for module in (self.model, self.layer):
-            _unhook(module, lambda hook: any(hook is ours for ours in self.hooks))
+        """With them go the inert hooks that a copy of a hooked model carries."""
+        for module in (*self.model.modules(), self.layer):
+            _unhook(module, lambda hook: isinstance(hook, Hook) and hook.capture in (self, None))
 
 
 def strip(model: Model) -> Model:
@@ -168,7 +170,15 @@ def _unhook(module: nn.Module, ours: Callable[[Any], bool]) -> None:
 def pick(output: Any, select: Callable[[Any], Any] | None) -> Any:
     if select is not None:
         return select(output)
-    return output if isinstance(output, torch.Tensor) else getattr(output, "logits", output)
+    if isinstance(output, torch.Tensor):
+        return output
+    return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The user's own module, inside any wrappers of DDP and torch.compile."""
+    inner = module.module if isinstance(module, DistributedDataParallel) else module._modules.get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
 
 
 def _recomputing() -> bool:

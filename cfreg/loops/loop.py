@@ -58,6 +58,7 @@ class Loop:
         self.monitor, self.watch, self.validation = Monitor(self.learner), Watch(), Validation()
         self.meter, self.first_pass = Meter(ranks), FirstPass(ranks)
         self.queue: list[Queued] = []
+        self.shipped: float | None = None  # The threshold that `finish` settled, until training goes on.
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.idle_calls, self.checked_join = 0, False
         self.usual: Any = None  # the shape and dtype of a z that has passed its checks as it was
@@ -102,9 +103,33 @@ class Loop:
             self.settle()
             self.validation.close()
 
+    def threshold(self) -> Any:
+        self.settle()
+        if self.options.positive_rate is None:
+            return self.options.threshold
+        if self.shipped is not None:
+            return self.shipped
+        if not self.learner.steps:
+            raise RuntimeError(
+                "With positive_rate, the threshold is learnt from the model's scores, and this regularizer has seen "
+                "none. Train with it, load its state, or call finish."
+            )
+        return self.learner.threshold()
+
+    def unhook(self) -> None:
+        if self.capture is not None:
+            self.capture.remove()
+            self.capture = None
+
+    def finished(self, threshold: float) -> None:
+        """The model has been corrected for this threshold, so what training left open is of no more concern."""
+        self.unhook()
+        self.shipped = threshold
+
     def conclude(self) -> None:
         self.settle()
-        self.monitor.conclude(self.validation.found)
+        if self.shipped is None:
+            self.monitor.conclude(self.validation.found)
 
     def stats(self) -> dict[str, float]:
         self.settle()
@@ -208,7 +233,7 @@ class Loop:
             self._step(z, quote or self.learner.quote(z, batches, 0.0))
 
     def _step(self, z: Tensor, quote: Quote, values: Any = None) -> None:
-        learner, meter = self.learner, self.meter
+        learner, meter, self.shipped = self.learner, self.meter, None
         if not z.is_cpu and (isinstance(learner, Penalty) or learner.reads()):
             z = self._fetched(z, self.options)[0]
         if meter.waiting and learner.reads():

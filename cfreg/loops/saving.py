@@ -30,7 +30,7 @@ def save(loop: Loop) -> dict[str, Tensor]:
         loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
     state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
-    state |= {"first_pass": loop.first_pass.state()}
+    state |= {"first_pass": loop.first_pass.state(), "shipped": loop.shipped}
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
 
 
@@ -59,11 +59,11 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         saved = release2.regularizer(saved) if version < 3 else saved
         saved = release3.regularizer(saved, _cells) if version < 4 else saved
         try:
-            parts = _restored(loop, saved)
+            parts, shipped = _restored(loop, saved), saved["shipped"]
         except KeyError as missing:
             raise ValueError(f"the state is damaged: it lacks its part {missing}") from None
     loop.learner, loop.monitor, loop.validation, loop.meter, loop.first_pass = parts
-    loop.usual = None
+    loop.usual, loop.shipped = None, shipped
     _adopt(loop, estimators if loop.learner.fitted else None)
     loop.queue.clear()
 

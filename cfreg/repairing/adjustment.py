@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..constraint.targets.quantiles import exact
 from ..data import Reading
 from .constants import RARE, STARVED
 from .links import keeping_mean, response
+from .population import telling
 from .scores import FrozenScores
 
 Shift = Callable[[float], np.ndarray]  # what a strength adds to the margins of some rows
@@ -84,6 +86,12 @@ class Adjustment:
         self.penalty, self.batches = Penalty.on(
             reading.cohort.alone(), reading.declared, aimed, pace, len(self.margins)
         )
+
+    @cached_property
+    def deviation(self) -> float:
+        """Of the margins, without the farthest."""
+        logits = telling(self.margins)
+        return float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
 
     def added(self, part: Part) -> tuple[np.ndarray, Any]:
         """What a strength of 1 adds to other rows' margins, and what a bias of 1 does."""

@@ -17,11 +17,11 @@ from . import constants as c
 from . import directions, features, population
 from .adjustment import Adjustment, Part
 from .driver import certified_repair
-from .network import NetworkCorrection
+from .network import NetworkCorrection, layers
 from .result import Repair
 from .scores import FrozenScores
 from .terms import Terms
-from .training import Form, Trainer
+from .training import Trainer
 
 
 def repair(
@@ -129,10 +129,7 @@ class ScoredTable(NamedTuple):
             fitted.notes = (
                 f"The correction does not read {titles}, which is the sensitive attribute or one of its groups.",
             )
-        yield fitted.trained("additive" if self.additive else "wide")
-        features_in_a_row = max(int(fitted.inputs.count_nonzero()) / len(fitted.inputs), c.HIDDEN)
-        if not self.additive and len(fitted.inputs) < c.ROWS_PER_FEATURE * features_in_a_row:
-            yield fitted.trained("narrow")
+        yield from map(fitted.trained, [False] if self.additive else Trainer.forms(fitted.inputs))
 
 
 class FittedNetwork(Adjustment):
@@ -146,18 +143,16 @@ class FittedNetwork(Adjustment):
             part.reading.person,
         )
         centre = self.cut if options.target == "decision" else anonymous(np.median(logits)[None], logits, person).item()
-        deviation = float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
         self.network = NetworkCorrection(
-            encodings, centre, deviation, torch.nn.Sequential(), frozen.from_logits, 0.0,
+            encodings, centre, self.deviation, torch.nn.Sequential(), frozen.from_logits, 0.0,
             population.bands(logits, person), frozen.link, frozen.names,
         )  # fmt: skip
         self.inputs = self.network.inputs(self.margins, self.model.columns(part.reading))
 
-    def trained(self, form: Form) -> "FittedNetwork":
+    def trained(self, narrow: bool) -> "FittedNetwork":
         """A copy that has learnt its correction."""
         signs = np.concatenate([[0], *map(features.Encoding.signs, self.network.encodings, self.model.signs)])
-        with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
-            module = Trainer(self, self.inputs, self.network.deviation, signs).train(form)
+        module = layers(*Trainer(self, self.inputs, signs).train(not self.model.additive, narrow)).requires_grad_(False)
         (found := copy.copy(self)).network = self.network._replace(module=module, trained=module)
         found.sums, found._biases = found.network.apply(self.inputs), {0.0: 0.0}
         return found

@@ -21,6 +21,7 @@ class FrozenScores(NamedTuple):
     from_logits: bool  # they are margins, and otherwise predictions
     link: Link = "logistic"
     names: Sequence[str] = ()  # of the columns, if they are named by text
+    raw: bool = False  # They come straight from a linear layer, so their scale is in no doubt.
 
     @classmethod
     def read(cls, given: Any, from_logits: bool, link: Link = "logistic") -> "FrozenScores":
@@ -52,7 +53,7 @@ class FrozenScores(NamedTuple):
         return self._replace(given=None, values=self.values[rows])
 
     def look_like_probabilities(self) -> bool:
-        return self.from_logits and bool(((self.values >= 0) & (self.values <= 1)).all())
+        return self.from_logits and not self.raw and bool(((self.values >= 0) & (self.values <= 1)).all())
 
     def refuse_class_probabilities(self) -> None:
         """Logits do not sum to 1 by chance. Probabilities may have been rounded, which only several rows can show."""
@@ -79,7 +80,7 @@ class FrozenScores(NamedTuple):
         if positive_rate is not None:
             threshold = float(expit(np.quantile(logits, 1 - positive_rate)))
         above, near = self.above(threshold), np.unique(np.abs(logits))
-        one_sided = self.from_logits and (logits.min() >= 0 or logits.max() <= 0)
+        one_sided = self.from_logits and not self.raw and (logits.min() >= 0 or logits.max() <= 0)
         if min(above.sum(), (~above).sum()) < FEWEST_OTHER_DECISIONS or min(threshold, 1 - threshold) < _SUREST:
             found = (
                 f"{above.sum():,} of {len(above):,} lie above threshold={threshold:g}, so the decisions are all alike"

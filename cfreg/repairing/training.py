@@ -1,20 +1,17 @@
 """Trains a network's correction. It needs no labels: it stays as near the frozen model as it can."""
 
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..constraint import Options
+from ..loops.modes import own_arithmetic
 from . import constants as c
 from .adjustment import Adjustment
 from .links import derivative, response
 from .network import layers, weights
-
-# All of x into one hidden layer; a few regressions on x into it, which few rows cannot overfit; or no hidden layer.
-Form = Literal["wide", "narrow", "additive"]
 
 
 class Trainer:
@@ -23,21 +20,28 @@ class Trainer:
     `signs` has the direction in which each feature may move the result, or 0 for either.
     """
 
-    def __init__(self, fitted: Adjustment, inputs: Tensor, deviation: float, signs: np.ndarray) -> None:
-        self.fitted, self.inputs, self.unit = fitted, inputs, deviation / c.SPREAD
+    def __init__(self, fitted: Adjustment, inputs: Tensor, signs: np.ndarray) -> None:
+        self.fitted, self.inputs, self.unit = fitted, inputs, fitted.deviation / c.SPREAD
         self.signs, self.target = torch.tensor(signs, dtype=torch.float32), fitted.options.target
         # The steepest that the network may fall with the frozen margin, for their sum to rise at every strength.
         self.fall = c.SPREAD / c.STRONGEST * 0.99 * (len(fitted.margins) == 1)
 
-    def train(self, form: Form) -> nn.Sequential:
-        """The network gives what to add to the margins."""
+    def train(self, hidden_layer: bool, narrow: bool = False) -> list[tuple[Tensor, Tensor]]:
+        """The weights and biases of layers that give what to add to the margins.
+
+        If `narrow`, the first of them is a few regressions on the inputs, which few rows cannot overfit.
+        """
+        with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
+            return self._train(hidden_layer, narrow)
+
+    def _train(self, hidden_layer: bool, narrow: bool) -> list[tuple[Tensor, Tensor]]:
         fitted, inputs, signs, first = self.fitted, self.inputs, self.signs, list[tuple[Tensor, Tensor]]()
-        if form == "narrow":
+        if narrow:
             inputs, first = self._proxies()
             signs = torch.zeros(inputs.shape[1])
         generator, outputs = torch.Generator().manual_seed(fitted.options.seed), len(fitted.margins)
         width, hidden = inputs.shape[1], []
-        if form != "additive":
+        if hidden_layer:
             start = torch.randn(c.HIDDEN, width, generator=generator) / max(width, 4) ** 0.5
             width, hidden = c.HIDDEN, [(start, torch.zeros(c.HIDDEN))]
         network = layers(*hidden, (torch.zeros(outputs, width), torch.zeros(outputs)))
@@ -59,7 +63,13 @@ class Trainer:
             self._project(signs, *(weight for weight, _ in weights(network)))
 
         *hidden, (weight, bias) = weights(network)
-        return layers(*first, *hidden, (weight * self.unit, bias * self.unit)).requires_grad_(False)
+        return [*first, *hidden, (weight * self.unit, bias * self.unit)]
+
+    @staticmethod
+    def forms(inputs: Tensor) -> list[bool]:
+        """Whether to be narrow, for each correction that is worth trying."""
+        features_in_a_row = max(int(inputs.count_nonzero()) / len(inputs), c.HIDDEN)
+        return [False, True] if len(inputs) < c.ROWS_PER_FEATURE * features_in_a_row else [False]
 
     def _near(self, frozen: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
         """z; the slope of the loss that keeps it near the frozen model; and the penalty's weight against that."""

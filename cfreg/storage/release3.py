@@ -46,6 +46,7 @@ def regularizer(old: Saved, cells_of: CellsOf) -> Saved:
         "learner": learner | {"attributes": attributes, "strength": strength, "label_check": FRESH},
         "meter": old["meter"] | {"waiting": np.insert(old["meter"]["waiting"], [8, 8], 0, axis=1)},
         "first_pass": {"calls": 0, "width": 0},
+        "shipped": None,
     }
 
 
