@@ -1,6 +1,7 @@
-"""`python -m cfreg.demo`: a plain and two fair models on Adult, then the audit and its verdict."""
+"""`python -m cfreg.demo`: a plain and two fair models on Adult. The fair decisions end with their certificate."""
 
 import argparse
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,38 +11,43 @@ from tabulate import tabulate
 from torch import nn
 from tqdm.auto import trange
 
-from . import ConditionalFairnessRegularizer, audit, compare, metrics
+from . import ConditionalFairnessRegularizer, Repair, metrics
 from .datasets import Split, load_adult
 
-PLAIN, FAIR = "plain", "fair decisions"
-MAX_GAP = 0.08
+MAX_GAP, HELD_OUT = 0.08, 12_000
 MODELS: dict[str, dict[str, Any] | None] = {
-    PLAIN: None,
-    FAIR: {"target": "decision"},
+    "plain": None,
+    "fair decisions": {"target": "decision", "max_gap": MAX_GAP},
     "fair representation (the paper's DCFR)": {"layer": "1", "weight": 20},
 }
 
 
-def train(data: Split, options: dict[str, Any] | None, epochs: int, seed: int, name: str) -> nn.Module:
+def train(
+    data: Split, options: dict[str, Any] | None, epochs: int, seed: int, name: str
+) -> tuple[nn.Module, Repair | None]:
+    """The last rows are held out. A model that has a budget is finished on them."""
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(data.x.shape[1], 60), nn.ReLU(), nn.Linear(60, 1))
     optimizer = torch.optim.Adam(model.parameters(), 1e-3)
     reg = options and ConditionalFairnessRegularizer(model, seed=seed, **options)
     for _ in trange(epochs, desc=name, unit="epoch", disable=None):
-        for rows in torch.randperm(len(data)).split(512):
+        for rows in torch.randperm(len(data) - HELD_OUT).split(256):
             loss = nn.functional.binary_cross_entropy_with_logits(model(data.x[rows])[:, 0], data.y[rows])
             if reg:
                 loss = loss + reg(f=data.f[rows], s=data.s[rows])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-    return model.eval()
+    if reg and reg.max_gap:
+        f, s = {"occupation": data["occupation"][-HELD_OUT:]}, {"sex": data["sex"][-HELD_OUT:]}
+        return model.eval(), reg.finish(data.x[-HELD_OUT:], f=f, s=s, y=data.y[-HELD_OUT:])
+    return model.eval(), None
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m cfreg.demo", description=__doc__)
-    parser.add_argument("--html", type=Path, metavar="PATH", help="also write the audit as a page")
-    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--html", type=Path, metavar="PATH", help="also write the certificate as a page")
+    parser.add_argument("--epochs", type=int, default=25)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
     if options.html and not options.html.parent.is_dir():
@@ -50,9 +56,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     torch.set_num_threads(1)  # a second thread does not help a network this small
     data, test = load_adult(include_sensitive=True)
     f, s = {"occupation": test["occupation"]}, {"sex": test["sex"]}
-    decisions, table = {}, []
+    record, table = None, []
     for name, settings in MODELS.items():
-        decided = decisions[name] = train(data, settings, options.epochs, options.seed, name)(test.x)[:, 0] > 0
+        model, finished = train(data, settings, options.epochs, options.seed, name)
+        decided, record = model(test.x)[:, 0] > 0, finished or record
         gaps = (
             metrics.delta_cf(decided, f=f, s=s),
             metrics.delta_dp(decided, s=s),
@@ -62,12 +69,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     print("\nAdult, test rows: income by sex, given occupation. Sex is among the inputs, as in the paper.\n")
     print(tabulate(table, ["model", "accuracy", "ΔCF", "ΔDP", "ΔEO"], floatfmt=".3f"))
-    report = compare({name: audit(decisions[name], f=f, s=s, y=test.y, seed=options.seed) for name in (PLAIN, FAIR)})
-    print(f"\nThe audit, before and after\n\n{report}")
-    verdicts = {name: found.check(max_gap=MAX_GAP) for name, found in report.audits.items()}
+    assert record is not None
+    print(f"\nThe fair decisions, finished on {HELD_OUT:,} held-out rows\n\n{textwrap.fill(record.summary, 100)}")
     if options.html:
-        print(f"\nWrote {report.to_html(options.html, check=verdicts[FAIR])}")
-    print("\nThe verdict", *(f"{name}: {verdict}" for name, verdict in verdicts.items()), sep="\n\n")
+        print(f"\nWrote {record.to_html(options.html)}")
 
 
 if __name__ == "__main__":

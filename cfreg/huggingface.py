@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch.utils.data import IterableDataset
-from transformers import Trainer
+from transformers import Trainer, TrainerCallback
 
 from .alerts import warn
 from .constraint.diagnostics import unmet
 from .data import Each
 from .regularizer import ConditionalFairnessRegularizer
+from .repairing.result import Repair
 from .storage import files
 
 __all__ = ["FairTrainer"]
@@ -36,7 +37,8 @@ class _Collator:
     """Carries the named columns past a collator that would choke on text or try to pad it."""
 
     def __init__(self, collate: Callable[..., Any], names: list[str], model_inputs: list[str]) -> None:
-        self.collate, self.names, self.hidden = collate, names, set(names) - set(model_inputs)
+        self.collate, self.names, self.model_inputs = collate, names, model_inputs
+        self.hidden = set(names) - set(model_inputs)
         self.tokenizer = getattr(collate, "tokenizer", None)  # the Trainer saves it with the model
         self.dispatched = False
 
@@ -53,6 +55,22 @@ class _Collator:
         return torch.from_numpy(np.array(values)) if self.dispatched else np.array(values)
 
 
+class _Stepping(TrainerCallback):
+    """Steps the adversary once for each step of the optimizer, on all its micro-batches."""
+
+    def __init__(self, regularizer: ConditionalFairnessRegularizer) -> None:
+        self.regularizer, self.penalised = regularizer, False
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        if not self.penalised:
+            raise RuntimeError(
+                "This step added no penalty, because it did not go through the FairTrainer's compute_loss. Override "
+                "compute_loss in a subclass, and call self.compute_loss from a training_step of your own."
+            )
+        self.penalised = False
+        self.regularizer.adversary_step()
+
+
 class FairTrainer(Trainer):
     """A `Trainer` with a few more keyword arguments.
 
@@ -67,6 +85,7 @@ class FairTrainer(Trainer):
         best_within_budget: Under a budget, the best checkpoint is the best of those that meet it, with room for
             their sampling error if any has that. False lets any be the best.
 
+    A subclass may override `compute_loss`, and the penalty is added to what that returns.
     Evaluation reports the model's own loss. If the set has the columns, it adds its gap, as `eval_fairness_gap`.
     """
 
@@ -88,6 +107,9 @@ class FairTrainer(Trainer):
         super().__init__(*args, **kwargs)
         self.regularizer = regularizer
         self._check_model()
+        self._stepping = _Stepping(regularizer)
+        self.add_callback(self._stepping)
+        self._own_loss, vars(self)["compute_loss"] = self.compute_loss, self._loss_with_penalty
         self._steering = self._steering_prefix(steer_by)
         possible = bool(self.args.metric_for_best_model and regularizer._loop.options.goal)
         self._best_within_budget = possible if best_within_budget is None else best_within_budget
@@ -178,21 +200,56 @@ class FairTrainer(Trainer):
         self._reading(test_dataset)
         return super().get_test_dataloader(test_dataset)
 
-    def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
-        loss, outputs = super().compute_loss(model, _without_ours(inputs), True, num_items_in_batch)
-        if model.training:
-            f, s, weight = self._read(inputs.get(_KEY, {}), "training")
-            penalty = self.regularizer.penalty(None, f, s, sample_weight=weight)
-            loss = loss + penalty / (self.current_gradient_accumulation_steps if self._loss_is_scaled else 1)
-        return (loss, outputs) if return_outputs else loss
+    def _loss_with_penalty(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """It stands in for `compute_loss` on the instance, so that it wraps a subclass's too."""
+        found = self._own_loss(model, _without_ours(inputs), *args, **kwargs)
+        if not torch.is_grad_enabled():
+            return found
+        f, s, weight = self._read(inputs.get(_KEY, {}), "training")
+        penalty, self._stepping.penalised = self.regularizer.penalty(None, f, s, sample_weight=weight), True
+        penalty = penalty / (self.current_gradient_accumulation_steps if self._loss_is_scaled else 1)
+        return (found[0] + penalty, *found[1:]) if isinstance(found, tuple) else found + penalty
 
-    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
-        loss = super().training_step(*args, **kwargs)
-        if self.accelerator.sync_gradients:  # once per optimizer step, on all its micro-batches
-            self.regularizer.adversary_step()
-        return loss
+    def finish(self, dataset: Any, **options: Any) -> Repair:
+        """`regularizer.finish` on a data set that training has not seen. Call it after `train`, and then save.
+
+        The options are that method's. `y` and `cluster` name columns of the data set, and `y` defaults to its classes.
+        """
+        named = {"y": options.pop("y", None), "cluster": options.pop("cluster", None)}
+        usual = self.data_collator, self._signature_columns
+        collator: Any = usual[0]
+        more = [name for name in named.values() if name is not None]
+        self._signature_columns = usual[1] + more
+        self.data_collator = _Collator(collator.collate, collator.names + more, collator.model_inputs)
+        try:
+            loader = self.get_test_dataloader(dataset)
+        finally:
+            self.data_collator, self._signature_columns = usual
+        return self.regularizer.finish((self._to_finish(inputs, named) for inputs in loader), **options)
+
+    def _to_finish(self, inputs: Mapping[str, Any], named: Mapping[str, str | None]) -> dict[str, Any]:
+        columns, x = inputs.get(_KEY, {}), _without_ours(inputs)
+        f, s, weight = self._read(columns, "held-out")
+        if missing := [name for name in named.values() if name is not None and name not in columns]:
+            raise ValueError(f"The held-out set has no column {missing[0]!r}.")
+        labels = [x[name] for name in self.label_names if name in x]
+        labels = [own for own in labels if own.dim() == 1 and not own.is_floating_point()]
+        batch = {
+            "x": x,
+            "f": f,
+            "s": s,
+            "sample_weight": self._unpadded(columns, weight),
+            "y": next(iter(labels), None),
+        }
+        return batch | {role: columns[name] for role, name in named.items() if name is not None}
+
+    def _unpadded(self, columns: Mapping[str, Any], weight: Any) -> torch.Tensor:
+        """The rows' weights. Those are 0 for the repeats that pad the last batches of several processes."""
+        rows, state = len(columns[self._roles["s"][0]]), self.accelerator.gradient_state
+        weight = torch.ones(rows) if weight is None else torch.as_tensor(next(iter(weight.values()))).cpu()
+        if state.end_of_dataloader and state.remainder > 0:
+            return weight * (torch.arange(rows) + rows * self.args.process_index < state.remainder)
+        return weight
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         found = super().prediction_step(model, _without_ours(inputs), *args, **kwargs)
@@ -204,11 +261,7 @@ class FairTrainer(Trainer):
         """A set that only reports may lack the columns, or their values. It is then evaluated without a gap."""
         try:
             f, s, weight = self._read(columns, "evaluation")
-            rows, state = len(columns[self._roles["s"][0]]), self.accelerator.gradient_state
-            weight = torch.ones(rows) if weight is None else torch.as_tensor(next(iter(weight.values()))).cpu()
-            if state.end_of_dataloader and state.remainder > 0:  # the last batches are padded with repeats
-                weight = weight * (torch.arange(rows) + rows * self.args.process_index < state.remainder)
-            self.regularizer.validate(f=f, s=s, sample_weight=weight, steer=steer)
+            self.regularizer.validate(f=f, s=s, sample_weight=self._unpadded(columns, weight), steer=steer)
         except (ValueError, RuntimeError) as error:
             if steer:
                 raise
@@ -245,6 +298,7 @@ class FairTrainer(Trainer):
                 self._best_standing, self.state.best_metric = standing, None
         if best := super()._determine_best_metric(metrics, trial):
             self._best_state = self.regularizer.state_dict()  # under save_only_model, no checkpoint holds it
+            self.control.should_save |= self._best_within_budget and self.args.save_strategy != "no"
         return best
 
     def _deciding(self, metrics: dict[str, float]) -> str:

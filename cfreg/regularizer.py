@@ -117,7 +117,10 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @property
     def threshold(self) -> Any:
-        """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model."""
+        """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model.
+
+        Asking for that before it has been learnt is an error.
+        """
         return self._loop.threshold()
 
     @property
@@ -126,7 +129,7 @@ class ConditionalFairnessRegularizer(nn.Module):
         if not self._loop.options.goal:
             raise ValueError("within_budget needs a budget. Give the regularizer max_gap or min_ratio.")
         self._loop.settle()
-        return self._loop.validation.found.within(self._loop.options.goal)
+        return self._loop.validation.latest.within(self._loop.options.goal)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
@@ -138,11 +141,12 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @outside_graphs
     def forward(self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
-        """`penalty` and `adversary_step` in one. In eval mode or without grad it changes no state."""
+        """`penalty` and `adversary_step` in one. Where no gradient flows to z, it is 0 and changes nothing."""
         loop = self._loop
-        learning = loop.learning(self.training)
-        penalty = loop.penalty(z, (f, s, sample_weight), learning, later=False)
-        if learning and loop.queue:
+        if not loop.learning(z, self.training):
+            return loop.nothing(z)
+        penalty = loop.penalty(z, (f, s, sample_weight), True, later=False)
+        if loop.queue:
             loop.step()
         return penalty
 
@@ -150,9 +154,9 @@ class ConditionalFairnessRegularizer(nn.Module):
     def penalty(self, z: Tensor | None, f: Any, s: Any, *, sample_weight: Any = None) -> Tensor:
         """The weighted scalar to add to the loss. `z=None` takes the hooked one.
 
-        In training, the detached batch is queued for `adversary_step`.
+        Where gradients flow to z, the detached batch is queued for `adversary_step`. Otherwise nothing changes.
         """
-        return self._loop.penalty(z, (f, s, sample_weight), self._loop.learning(self.training), later=True)
+        return self._loop.penalty(z, (f, s, sample_weight), self._loop.learning(z, self.training), later=True)
 
     @outside_graphs
     def adversary_step(self, z: Tensor | None = None, f: Any = ..., s: Any = ..., *, sample_weight: Any = None) -> None:
@@ -177,13 +181,14 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @outside_graphs
     def validate(
-        self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None, steer: bool = True
+        self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None, steer: bool | None = None
     ) -> None:
         """Take in rows that the model does not train on, in one call or in many, after each forward pass on them.
 
-        From then on the gap that is closed, or held at the budget, is theirs; with `steer=False` it is only reported.
-        `stats()["validation_gap"]` is that of all the calls since the last training step. Every rank must call this.
-        Rows that steer are spent: audit on others.
+        If they `steer`, the gap that is closed from then on is theirs, and they are spent: audit on others. By default
+        they do, unless z comes from a copy of the hooked model, or this step's steering has already been saved.
+        `stats()["validation_gap"]` is that of all the calls since the last training step that steer as the latest does.
+        Every rank must call this.
         """
         self._loop.validate(z, (f, s, sample_weight), steer)
 
@@ -279,8 +284,8 @@ class ConditionalFairnessRegularizer(nn.Module):
         error_msgs: list[str],
     ) -> None:
         ours = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
-        if not ours:  # a checkpoint of the model alone, which strict=False accepts
-            missing_keys.append(prefix + "format_version")
+        if not ours:  # A module's checkpoint may be from before it had a regularizer. A new one loses nothing by that.
+            missing_keys += [prefix + "format_version"] * (not prefix or bool(self._loop.learner.steps))
             return
         try:
             saving.load(self._loop, ours)

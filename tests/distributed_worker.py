@@ -14,7 +14,17 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 from cfreg import Each
-from tests.support import USUAL, VARIANTS, Regularizer, assert_near, assert_same, network, probable, response, total_loss
+from tests.support import (
+    USUAL,
+    VARIANTS,
+    Regularizer,
+    assert_near,
+    assert_same,
+    network,
+    probable,
+    response,
+    total_loss,
+)
 
 
 def split(variant, step):
@@ -210,7 +220,41 @@ def traffic_is_flat(variant):
     assert small == traffic(3_200) and {name for name, _ in small} == {"gloo:all_reduce"}
 
 
+def an_empty_rank_needs_no_gradient(variant):
+    """It has no rows to run a model on, and still takes part in the collectives of the backward pass."""
+    reg = variant.regularizer()
+    for batch in map(variant.batch, range(4)):
+        batch = batch.take(np.arange(64 * dist.get_rank()))
+        z = variant.z(batch)
+        z = z if len(z) else z.detach()
+        (z.square().sum() + reg(z, f=batch.f, s=batch.s)).backward()
+    dist.all_gather_object(weights := [None, None], reg.stats()["weight"])
+    assert weights[0] == weights[1] != 1
+
+
+def finishing(variant):
+    """Each rank gives its shard, or all the rows, and a sigmoid lies behind DDP."""
+    if variant.target != "decision":
+        return
+    held = variant.batch(0, 4_000)
+    for rows, people in ((np.array_split(np.arange(4_000), [1_500])[dist.get_rank()], None), (np.arange(4_000), 2_000)):
+        model = nn.Sequential(nn.Linear(5, 1), nn.Sigmoid())
+        model[0].load_state_dict({"weight": torch.tensor([[0.0, 1, 1, 1, 0]]), "bias": torch.zeros(1)})
+        wrapped, mine = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True), held.take(rows)
+        reg = Regularizer(wrapped, target="decision", max_gap=0.2)
+        (wrapped(mine.x).mean() + reg(f=mine.f, s=mine.s)).backward()
+        assert not reg._loop.options.from_logits
+        with pytest.raises(RuntimeError if dist.get_rank() else ValueError, match="Lengths differ"):
+            reg.finish(mine.x, f=mine.f, s=mine.s[1 - dist.get_rank() :])
+        record = reg.finish(mine.x, f=mine.f, s=mine.s)
+        assert record.certified and record.strength and record.after.clusters == people
+        dist.all_gather_object(states := [None, None], model.state_dict())
+        assert_same(*states)
+
+
 CHECKS = (
+    an_empty_rank_needs_no_gradient,
+    finishing,
     ddp,
     fsdp,
     resumes_exactly,

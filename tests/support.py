@@ -1,5 +1,6 @@
 """A small model and data that every hazard is tried on."""
 
+import copy
 import re
 import subprocess
 import sys
@@ -127,8 +128,7 @@ def train(variant, model, reg, seeds, loss=None):
 def response(reg, z, f, s, **options):
     """The penalty and its gradient, changing no state."""
     z = z.detach().requires_grad_()
-    penalty = reg.eval()(z, f=f, s=s, **options)
-    reg.train()
+    penalty = copy.deepcopy(reg).penalty(z, f, s, **options)
     return penalty.detach(), torch.autograd.grad(penalty, z)[0]
 
 

@@ -179,6 +179,19 @@ def by_estimator(t, hazard, folder):
     return Seen(model.repair_.before.to_dict(), model.repair_.certified, lambda new: model.predict(new[INPUTS]))
 
 
+def by_finish(t, hazard, folder):
+    model = nn.Linear(3, 1)
+    model.load_state_dict({"weight": torch.tensor([[1.5, 1, 0]]), "bias": torch.zeros(1)})
+    model.bias.data += (t.score - 1.5 * t.merit - t.proxy).mean()
+    reg = cfreg.ConditionalFairnessRegularizer(model, target="decision", **dict(hazard.limits))
+    record = reg.finish(t[INPUTS], **hazard.arguments(t))
+    return Seen(record.before.to_dict(), record.certified, lambda new: model(inputs(new))[:, 0] > 0)
+
+
+def inputs(t):
+    return torch.tensor(t[INPUTS].to_numpy()).float()
+
+
 def by_objective(t, hazard, folder):
     arguments = hazard.arguments(t)
     rows = lightgbm.Dataset(t[INPUTS], t.y, weight=arguments.pop("sample_weight", None))
@@ -193,7 +206,7 @@ def by_loop(t, hazard, folder):
     model, arguments = nn.Sequential(nn.Linear(3, 8), nn.ReLU(), nn.Linear(8, 1)), hazard.arguments(t)
     reg = cfreg.ConditionalFairnessRegularizer(model, target="decision", min_ratio=dict(hazard.limits).get("min_ratio"))
     x, y, optimizer = (
-        torch.tensor(t[INPUTS].to_numpy()).float(),
+        inputs(t),
         torch.tensor(t.y.to_numpy()).float(),
         torch.optim.Adam(model.parameters()),
     )
@@ -205,7 +218,7 @@ def by_loop(t, hazard, folder):
         optimizer.zero_grad()
         (loss + reg(**given)).backward()
         optimizer.step()
-    return Seen(None, False, lambda new: model(torch.tensor(new[INPUTS].to_numpy()).float())[:, 0] > 0)
+    return Seen(None, False, lambda new: model(inputs(new))[:, 0] > 0)
 
 
 def taken(data, rows):
@@ -214,7 +227,17 @@ def taken(data, rows):
     return data.to_numpy()[rows] if isinstance(data, pd.Series) else data[rows]
 
 
-ENTRIES = [by_columns, by_data, by_command, by_repair, by_booster_repair, by_estimator, by_objective, by_loop]
+ENTRIES = [
+    by_columns,
+    by_data,
+    by_command,
+    by_repair,
+    by_booster_repair,
+    by_estimator,
+    by_finish,
+    by_objective,
+    by_loop,
+]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
+import pickle
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
+import cfreg
 from cfreg.loops.gradients import made_by
 from tests.support import Regularizer, Variant, assert_near, assert_same, network, train
 
@@ -96,8 +98,9 @@ def test_outputs_that_are_not_tensors():
 
 def test_remove_leaves_no_trace():
     model, reg = VARIANT.trained()
-    reg.remove()
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    with pytest.warns(cfreg.FairnessWarning, match="too few to tell"):
+        reg.remove()
+    assert b"cfreg" not in pickle.dumps(model)
     assert reg(model.encoder(BATCH.x), f=BATCH.f, s=BATCH.s) != 0
 
 

@@ -40,7 +40,7 @@ def make(variant, folder, arguments=None, weight=40, max_gap=None, positive_rate
     layer = "bert.pooler" if variant.target == "representation" else None
     reg = Regularizer(model, layer, target=variant.target, weight=weight, max_gap=max_gap, positive_rate=positive_rate)
     settings = transformers.TrainingArguments(folder, use_cpu=True, disable_tqdm=True, **defaults | (arguments or {}))
-    return FairTrainer(
+    return changes.pop("kind", FairTrainer)(
         model,
         settings,
         train_dataset=data,
@@ -195,3 +195,74 @@ def test_peft_works_once_it_has_wrapped_the_model_and_is_named_before():
     with pytest.raises(RuntimeError, match="after get_peft_model"):
         early(f=batch.f, s=batch.s)
     assert late(f=batch.f, s=batch.s).requires_grad
+
+
+class OwnLoss(FairTrainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        outputs = model(**inputs)
+        return (outputs.loss, outputs) if return_outputs else outputs.loss
+
+
+class Inherited(FairTrainer):
+    def compute_loss(self, *args, **kwargs):
+        return super().compute_loss(*args, **kwargs)
+
+
+@pytest.mark.parametrize("kind", [OwnLoss, Inherited])
+def test_a_subclass_with_its_own_loss_gets_the_penalty_once(kind, tmp_path):
+    trainer = trained(VARIANT, tmp_path, MICRO, kind=kind)
+    assert_near(trainer.model, trained(VARIANT, tmp_path).model, 1e-4)
+    assert "eval_dev_fairness_gap" in trainer.evaluate()
+
+
+def test_a_step_that_bypasses_the_penalty_is_an_error(tmp_path):
+    trainer = make(VARIANT, tmp_path)
+    trainer.compute_loss = lambda model, inputs, **_: model(inputs["input_ids"]).logits.sum()
+    with pytest.raises(RuntimeError, match="compute_loss"):
+        trainer.train()
+
+
+def test_the_best_evaluation_is_saved_though_no_checkpoint_is_due(tmp_path):
+    arguments = {"eval_strategy": "steps", "eval_steps": 1, "save_steps": 6, "load_best_model_at_end": True}
+    trainer = trained(
+        VARIANT, tmp_path, arguments | {"metric_for_best_model": "dev_loss", "greater_is_better": True}, 0, 0.99
+    )
+    assert trainer.state.best_global_step < 6
+    assert trainer.state.best_model_checkpoint.endswith(f"-{trainer.state.best_global_step}")
+
+
+@pytest.mark.parametrize("family", ["Bert", "GPT2"])
+def test_finishing_under_lora_is_saved_with_the_adapter(family, tmp_path, monkeypatch):
+    """GPT-2's head has no bias, and runs on every token."""
+    monkeypatch.setattr("cfreg.repairing.constants.STEPS", 200)
+
+    def base():
+        torch.manual_seed(0)
+        config = transformers.GPT2Config(
+            vocab_size=16, n_embd=16, n_layer=1, n_head=1, pad_token_id=0, initializer_range=0.3
+        )
+        if family == "Bert":
+            config = tiny(VARIANT).config
+            config.update({"hidden_size": 32, "initializer_range": 0.1})
+        return transformers.AutoModelForSequenceClassification.from_config(config)
+
+    def rows(seed, size):
+        batch = VARIANT.batch(seed, size)
+        tokens = torch.nn.functional.pad((batch.x + 8).long(), (0, 1))
+        return Dataset.from_dict({"input_ids": tokens, "label": batch.y.long(), "sex": batch.s, "id": range(size)})
+
+    model = peft.get_peft_model(base(), peft.LoraConfig(task_type="SEQ_CLS", r=2, fan_in_fan_out=family == "GPT2"))
+    settings = transformers.TrainingArguments(
+        tmp_path, use_cpu=True, disable_tqdm=True, max_steps=40, learning_rate=0.02, save_strategy="no",
+        per_device_train_batch_size=64, per_device_eval_batch_size=500,
+    )  # fmt: skip
+    reg = Regularizer(model, target="decision", weight=0)
+    trainer = FairTrainer(model, settings, train_dataset=rows(0, 2_000), regularizer=reg, f=None, s="sex")
+    trainer.train()
+    record = trainer.finish(rows(1, 4_000), max_gap=0.12, cluster="id")
+    assert record.certified and record.before.gap > 0.2 and record.after.accuracy > 0.5
+    trainer.save_model(tmp_path / "adapter")
+    loaded, new = peft.PeftModel.from_pretrained(base(), tmp_path / "adapter"), rows(2, 5_000)[:]
+    assert (
+        cfreg.metrics.delta_dp(loaded(input_ids=torch.tensor(new["input_ids"])).logits.argmax(1), s=new["sex"]) < 0.12
+    )

@@ -28,7 +28,10 @@ SIGNATURES = {
     "threshold=None, from_logits=True, select=None, propensity='auto', categorical=None, continuous=None, "
     "adversary=None, optimizer=None, adversary_steps=None, seed=0, process_group=None, positive_rate=None, "
     "min_ratio=None, favourable=None",
-    "ConditionalFairnessRegularizer.validate": "self, z=None, *, f, s, sample_weight=None, steer=True",
+    "ConditionalFairnessRegularizer.validate": "self, z=None, *, f, s, sample_weight=None, steer=None",
+    "ConditionalFairnessRegularizer.finish": "self, x, *, f=Ellipsis, s=Ellipsis, y=None, max_gap=None, "
+    "min_ratio=None, reference=None, pairs='all', certify=0.5, confidence=0.95, cluster=None, sample_weight=None, "
+    "batch_size=256",
     "Probabilities": "columns",
     "Each": "columns",
     "ConditionalFairnessRegularizer.forward": "self, z=None, *, f, s, sample_weight=None",
@@ -86,14 +89,14 @@ SIGNATURES = {
 }
 
 LAYERS = [
-    {"alerts", "datasets", "gaps", "_version"},
+    {"alerts", "datasets", "gaps", "transfers", "_version"},
     {"storage"},
     {"data"},
     {"constraint", "metrics", "functional"},
     {"representation", "auditing"},
     {"loops"},
-    {"regularizer", "repairing"},
-    {"boosting"},
+    {"repairing"},
+    {"boosting", "regularizer"},
     {"huggingface", "training", "cli", "baselines"},
     {"__init__"},
     {"demo"},

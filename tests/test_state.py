@@ -172,10 +172,11 @@ def test_a_state_that_contradicts_the_declared_kinds_is_refused():
         variant.regularizer(categorical="income").load_state_dict(variant.warmed().state_dict())
 
 
-def test_a_checkpoint_of_the_model_alone_loads_when_not_strict():
-    both = nn.ModuleDict({"net": network(), "reg": Regularizer()})
-    found = both.load_state_dict(nn.ModuleDict({"net": network()}).state_dict(), strict=False)
-    assert found.missing_keys == ["reg.format_version"]
+def test_a_module_that_has_gained_a_regularizer_loads_its_older_checkpoint(variant):
+    older, (model, reg) = nn.ModuleDict({"net": network()}).state_dict(), variant.trained()
+    assert not nn.ModuleDict({"net": network(), "reg": Regularizer()}).load_state_dict(older).missing_keys
+    found = nn.ModuleDict({"net": model, "reg": reg}).load_state_dict(older, strict=False)
+    assert found.missing_keys == ["reg.format_version"]  # This one has learnt something that the checkpoint lacks.
 
 
 @pytest.mark.parametrize(
@@ -189,7 +190,8 @@ def test_every_released_state_loads_whole(path):
     columns = {"dept": [["art", "law", "maths"][code] for code in stored["dept"]], "income": stored["income"]}
     f, s = {name: columns[name] for name in variant.batch(0).f}, ["mw"[code] for code in stored["s"]]
     refitted = "income" in f and variant.target != "representation"  # Its prices are carried over to cells.
-    torch.testing.assert_close(
-        response(reg, stored["z"], f, s)[0], stored["penalty"], rtol=0.05 if refitted else 1e-4, atol=0
-    )
+    penalty = response(reg, stored["z"], f, s)[0]
+    if variant.target not in ("mean", "representation"):  # Those releases counted it from the lowest z.
+        penalty -= response(reg, stored["z"] - 1e4, f, s)[0]
+    torch.testing.assert_close(penalty, stored["penalty"], rtol=0.05 if refitted else 1e-4, atol=0)
     assert reg(stored["z"].requires_grad_(), f=f, s=s).isfinite()

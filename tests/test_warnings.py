@@ -91,19 +91,23 @@ def plain(model, rows, labels=DECIDED):
 
 
 @pytest.mark.parametrize("options", [{}, {"target": "representation", "layer": "1"}])
-def test_two_forward_passes(options):
-    def pairwise(model, rows):
-        return BCE((model(X[rows]) - model(X[rows.roll(1)]))[:, 0], (LABELS[rows, 1] - LABELS[rows.roll(1), 1] + 1) / 2)
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda model, rows: -F.logsigmoid(model(X[rows]) - model(X[rows.roll(1)])).mean(),
+        lambda model, rows: plain(model, rows) + model(X[:9]).square().mean(),
+        lambda model, rows: model(X[:9]).square().mean() + plain(model, rows),
+        lambda model, rows: (plain(model, rows), model(X[:5]))[0] + plain(model, rows.roll(1)),
+    ],
+    ids=["a reward model", "unlabelled rows last", "unlabelled rows first", "an unused pass between"],
+)
+def test_two_passes_in_one_loss_are_an_error(loss, options):
+    with pytest.raises(RuntimeError, match="Pass z yourself"):
+        run(loss, steps=1, **options)
 
-    assert_said(run(pairwise, steps=20, **options), "forward pass")
 
-
-@pytest.mark.parametrize("options", [{}, {"target": "representation", "layer": "1"}])
-def test_two_views_of_the_same_rows_raise_no_alarm(options):
-    def views(model, rows):
-        return sum(BCE(model(X[rows] + torch.randn(len(rows), 3))[:, 0], DECIDED[rows]) for _ in range(2))
-
-    assert not run(views, steps=20, **options)
+def test_a_second_pass_that_gives_the_same_z_is_no_error():
+    assert not run(lambda model, rows: (plain(model, rows), model(X[rows]))[0], steps=5)
 
 
 def test_passes_that_the_loss_does_not_train_on_do_not_count():

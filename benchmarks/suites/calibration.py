@@ -1,15 +1,19 @@
 """The audit against known truth: coverage, size, power and verdicts."""
 
+import copy
+import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 import cfreg
 
-from .. import populations
+from .. import data, loop, populations
 from ..markdown import table
 from ..populations import CASES, Draw
 from ..sweep import Job
@@ -17,6 +21,7 @@ from ..sweep import Job
 BATCH = {"categorical": 100, "continuous": 20, "census": 100, "proxy": 100}  # draws in a job
 DRAWS = {"categorical": 200, "continuous": 40, "census": 200, "proxy": 200}
 RAREST_RACES = (3, 4, 6)
+FINISHES, SHARES = 100, (0.5, 0.97)  # The attempts of `finish`, and its budgets as shares of the model's true gap.
 
 
 def jobs(size: str) -> Iterator[Job]:
@@ -28,6 +33,7 @@ def jobs(size: str) -> Iterator[Job]:
         for case in cases:
             firsts = range(0, DRAWS["categorical" if "join" in case else kind], BATCH[kind])
             yield from ({"kind": kind, "case": case, "first": first, "draws": BATCH[kind]} for first in firsts)
+    yield from ({"kind": "finish", "case": str(share), "first": 0, "draws": FINISHES} for share in SHARES)
 
 
 def categorical_draw(truth: float, seed: int, rows: int = 5_000) -> dict[str, Any]:
@@ -84,9 +90,31 @@ def measure(draw: Draw, seed: int) -> dict[str, Any]:
     return found
 
 
+@functools.cache
+def _network() -> tuple[torch.nn.Sequential, data.Part]:
+    """A plain network's last layer, and a population of that layer's inputs."""
+    model, everyone = loop.fit(task := data.acs_task(0, 10_000), None, 0), task.test
+    return model[1:], replace(everyone, x=model[0](everyone.x).detach())
+
+
+def _finished(share: float, seed: int) -> dict[str, Any]:
+    model, everyone = copy.deepcopy(_network()[0]), _network()[1]
+
+    def true_gap() -> float:
+        return cfreg.metrics.delta_cf(model(everyone.x) > 0, f=everyone.f, s=everyone.s)
+
+    held, budget = everyone[np.random.default_rng(seed).integers(len(everyone), size=20_000)], share * true_gap()
+    reg = cfreg.ConditionalFairnessRegularizer(model, target="decision", max_gap=budget, seed=seed)
+    certified, truth = reg.finish(held.x, f=held.f, s=held.s).certified, true_gap()
+    return {"budget": budget, "truth": truth, "certified": certified, "wrong_pass": certified and truth > budget}
+
+
 def run(kind: str, case: str, first: int, draws: int) -> dict[str, Any]:
     """Means over the draws."""
-    found = pd.DataFrame(measure(CASES[kind][case](seed), seed) for seed in range(first, first + draws))
+    found = pd.DataFrame(
+        _finished(float(case), seed) if kind == "finish" else measure(CASES[kind][case](seed), seed)
+        for seed in range(first, first + draws)
+    )
     return {str(name): float(mean) for name, mean in found.astype(float).mean().items()}
 
 
@@ -146,6 +174,15 @@ Continuous F, {draws["continuous"]} draws a case ({draws["categorical"]} of the 
         return text
     mean = results[results.kind == "census"].mean(numeric_only=True)
     races = {name.removeprefix("race_"): _percent(share) for name, share in mean.items() if name.startswith("race_")}
+    attempts = (
+        {
+            "budget": r.budget,
+            "mean true gap": r.truth,
+            "certified": _percent(r.certified),
+            "wrong": _percent(r.wrong_pass),
+        }
+        for r in results[results.kind == "finish"].itertuples()
+    )
     return f"""{text}
 ACS income: {draws["census"]} samples of 12,000 from the 332,900 test rows, as decided by a blind linear model. The
 three rarest races were all named as too small to decide in {mean.named:.1%} of them.
@@ -158,4 +195,9 @@ The same samples with `Probabilities` in place of race. They are calibrated give
 sign of each person's race. The truth is the whole population's, with its real races.
 
 {table(_rows(results, "proxy"))}
+
+`finish` on a plain network: {FINISHES} attempts at each budget, on 20,000 rows drawn from those test rows. A certificate is
+wrong if the finished model's gap over all of them is beyond the budget.
+
+{table(attempts)}
 """

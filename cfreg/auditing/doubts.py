@@ -43,8 +43,7 @@ def memorised(given: Rows) -> str:
     if min(count @ truth, count @ ~truth) < FEWEST_EXPECTED_ERRORS:
         return ""
     too_few = expected >= FEWEST_EXPECTED_ERRORS and errors < min(MEMORISED[0] * expected, MEMORISED[1] * rows)
-    lone_tree = not errors and expected < 1  # it is sure of every row that it has seen
-    if not (too_few or lone_tree):
+    if errors and not too_few:  # A lone tree or a large network is sure of every row that it has seen, and right.
         return ""
     return (
         f"The model makes {errors:,} error(s) in {rows:,} rows, where its own probabilities predict about "

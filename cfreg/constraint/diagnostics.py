@@ -16,7 +16,7 @@ from .learner import HeldOut, Learner, Quote
 from .pace import SELDOM, SETTLED_STEPS
 from .penalty import Penalty
 from .stand_in import FAINTEST
-from .summary import Goal
+from .summary import ONE_SIDED, Goal
 from .tally import Tally
 from .targets import Decision
 
@@ -24,6 +24,7 @@ _MEMORISED = (
     "The model seems to know its training rows by heart: {}. The gap on those rows says little about new ones. Call "
     "reg.validate(f=..., s=...) on held-out rows each epoch, so that their gap is the one that you see and close."
 )
+_TOO_FEW = "its gap{} may be open: the recent rows are too few to tell"
 
 
 class Concern(NamedTuple):
@@ -37,7 +38,8 @@ class Monitor(Stateful):
     saved = ("warned", "suspected", "validated")
 
     def __init__(self, learner: Learner) -> None:
-        self.learner, self.validated = learner, 0  # the step of the latest held-out rows
+        self.learner, self.validated = learner, 0  # the step of the latest held-out rows that steered
+        self.reported = False  # The user has seen the gap of held-out rows, whether or not they steer.
         self.tally: Tally | None = None
         self.warned: list[str] = []
         self.suspected: dict[str, int] = {}  # each present concern, and the step since which it has lasted
@@ -86,9 +88,9 @@ class Monitor(Stateful):
     def conclude(self, held: HeldOut) -> None:
         """At the end of a run, however short, nothing has time left to mend itself."""
         learner = self.learner
-        if learner.rows < c.FEWEST_ROWS or learner.options.weight == 0 or learner.options.rival:
+        if not learner.steps or learner.options.weight == 0 or learner.options.rival:
             return
-        for name in learner.names:
+        for name in learner.names if learner.rows >= c.FEWEST_ROWS else ():
             self._require_groups(name)
         for concern in self.concerns():
             if concern.name in ("memorised", "faint"):
@@ -97,31 +99,43 @@ class Monitor(Stateful):
             self.warn_once(
                 "open",
                 f"The run has ended after {learner.steps:,} steps, and {left}. Train for longer or at a higher "
-                f"learning rate{'' if learner.options.weight is None else ', or leave weight at its default'}. In a "
-                "loop of your own, check that the penalty is added to the loss.",
+                f"learning rate{'' if learner.options.weight is None else ', or leave weight at its default'}"
+                f"{', or end with reg.finish on held-out rows' * isinstance(learner, Penalty)}. In a loop of your "
+                "own, check that the penalty is added to the loss.",
             )
 
     def _left_open(self, held: HeldOut) -> str:
+        """Words for a gap that the rows do not show to be closed."""
         learner, goal = self.learner, self.learner.options.goal
         if not isinstance(learner, Penalty):
             accuracy = learner.stats()[learner.statistic]
             error = math.sqrt(0.25 / (learner.rows / learner.steps * min(learner.steps / 4, c.TALLIED_STEPS)))
-            leaks = accuracy - 0.5 > c.LEAK + c.SURE * error
-            return f"its gap is still open: the adversary guesses S with an accuracy of {accuracy:.2f}" * leaks
+            if accuracy - 0.5 > c.LEAK + c.SURE * error:
+                return f"its gap is still open: the adversary guesses S with an accuracy of {accuracy:.2f}"
+            return _TOO_FEW.format("") * (learner.rows < c.REVIEW_ROWS or learner.steps < c.REVIEW_STEPS)
         if goal and self.validated == learner.steps:  # the held-out rows have seen the final model
             missed = unmet(held.stats["gap"], held.stats.get("ratio", 1.0), goal, 1.0)
             return missed and f"its budget is missed on the held-out rows: {missed}"
-        for name, constraint in learner.constraints.items():
-            table, unit = constraint.table(shifted=True), learner.target.unit
-            found = table.summary(goal)
-            gap, sure = float(found.gaps.max()), float(table.beyond_chance(c.SURE).max())
+        unit = learner.target.unit
+        limits = goal or Goal(c.OPEN * unit)
+        for name in learner.names:
             whose = f" for {described(name)}" if name else ""
-            if not goal and gap > c.OPEN and sure > c.HIDDEN_GAP:
-                return f"its gap{whose} is still open, at about {gap * unit:.2g}"
-            chance = float(table.noise().max())
-            least = max(sure, math.sqrt(max(gap**2 - (c.SURE * chance) ** 2, 0)))
-            if missed := unmet(least * unit, found.ratio() + (sure <= 0), goal, 1.0):
-                return f"its budget{whose} is missed: {missed}"
+            if name not in learner.constraints:
+                return _TOO_FEW.format(whose)
+            table = learner.constraints[name].table(shifted=True)
+            found, room = table.summary(goal), ONE_SIDED * table.kind.by_gap(table.error())
+            gap, (shortfall, spare) = float(found.gaps.max()), found.shortfall(room)
+            # Chance inflates the gap that rows show, so with few of them it cannot seem closed.
+            most, least = float(np.hypot(found.gaps, room).max()), 1 - float(np.hypot(shortfall, spare).max(initial=0))
+            if not math.isnan(gap) and not unmet(most * unit, least, limits, 1.0):
+                continue
+            if not table.beyond_chance(c.SURE).any() or not (missed := unmet(gap * unit, found.ratio(), limits, 1.0)):
+                return _TOO_FEW.format(whose)
+            return (
+                f"its budget{whose} is missed: {missed}"
+                if goal
+                else f"its gap{whose} is still open, at about {gap * unit:.2g}"
+            )
         return ""
 
     def concerns(self) -> Iterator[Concern]:
@@ -138,7 +152,7 @@ class Monitor(Stateful):
             return
         if isinstance(learner, Penalty) and learner.width and isinstance(learner.target, Decision):
             yield from _starved(learner.target)
-        if not self.validated and (sign := self._memorised()):
+        if not (self.validated or self.reported) and (sign := self._memorised()):
             yield Concern("memorised", _MEMORISED.format(sign), c.BRIEF_PATIENCE)
 
     def _memorised(self) -> str:

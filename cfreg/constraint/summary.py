@@ -173,6 +173,15 @@ class CellRates(NamedTuple):
         table = self.first_grid()
         return self.kind.variance(table.mean) @ divide(table.rows.sum(0), table.rows.sum())
 
+    def error(self) -> np.ndarray:
+        """(outputs,) The standard error of the gap between the smallest group and the largest."""
+        counts = self.first_grid().rows.sum(1) * self.worth[:, 0]
+        counts = np.maximum(counts[counts > 0], 1) if counts.any() else np.ones(1)
+        variance = self.kind.variance(
+            self.first_grid().mean @ divide(rows := self.first_grid().rows.sum(0), rows.sum())
+        )
+        return np.sqrt((variance + 1 / counts.min()) * (1 / counts.min() + 1 / counts.max()))
+
     def overall(self) -> tuple[np.ndarray, np.ndarray]:
         """(groups, outputs) Each group's signed gap from the rest, pooled over F, and its standard error."""
         rows, rates, *_ = table = self.first_grid()

@@ -9,7 +9,7 @@ from . import thresholds as c
 from .options import Options
 from .targets import Decision
 
-Finding = tuple[str, str, int]  # a concern's name, message and patience
+Finding = tuple[str, str, int, bool]  # a concern's name, message and patience, and whether it is fatal
 
 
 class Tally(NamedTuple):
@@ -39,7 +39,8 @@ class Tally(NamedTuple):
                 "probabilities",
                 "z has never left the range 0 to 1, so it looks like probabilities, but is being read as logits and "
                 "the decisions are wrong. Pass from_logits=False, or hook the layer before the sigmoid or softmax.",
-                0 if min(near_zero, near_one) >= 3 else c.PATIENCE,
+                0 if (spans := bool(min(near_zero, near_one) >= 3)) else c.PATIENCE,
+                spans,
             )
         others = 1 - self.counts.max(1) / max(self.counts[0].sum(), 1)
         if others.max() < c.CONSTANT:
@@ -48,6 +49,7 @@ class Tally(NamedTuple):
                 "The decisions have collapsed: they stay nearly constant, which is fair but useless. "
                 "Lower weight or set max_gap, and check the threshold and that a plain model learns.",
                 c.PATIENCE,
+                False,
             )
 
     def sure(self) -> float:

@@ -1,7 +1,6 @@
 """The numbers by which a torch loop is checked."""
 
 MAX_QUEUE = 256  # batches: more than any accumulation needs, so adversary_step has been forgotten
-IDLE_CALLS = 100  # with gradients but in eval mode, before the first step
 MOST_COLUMNS = 8  # of an s that has z's shape. More are a batch of lists, since nobody crosses so many attributes
 
 LISTEN_EVERY = 29  # steps between two measurements of the loss's gradient
@@ -9,6 +8,3 @@ CAUTION = 1e-4  # of the weight, while the first measurement is on its way. A tr
 SIGNS = 3  # times that a fault must show before it is named
 UNBALANCED = 0.3  # Σ (row sum)² / Σ gradient²: about 1 for independent labels, and under 0.001 for bfloat16 classes
 OFF_ONE = 0.05  # a row of probabilities may miss 1 by this much, in half precision
-
-# Two forward passes are of the same rows if their outputs correlate by so many standard errors, over so many rows.
-AGREEMENT, COMPARED_ROWS = 3.0, 2_000

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ..data import Each
+from ..transfers import copied
 
 
 def send(array: np.ndarray, like: Tensor) -> Tensor:
     """Cast on the host, as some devices have no float64."""
-    return torch.from_numpy(array).to(like.dtype).to(like.device, non_blocking=True)
+    return copied(torch.from_numpy(array).to(like.dtype), like.device)
 
 
 def mapped(data: Any, function: Callable[[Any], Any]) -> Any:

@@ -10,6 +10,7 @@ from torch.autograd.graph import get_gradient_edge
 
 # Autograd's names for operations that leave each row's values as they are. A test fails if one is renamed.
 _TRANSPARENT = ("Clone", "View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy", "Alias")
+_DDP = "_DDPSink"  # It hands on each of a model's outputs.
 _LEAF = "torch::autograd::AccumulateGrad"
 FARTHEST = 24  # operations behind z, within which the loss's gradient is looked for
 
@@ -33,8 +34,10 @@ def _origin(tensor: Tensor) -> Edge:
     """The last real operation behind a tensor."""
     node: Any
     node, output = get_gradient_edge(tensor)[:2]
-    while node.name().startswith(_TRANSPARENT) and node.next_functions[0][0] is not None:
-        node, output = node.next_functions[0]
+    while node.name().startswith((*_TRANSPARENT, _DDP)):
+        if (edge := node.next_functions[output if node.name().startswith(_DDP) else 0])[0] is None:
+            break
+        node, output = edge
     return node, output
 
 

@@ -125,10 +125,10 @@ class Collector:
         others = [p for module in self.model.modules() if module is not layer for p in module.parameters(False)]
         if sum(called is layer for called, _ in self._calls) > 1:
             fault = "runs more than once in a pass, so a change to it would change its own inputs"
-        elif any(id(parameter) in own for parameter in others):
-            fault = "is tied to another layer, which a change to it would change too"
         elif type(layer.weight) is not nn.Parameter:
             fault = "has a weight that is computed, sharded or quantized. Make it a plain parameter first"
+        elif any(id(parameter) in own for parameter in others):
+            fault = "is tied to another layer, which a change to it would change too"
         elif not layer.weight.requires_grad and any(parameter.requires_grad for parameter in others):
             fault = (
                 "is frozen, so a checkpoint of the trained parts would lose the correction. Unfreeze it, or with PEFT "

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -10,6 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.module_tracker import ModuleTracker
 
 from ..storage.records import public
+from .gradients import when_trained
+from .modes import transformed
 
 Model = TypeVar("Model", bound=nn.Module)
 _AUTOGRAD = ModuleTracker()  # never entered: only asked whether a backward pass is running
@@ -18,6 +21,12 @@ DATA_PARALLEL = (
     "A hook cannot work under nn.DataParallel, whose replicas each see a part of the batch. "
     "Use DistributedDataParallel, or return z from the model and pass it yourself."
 )
+TWO_PASSES = (
+    "The loss uses more than one forward pass of the model, so it is unclear which of them f and s are about. "
+    "Pass z yourself, as in reg(z, f=f, s=s), or call the regularizer after each pass."
+)
+SAMPLED = 16  # The values that are sampled from each parameter.
+EARLIER = 3  # The earlier passes that are kept. Each holds its graph, and hardly any loss uses more.
 
 
 @public
@@ -29,7 +38,7 @@ class Hook:
         self.capture: Capture | None = None
 
     def __call__(self, module: nn.Module, inputs: Any, output: Any = None) -> None:
-        if self.capture is not None:
+        if self.capture is not None and not transformed():
             getattr(self.capture, self.method)(module, output)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,22 +63,23 @@ class Capture:
     ) -> None:
         self.model, self.layer, self.select, self.hooks = model, layer, select, hooks
         self.firings = 0
-        self.in_forward = self.in_replica = False
+        self.in_forward = self.in_replica = self.loaded = False
         self.clear()
         for hook in hooks:
             hook.capture = self
 
     @classmethod
     def attach(cls, model: nn.Module, layer: str | nn.Module | None, select: Callable[[Any], Any] | None) -> "Capture":
-        found, hooks = _find(model, layer), [Hook("store")]
+        found, hooks = _find(model, layer), [Hook("store"), Hook("load")]
         for module in model.modules():
             if isinstance(module, nn.DataParallel) and any(part is found for part in module.module.modules()):
                 raise ValueError(DATA_PARALLEL)
         found.register_forward_hook(hooks[0])
+        unwrapped(found).register_load_state_dict_post_hook(hooks[1])
         if found is not model:
             hooks += [Hook("enter"), Hook("leave")]
-            model.register_forward_pre_hook(hooks[1])
-            model.register_forward_hook(hooks[2], always_call=True)
+            model.register_forward_pre_hook(hooks[2])
+            model.register_forward_hook(hooks[3], always_call=True)
         return cls(model, found, select, hooks)
 
     def parts(self) -> tuple[Any, ...]:
@@ -84,12 +94,12 @@ class Capture:
     def clear(self) -> None:
         self.newest: Pass | None = None
         self.trainable: Pass | None = None  # the newest with gradients
-        self.dropped: Pass | None = None  # the one with gradients before that
+        self.earlier: tuple[Pass | None, ...] = (None,) * EARLIER  # those with gradients before that
 
     def forget_newest(self) -> None:
         """Keep an earlier pass with gradients, which a penalty may still be wanted for."""
         if self.trainable is self.newest:
-            self.trainable, self.dropped = self.dropped, None
+            self.trainable, self.earlier = self.earlier[0], (*self.earlier[1:], None)
         self.newest = self.trainable
 
     def enter(self, module: nn.Module, output: Any) -> None:
@@ -99,13 +109,21 @@ class Capture:
     def leave(self, module: nn.Module, output: Any) -> None:
         self.in_forward = False
 
+    def load(self, module: nn.Module, output: Any) -> None:
+        self.loaded = True
+
+    def sample(self) -> list[torch.Tensor]:
+        """A few of each layer's weights, by which a model that has been restored is known again."""
+        plain = (p for p in self.model.parameters() if type(p) is nn.Parameter and p.requires_grad and not p.is_meta)
+        return [p.detach().flatten()[:SAMPLED].clone() for p in plain]
+
     def store(self, module: nn.Module, output: Any) -> None:
         # Also when recomputing: checkpointing insists that both passes save the same tensors.
         z = pick(output, self.select)
         if not _recomputing():
             self.newest = Pass(z.clone() if isinstance(z, torch.Tensor) else z, z)
             if isinstance(z, torch.Tensor) and z.requires_grad:
-                self.dropped, self.trainable = self.trainable, self.newest
+                self.earlier, self.trainable = (self.trainable, *self.earlier[:-1]), self.newest
             self.firings = self.firings + 1 if self.in_forward else 1
             self.in_replica = "_is_replica" in module.__dict__
 
@@ -121,6 +139,19 @@ class Capture:
                 "Hook a layer that runs once (add an nn.Identity where z is), or pass z yourself."
             )
         return self.trainable if needs_grad and self.trainable is not None else self.newest
+
+    def has_run(self, z: Any) -> bool:
+        """The model may have given this z. A pass with gradients that is left from training gave none without."""
+        return self.newest is not None and (self.newest is not self.trainable or getattr(z, "requires_grad", True))
+
+    def refuse_other_passes(self, rows: int) -> None:
+        """Raise if the backward pass reaches an earlier pass too, unless that gave the very same z."""
+        kept = self.trainable
+        for other in filter(None, self.earlier):
+            assert kept is not None
+            if kept.z.shape[:1] != (rows,) == other.z.shape[:1]:
+                raise RuntimeError(TWO_PASSES)
+            when_trained(other.source, partial(_refuse_unless_same, kept.z.detach(), other.z.detach()))
 
     def _why_silent(self) -> str:
         if not self._hooked(self.layer):
@@ -149,6 +180,11 @@ class Capture:
             _unhook(module, lambda hook: isinstance(hook, Hook) and hook.capture in (self, None))
 
 
+def _refuse_unless_same(z: torch.Tensor, other: torch.Tensor) -> None:
+    if not torch.equal(z, other):
+        raise RuntimeError(TWO_PASSES)
+
+
 def strip(model: Model) -> Model:
     """Remove every hook of cfreg from a model, or from a copy of one, and return it."""
     if not isinstance(model, nn.Module):
@@ -160,7 +196,7 @@ def strip(model: Model) -> Model:
 
 def _unhook(module: nn.Module, ours: Callable[[Any], bool]) -> None:
     """A copy of a model has no handles to its hooks, so this does what a handle would."""
-    for hooks in (module._forward_hooks, module._forward_pre_hooks):
+    for hooks in (module._forward_hooks, module._forward_pre_hooks, module._load_state_dict_post_hooks):
         for key in [key for key, hook in hooks.items() if ours(hook)]:
             hook: Any = hooks.pop(key)
             hook.capture = None  # a compiled graph may still hold it

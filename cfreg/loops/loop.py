@@ -1,5 +1,6 @@
 """Takes the calls of the user's loop: checks each, and only then hands it to the learner."""
 
+import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -7,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..alerts import warn
 from ..constraint import Learner, Monitor, Options, Penalty, Processes, Quote
 from ..constraint.learner import HeldOut
 from ..constraint.options import FIXED_VOLUME
@@ -21,10 +21,9 @@ from .first_pass import FirstPass
 from .gradients import Known
 from .hooks import Capture, pick
 from .meter import Meter
-from .modes import own_arithmetic
+from .modes import own_arithmetic, refuse_other_loops
 from .ranks import Ranks, refuse_join
 from .validation import Validation
-from .watch import Watch
 
 # While z may yet be either, the figures have the keys of both a score and a representation.
 _UNKNOWN = {Representation.statistic: float("nan")}
@@ -46,6 +45,9 @@ class Queued(NamedTuple):
     quote: Quote | None  # from the penalty. Nothing that it rests on changes before the step
 
 
+Parts = tuple[Learner, Monitor, Validation, Meter, FirstPass]
+
+
 def new_learner(options: Options, ranks: Processes) -> Learner:
     return (Representation if options.target == "representation" else Penalty)(options, processes=ranks)
 
@@ -55,12 +57,13 @@ class Loop:
         self.given, self.declared, self.ranks = options, declared, ranks
         self.capture: Capture | None = None
         self.learner = new_learner(options.resolved(), ranks)
-        self.monitor, self.watch, self.validation = Monitor(self.learner), Watch(), Validation()
+        self.monitor, self.validation = Monitor(self.learner), Validation()
         self.meter, self.first_pass = Meter(ranks), FirstPass(ranks)
         self.queue: list[Queued] = []
         self.shipped: float | None = None  # The threshold that `finish` settled, until training goes on.
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
-        self.idle_calls, self.checked_join = 0, False
+        self.checked_join = False
+        self.origin: tuple[list[Tensor], Parts] | None = None  # Weights and state, before the first training call.
         self.usual: Any = None  # the shape and dtype of a z that has passed its checks as it was
 
     @property
@@ -70,6 +73,26 @@ class Loop:
     @property
     def labelling(self) -> intake.Labelling:
         return intake.Labelling(self.learner.names, self.learner.schemas)
+
+    def copied_parts(self) -> Parts:
+        """All that learns. The ranks and the user's own estimator are shared with the copy."""
+        shared = {id(own): own for own in (self.ranks, self.options.propensity)}
+        with torch.inference_mode(False), torch.no_grad():
+            return copy.deepcopy((self.learner, self.monitor, self.validation, self.meter, self.first_pass), shared)
+
+    def replace_parts(self, parts: Parts) -> None:
+        self.learner, self.monitor, self.validation, self.meter, self.first_pass = parts
+        self.queue, self.usual, self.origin = [], None, None
+
+    def _follow_model(self) -> None:
+        """A learning-rate finder loads the weights that the model started from. The prices then go back with them."""
+        assert self.capture is not None
+        self.capture.loaded = False
+        if self.origin is not None and self.origin[0]:
+            (then, parts), now, options = self.origin, self.capture.sample(), self.options
+            if len(then) == len(now) and all(torch.equal(a.to(b), b) for a, b in zip(then, now, strict=True)):
+                self.replace_parts(parts)
+                self._adopt(options)
 
     def assign(self, name: str, value: Any) -> None:
         if name == "threshold" and self.options.positive_rate is not None:
@@ -87,16 +110,19 @@ class Loop:
             self.learner.retune(options)
 
     def _settle_target(self) -> None:
+        if self.capture is not None and self.capture.loaded:
+            self._follow_model()
         if self.options.target is None:
             self._adopt(self.first_pass.settled(self.options))
 
     def settle(self) -> None:
         """Bring the target up to the latest backward pass, and the figures up to the held-out rows so far."""
         self._settle_target()
-        if not self.validation.settled:
+        if steers := self.validation.unsettled:
+            self.monitor.validated = self.learner.steps if True in steers else self.monitor.validated
+            self.monitor.reported = True
             with own_arithmetic(), torch.no_grad():
                 self.validation.settle(self.learner)
-            self.monitor.validated = self.learner.steps or self.monitor.validated
 
     def close_pass(self) -> None:
         if self.validation.labelling is not None:
@@ -119,7 +145,7 @@ class Loop:
     def unhook(self) -> None:
         if self.capture is not None:
             self.capture.remove()
-            self.capture = None
+            self.capture, self.validation.sealed = None, True
 
     def finished(self, threshold: float) -> None:
         """The model has been corrected for this threshold, so what training left open is of no more concern."""
@@ -134,16 +160,20 @@ class Loop:
     def stats(self) -> dict[str, float]:
         self.settle()
         unknown = _UNKNOWN if self.options.target is None and self.first_pass.width else {}
-        return self.learner.stats() | unknown | self.validation.found.named()
+        return self.learner.stats() | unknown | self.validation.latest.named()
 
-    def validate(self, z: Tensor | None, data: tuple[Any, Any, Any], steer: bool) -> None:
+    def validate(self, z: Tensor | None, data: tuple[Any, Any, Any], steer: bool | None) -> None:
         validation = self.validation
+        if steer is None:  # A z that comes while the hooked model has not run is a copy's, such as an average.
+            own = z is None or self.capture is None or self.capture.has_run(z)
+            steer = own and not validation.sealed
         with torch.inference_mode(False), torch.no_grad():
             call = self._checked(z, data, False, self.ranks, validation.width)
             self.ranks.device, labelling = call.z.device, validation.labelling or self.labelling
             taken = self._take(call.data, len(call.z), call.options, labelling, self.ranks, True, validation.rows)
             if call.options.target is None:  # Nothing says yet which figures these rows have.
-                validation.found, self.first_pass.width = HeldOut(self.learner.worst({}, _UNKNOWN)), call.z.shape[1]
+                validation.reported, validation.reports = HeldOut(self.learner.worst({}, _UNKNOWN)), True
+                self.first_pass.width = call.z.shape[1]
             else:
                 new_learner(call.options, ALONE).check_size(call.z.shape[1], taken.labelling.schemas)
                 self._adopt(call.options)
@@ -152,19 +182,25 @@ class Loop:
         if z is None and self.capture is not None:
             self.capture.forget_newest()
 
-    def learning(self, training: bool) -> bool:
+    def learning(self, z: Any, training: bool) -> bool:
+        """Gradients flow to z. In training mode they should, and the call then says why they do not."""
         if not torch.is_grad_enabled():
             return False
+        capture = self.capture if z is None else None
         if training and (self.capture is None or self.capture.training):
             return True
-        if not self.learner.steps:
-            self.idle_calls += 1
-            if self.idle_calls == c.IDLE_CALLS:
-                warn(
-                    f"The penalty is still 0 after {c.IDLE_CALLS} calls with gradients, because the regularizer does "
-                    "not learn in eval mode. If this is training, call model.train() first."
-                )
-        return False
+        if capture is not None:
+            return capture.newest is None or capture.trainable is capture.newest
+        return getattr(pick(z, None), "requires_grad", True)
+
+    def nothing(self, z: Any) -> Tensor:
+        """A penalty of 0. The hooked z stays, for `validate`."""
+        z = pick(z, None) if z is not None else self.capture and self.capture.newest and self.capture.newest.z
+        return (
+            z.new_zeros((), dtype=torch.promote_types(z.dtype, torch.float32))
+            if isinstance(z, Tensor)
+            else torch.zeros(())
+        )
 
     def penalty(self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, later: bool) -> Tensor:
         """If `learning`, the adversary steps on the batch: at once, or `later`, from the queue."""
@@ -174,6 +210,11 @@ class Loop:
                 "Call adversary_step() after each optimizer step, or use reg(f=f, s=s), which does both."
             )
         ranks, trains = self.ranks.size if learning else 1, learning and self.options.weight != 0
+        if trains:
+            refuse_other_loops()
+        if learning and self.capture is not None and (self.origin is None or self.capture.loaded):
+            self.settle()
+            self.origin = self.origin or (self.capture.sample(), self.copied_parts())
         (z, source, values, *_), batches = self._admit(z, data, learning, trains, ranks == 1)
         if batches is None:
             return self.first_pass.listen(z, source) if learning else z[:0].sum()
@@ -234,6 +275,7 @@ class Loop:
 
     def _step(self, z: Tensor, quote: Quote, values: Any = None) -> None:
         learner, meter, self.shipped = self.learner, self.meter, None
+        self.validation.sealed = False
         if not z.is_cpu and (isinstance(learner, Penalty) or learner.reads()):
             z = self._fetched(z, self.options)[0]
         if meter.waiting and learner.reads():
@@ -275,7 +317,7 @@ class Loop:
         whole = {name: Batch.join(self.ranks.gather(batch)).counted() for name, batch in batches.parts.items()}
         with own_arithmetic(), torch.no_grad():
             self.learner.fit(names, schemas, whole)
-        self.has_fit = True
+        self.has_fit, self.origin = True, None
         self.queue.clear()
 
     def _admit(
@@ -348,15 +390,20 @@ class Loop:
             elif capture is not None:
                 newest = capture.peek(trains)
                 z, source = newest.current(), newest.source
-                if trains and capture.dropped is not None:
-                    self.watch.compare(capture.dropped, newest)
+                if trains and capture.earlier[0] is not None:
+                    capture.refuse_other_passes(outputs.rows_of(data[1]))
             else:
                 raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
             if not (trains and type(z) is Tensor and z.requires_grad and (z.shape, z.dtype) == self.usual):
+                z = outputs.unsqueezed(given := z, data[1])
                 if shape := outputs.lists(z, data[1], options):
                     z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
                 inner = capture is not None and capture.layer is not capture.model
-                given, (z, options) = z, outputs.as_matrix(z, learner.width or width, options, trains, inner)
+                z, options = outputs.as_matrix(z, learner.width or width, options, trains, inner)
+                if (
+                    trains and not z.requires_grad
+                ):  # It is empty. This rank still joins the backward pass's collectives.
+                    z = source = z.detach().requires_grad_()
                 self.usual = (z.shape, z.dtype) if z is given and options is self.options and learner.width else None
             if learner.steps < c.SIGNS:
                 options = outputs.unsquashed(options, source, capture.layer if capture and not capture.select else None)

@@ -12,6 +12,7 @@ from ..constraint.equalized_odds import LabelCheck
 from ..constraint.strength import Pull
 from ..data import Batches
 from ..storage.stateful import Stateful
+from ..transfers import copied
 from . import constants as c
 from .devices import send
 from .gradients import Meeting, Overhearing
@@ -70,9 +71,7 @@ class Meter(Stateful):
             sums = torch.stack([part.sum() for part in found]).float()
             sums = sums.where(sums.isfinite().all(), 0)
         self.ranks.add_up_tensors(sums)
-        self.waiting[step] = (
-            sums + self.waiting[step].to(sums.device, non_blocking=True) if step in self.waiting else sums
-        )
+        self.waiting[step] = sums + copied(self.waiting[step], sums.device) if step in self.waiting else sums
 
     def take(self, learner: Learner) -> None:
         target = learner.options.target
@@ -114,7 +113,7 @@ def _at_z(met: Meeting, sent: Tensor) -> tuple[Tensor, Tensor]:
 def _differing(task: Tensor, batches: Batches) -> Tensor:
     """A loss pulls a row's z towards its label, so the label shows in the gradient."""
     labels = task[:, 0] < 0 if task.shape[1] == 1 else task.argmin(1)
-    pairs = torch.from_numpy(LabelCheck.pairs(next(iter(batches.parts.values())))).to(task.device, non_blocking=True)
+    pairs = copied(torch.from_numpy(LabelCheck.pairs(next(iter(batches.parts.values())))), task.device)
     return LabelCheck.count(labels[pairs]).to(task.dtype)
 
 

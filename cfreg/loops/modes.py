@@ -1,6 +1,7 @@
 """Shields the regularizer's own arithmetic from the modes that the user's loop runs in."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, TypeVar
@@ -13,6 +14,30 @@ _NO_GRAPH = (
     "cfreg's regularizer works on the host, so it cannot be part of one graph. With fullgraph=True, compile the model "
     "alone, and call the regularizer outside it"
 )
+_TRANSFORMED = (
+    "The regularizer keeps state on the host, so it cannot run inside a transform of torch.func, such as grad or vmap. "
+    "Use torch.func.functional_call with backward() or torch.autograd.grad, or train without it and call reg.finish."
+)
+_LINE_SEARCH = (
+    "The line search of L-BFGS needs the same loss at each evaluation, but the penalty changes with every call, so the "
+    "gap would swing. Train with another optimizer, or with L-BFGS and no penalty, and then call reg.finish."
+)
+_LBFGS = inspect.unwrap(torch.optim.LBFGS.step).__code__
+
+
+def transformed() -> bool:
+    """A transform of torch.func is running. There is no public way to ask."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def refuse_other_loops() -> None:
+    """Those in which the prices cannot follow the model. An optimizer shows itself only as a closure's caller."""
+    if transformed():
+        raise RuntimeError(_TRANSFORMED)
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code is _LBFGS and frame.f_locals["self"].param_groups[0]["line_search_fn"]:
+            raise RuntimeError(_LINE_SEARCH)
 
 
 def outside_graphs(function: Function) -> Function:

@@ -1,6 +1,7 @@
 """From the user's z to a matrix with a row for each person, and the target that it calls for."""
 
 import math
+from collections.abc import Sized
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,30 @@ from torch import Tensor
 from ..constraint import Options
 from ..constraint.options import USES
 from ..constraint.targets import TARGETS
+from ..data.containers import length
 from ..data.each import attributes
 from ..data.outcomes import MAX_CLASSES
 from ..representation import Representation
 from . import constants as c
 from .devices import mapped
 from .gradients import made_by
+from .hooks import unwrapped
 
 LABELS = (
     'target="decision" takes several columns for classes, of which one is chosen, so the gap of each label would stay '
     'open. Pass target="labels". If you do choose one class, pass select=lambda z: z.log_softmax(1).'
 )
+
+
+def rows_of(s: Any) -> int:
+    """Or -1 for an `s` that has no length, which is refused later and by name."""
+    s = next(iter(attributes(s).values()))
+    return length(s) if isinstance(s, Sized) and getattr(s, "shape", None) != () else -1
+
+
+def unsqueezed(z: Any, s: Any) -> Any:
+    """A model that ends in squeeze() drops the first dimension of a batch of one row."""
+    return z.reshape(1, -1) if isinstance(z, Tensor) and z.dim() < 2 and rows_of(s) == 1 else z
 
 
 def lists(z: Any, s: Any, options: Options) -> tuple[int, ...] | None:
@@ -85,7 +99,7 @@ def unsquashed(options: Options, source: Tensor, layer: torch.nn.Module | None) 
     """What a sigmoid or a softmax has made is no logit. A compiled graph hides its operations, but not its layers."""
     if not options.from_logits or "from_logits" not in USES.get(str(options.target), ()):
         return options
-    while isinstance(layer, torch.nn.Sequential) and len(layer):
+    while layer is not None and isinstance(layer := unwrapped(layer), torch.nn.Sequential) and len(layer):
         layer = layer[-1]
     squashed = made_by(source, "Sigmoid", "Softmax") or isinstance(layer, torch.nn.Sigmoid | torch.nn.Softmax)
     return replace(options, from_logits=False) if squashed else options

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..constraint import Learner, Monitor, Options
+from ..constraint import Monitor, Options
 from ..constraint.cells import Grids
 from ..constraint.propensity import OwnEstimator
 from ..data import Declared, Schema
@@ -16,7 +16,7 @@ from ..data.ranks import Scale
 from ..storage import release1, release2, release3, tensors
 from .first_pass import FirstPass
 from .hooks import Capture
-from .loop import Loop, new_learner
+from .loop import Loop, Parts, new_learner
 from .meter import Meter
 from .ranks import Ranks
 from .validation import Validation
@@ -26,12 +26,17 @@ FORMAT_VERSION = 4
 
 def save(loop: Loop) -> dict[str, Tensor]:
     loop.settle()
+    loop.validation.sealed |= _steered_last(loop)
     if loop.queue:
         loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
     state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
     state |= {"first_pass": loop.first_pass.state(), "shipped": loop.shipped}
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
+
+
+def _steered_last(loop: Loop) -> bool:
+    return 0 < loop.learner.steps == loop.monitor.validated
 
 
 def _stepped(loop: Loop) -> Loop:
@@ -42,10 +47,9 @@ def _stepped(loop: Loop) -> Loop:
             "rank. Save after adversary_step()."
         )
     ahead = copy.copy(loop)
+    ahead.replace_parts(loop.copied_parts())
     ahead.queue = [queued._replace(quote=None) for queued in loop.queue]
-    parts = loop.learner, loop.monitor, loop.meter, loop.validation
     with torch.inference_mode(False), torch.no_grad():
-        ahead.learner, ahead.monitor, ahead.meter, ahead.validation = copy.deepcopy(parts, {id(loop.ranks): loop.ranks})
         ahead.step()
     return ahead
 
@@ -62,13 +66,12 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
             parts, shipped = _restored(loop, saved), saved["shipped"]
         except KeyError as missing:
             raise ValueError(f"the state is damaged: it lacks its part {missing}") from None
-    loop.learner, loop.monitor, loop.validation, loop.meter, loop.first_pass = parts
-    loop.usual, loop.shipped = None, shipped
+    loop.replace_parts(parts)
+    loop.shipped, loop.validation.sealed = shipped, _steered_last(loop)
     _adopt(loop, estimators if loop.learner.fitted else None)
-    loop.queue.clear()
 
 
-def _restored(loop: Loop, saved: dict[str, Any]) -> tuple[Learner, Monitor, Validation, Meter, FirstPass]:
+def _restored(loop: Loop, saved: dict[str, Any]) -> Parts:
     """What the user has left open is taken from the state. What they have named must agree with it."""
     given, theirs = loop.given, saved["options"]
     found: dict[str, Any] = {

@@ -1,4 +1,8 @@
-"""Rows that the model does not train on. A *pass* is all of them that came since the last training step."""
+"""Rows that the model does not train on.
+
+A *set* is all of them that came since the last training step. Those that steer are one set, and those that only report
+are another.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,30 +21,35 @@ from .intake import Labelling, Taken
 class _Part(NamedTuple):
     digest: np.ndarray  # (values, n) what the learner needs of z
     batches: Batches
-    steer: bool
 
     def take(self, rows: np.ndarray) -> "_Part":
-        return _Part(self.digest[:, rows], self.batches.take(rows), self.steer)
+        return _Part(self.digest[:, rows], self.batches.take(rows))
 
 
 class Validation(Stateful):
-    """Every rank holds the whole pass until training goes on, so that reading its figures needs no collective.
+    """Every rank holds both sets until training goes on, so that reading their figures needs no collective.
 
-    The figures are saved, and the rows never are.
+    Only the figures of the rows that steer are saved. So rows that report leave no trace in a checkpoint.
     """
 
     saved = ("found",)
 
     def __init__(self) -> None:
-        self.found = HeldOut({})
-        self.labelling: Labelling | None = None  # while a pass is open: training's, and the labels that only it holds
-        self.parts: list[_Part] = []
-        self.width = 0  # of z, for a pass that comes before training
-        self.settled = True
+        self.found, self.reported = HeldOut({}), HeldOut({})  # Of the rows that steer, and of the others.
+        self.reports = False  # The latest rows were of the others.
+        self.sealed = False  # What steered since the last training step has been saved, and must stay as it is.
+        self.labelling: Labelling | None = None  # while a set is open: training's, and the labels that only it holds
+        self.parts: dict[bool, list[_Part]] = {}  # By whether they steer.
+        self.unsettled: set[bool] = set()
+        self.width = 0  # of z, for a set that comes before training
+
+    @property
+    def latest(self) -> HeldOut:
+        return self.reported if self.reports else self.found
 
     @property
     def rows(self) -> int:
-        return sum(part.batches.size for part in self.parts)
+        return sum(part.batches.size for parts in self.parts.values() for part in parts)
 
     def add(self, z: Tensor, taken: Taken, steer: bool, learner: Learner, ranks: Processes) -> None:
         batches = taken.batches
@@ -49,34 +58,39 @@ class Validation(Stateful):
         else:
             digest = z.numpy(force=True).T
         counts = (np.abs(digest) < Z_LIMIT).all(0) & (True if batches.weight is None else batches.weight > 0)
-        mine = _Part(digest, batches, steer).take(np.flatnonzero(counts))
-        self.parts += [part for part in ranks.gather(mine) if part.batches.size]
-        self.labelling, self.settled, self.width = taken.labelling, False, z.shape[1] if self.parts else 0
+        parts, steers = zip(*ranks.gather((_Part(digest, batches).take(np.flatnonzero(counts)), steer)), strict=True)
+        self.reports = not all(steers)
+        self.parts.setdefault(not self.reports, []).extend(part for part in parts if part.batches.size)
+        self.unsettled.add(not self.reports)
+        self.labelling, self.width = taken.labelling, z.shape[1] if self.rows else 0
 
     def settle(self, learner: Learner) -> None:
         """Work out the figures, and let the rows steer. Doing so again, after more rows, overwrites both."""
-        self.found, self.settled = self._judge(learner) if self.parts else HeldOut(learner.worst({})), True
+        if True in self.unsettled:
+            self.found = self._judge(learner, True)
+        if False in self.unsettled:
+            self.reported = self._judge(learner, False)
+        self.unsettled.clear()
 
     def close(self) -> None:
-        self.labelling, self.parts, self.width = None, [], 0
+        self.labelling, self.parts, self.width = None, {}, 0
 
-    def _judge(self, learner: Learner) -> HeldOut:
-        whole = _joined(self.parts)
+    def _judge(self, learner: Learner, steer: bool) -> HeldOut:
+        if not self.parts[steer]:
+            return HeldOut(learner.worst({}))
+        whole = _joined(self.parts[steer])
         if not isinstance(learner, Penalty):
-            return learner.hold_out(*whole)
+            return learner.hold_out(*whole, steer)
         if not (learner.steps and learner.target.started):
             return self._alone(whole, learner)
-        covered = whole.batches.familiar(learner.playing) is whole.batches
-        steering = [part for part in self.parts if part.steer]
-        if covered and len(steering) in (0, len(self.parts)):
-            return learner.hold_out(*whole)
-        if steering:
-            digest, batches, _ = _joined(steering)
-            learner.hold_out(digest, batches.familiar(learner.playing), True)
-        return learner.hold_out(whole.digest, whole.batches, False) if covered else self._alone(whole, learner)
+        if (familiar := whole.batches.familiar(learner.playing)) is whole.batches:
+            return learner.hold_out(*whole, steer)
+        if steer:
+            learner.hold_out(whole.digest, familiar, True)
+        return self._alone(whole, learner)
 
     def _alone(self, whole: _Part, learner: Penalty) -> HeldOut:
-        """Where training's estimates do not cover the pass, it gets estimates of its own."""
+        """Where training's estimates do not cover the set, it gets estimates of its own."""
         assert self.labelling is not None
         (names, schemas), options = self.labelling, replace(learner.options, propensity="auto")
         if learner.steps and options.positive_rate is not None and 0 < learner.threshold() < 1:
@@ -95,4 +109,4 @@ def _joined(parts: list[_Part]) -> _Part:
     for batch in batches.parts.values():
         keys.append(np.full(batches.size, -1))
         keys[-1][batch.positions] = batch.stratum * (batch.group.max(initial=0) + 1) + batch.group
-    return _Part(digest, batches, parts[0].steer).take(np.lexsort([*keys, *digest[:1]] or [np.arange(batches.size)]))
+    return _Part(digest, batches).take(np.lexsort([*keys, *digest[:1]] or [np.arange(batches.size)]))

@@ -38,7 +38,10 @@ def finish(loop: Loop, x: Any, given: dict[str, Any], batch_size: int, certify: 
     weight, bias = (own if own is None else own.cpu() for own in collector.head.parameters())
     assert weight is not None
     if bias is not None:
-        features, weight = torch.cat([features, features.new_ones(len(features), 1)], 1), torch.column_stack([weight, bias])
+        features, weight = (
+            torch.cat([features, features.new_ones(len(features), 1)], 1),
+            torch.column_stack([weight, bias]),
+        )
     terms = _terms(loop, len(weight), collector.head, **asked)
     rows = LayerRows(features.to(weight.dtype), weight, _link(terms, collector.head, len(weight)), collector.name)
     with own_arithmetic(), torch.no_grad():
@@ -52,9 +55,7 @@ def finish(loop: Loop, x: Any, given: dict[str, Any], batch_size: int, certify: 
     return record
 
 
-def _terms(
-    loop: Loop, outputs: int, head: Head | None = None, *, max_gap: Any, min_ratio: Any, **more: Any
-) -> Terms:
+def _terms(loop: Loop, outputs: int, head: Head | None = None, *, max_gap: Any, min_ratio: Any, **more: Any) -> Terms:
     options = loop.options
     if max_gap is None and min_ratio is None:
         max_gap, min_ratio = options.max_gap, options.min_ratio
@@ -99,6 +100,9 @@ def _gathered(
                 mine = [(torch.cat(parts), given)]
         if not mine:
             raise ValueError("finish received no rows.")
+        for own, batch in mine:
+            if len(own) != length(batch["s"]):
+                raise ValueError(f"Lengths differ: s has {length(batch['s'])} rows, but x gives {len(own)}.")
     except Exception as error:
         mine = error
     finally:
@@ -112,9 +116,6 @@ def _gathered(
     if causes := [own for own in every if isinstance(own, str)]:
         raise RuntimeError(f"Another rank's input was refused. {causes[0]}")
     features, columns = zip(*(batch for own in every for batch in own), strict=True)
-    for own, batch in zip(features, columns, strict=True):
-        if len(own) != length(batch["s"]):
-            raise ValueError(f"Lengths differ: s has {length(batch['s'])} rows, but the model gave {len(own)} for x.")
     return torch.cat(features), {role: concatenate([batch.get(role) for batch in columns]) for role in ROLES}
 
 

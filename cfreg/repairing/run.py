@@ -12,7 +12,6 @@ from ..constraint import Options, Pace
 from ..data import ColumnChoice, Declared, Reading, stand_in
 from ..data.anonymity import anonymous
 from ..data.labels import listed, plain
-from ..loops.modes import own_arithmetic
 from . import constants as c
 from . import directions, features, population
 from .adjustment import Adjustment, Part

@@ -23,7 +23,7 @@ def content(correction: dict[str, Any], record: Search) -> bytes:
 
 def unpack(stored: Any) -> dict[str, Any]:
     stored = stored if isinstance(stored, dict) else {}
-    if "layout" in stored and not any(key.startswith("correction.") for key in stored):
+    if "layout" in stored and b'"correction"' not in stored["layout"].numpy().tobytes():
         raise ValueError("it holds no correction, and may be the state of a regularizer")
     version, saved = tensors.unpack(stored, FORMAT_VERSION, "a repair")
     return release2.repair(saved) if version == 1 else saved

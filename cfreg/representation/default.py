@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from ..constraint import Options, Processes
 from ..constraint.propensity.network import Inputs, Network
 from ..data import Schema
 from ..storage.stateful import Stateful
+from ..transfers import copied
 from . import constants as c
 from .task import PullBack, Task, learning_rate, steps
 
@@ -72,7 +72,7 @@ class DefaultAdversary(Stateful):
         count = task.z.new_ones(len(task.z)) if task.finite is None else task.finite.float()
         if task.sample.weight is not None:
             relative = task.sample.weight * (task.sample.count / task.sample.total_weight)
-            count *= torch.from_numpy(relative.astype(np.float32)).to(count, non_blocking=True)
+            count *= copied(torch.from_numpy(relative).to(count.dtype), count.device)
         self.processes.add_up_tensors(rows := count.sum(0, keepdim=True), sums := count @ task.z)
         self.rows = self.rows.clamp_max(c.Z_ROWS) + rows
         step = self.rows.clamp_min(1e-6).reciprocal()

@@ -18,6 +18,7 @@ from ..constraint.propensity import Propensity
 from ..constraint.samples import PointSample
 from ..data import Batch, Schema
 from ..storage.stateful import Stateful
+from ..transfers import copied
 from . import constants as c
 from .default import DefaultAdversary
 from .own import OwnAdversary
@@ -73,7 +74,7 @@ class Game(Stateful):
         sample = self.propensity.at_points(batch)
         contrast, shown = self.weights(sample) * sample.share(), self.shown(sample)
         arrays = torch.from_numpy(np.array([sample.member, contrast, contrast * (sample.member - 0.5)], np.float32))
-        z, (s, weight, signed) = z.float(), arrays.to(z.device, non_blocking=True).unbind()
+        z, (s, weight, signed) = z.float(), copied(arrays, z.device).unbind()
         if z.is_cpu and float(torch.dot(flat := z.reshape(-1), flat)) < Z_LIMIT**2:
             return Task(sample, shown, z, None, s, weight, signed)
         finite = torch.linalg.vector_norm(z, dim=1) < Z_LIMIT  # a mask, as dropping rows would wait for a device
@@ -97,7 +98,7 @@ class Game(Stateful):
             self.processes.add_up_tensors(
                 tally := _guessed(unseen, unseen if witnessed is None else witnessed, task).sum(1)
             )
-            self.tally = self.tally.to(tally.device, non_blocking=True).lerp(tally, c.TALLY_RATE)
+            self.tally = copied(self.tally, tally.device).lerp(tally, c.TALLY_RATE)
 
 
 def _guessed(first: Tensor, second: Tensor, task: Task) -> Tensor:

@@ -11,6 +11,7 @@ from ..constraint import Learner, Options, Quote
 from ..constraint.learner import HeldOut, Stats
 from ..constraint.propensity import Propensity
 from ..data import Batch, Batches
+from ..transfers import copied
 from . import constants as c
 from .default import DefaultAdversary
 from .game import Game
@@ -112,4 +113,4 @@ class Representation(Learner):
 
 def _rows(batch: Batch, z: Tensor) -> Tensor:
     assert batch.keep is not None
-    return torch.from_numpy(batch.keep).to(z.device, non_blocking=True)
+    return copied(torch.from_numpy(batch.keep), z.device)

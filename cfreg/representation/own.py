@@ -13,6 +13,7 @@ from ..constraint import Options, Processes
 from ..constraint.propensity.network import load_optimizer, optimizer_state
 from ..data import Schema
 from ..storage.stateful import Stateful
+from ..transfers import copied
 from .task import PullBack, Task, learning_rate, steps
 
 
@@ -51,7 +52,7 @@ class OwnAdversary(Stateful):
             self.module.to(z.device)
             self.optimizer.load_state_dict(self.optimizer.state_dict())  # moves its state to the parameters
         design = self.schema.design_matrix(task.shown.scores, task.shown.stratum)
-        return torch.cat([z, torch.from_numpy(design).to(z, non_blocking=True)], 1)
+        return torch.cat([z, copied(torch.from_numpy(design).to(z.dtype), z.device)], 1)
 
     def _by_group(self, logits: Tensor, rows: int) -> Tensor:
         if logits.shape != (rows, self.outputs) and not (self.outputs == 1 and logits.shape == (rows,)):

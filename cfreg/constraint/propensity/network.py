@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...storage.stateful import Stateful
+from ...transfers import copied
 
 OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
@@ -127,8 +128,8 @@ class Network(Stateful):
             host[levels.T + (count + 1), np.arange(len(levels))] = 1
         dense = torch.from_numpy(host)
         if z is not None:
-            dense = torch.cat([z, dense.to(device, non_blocking=True).t()], 1).t()
-        return Inputs(dense, None if few else torch.from_numpy(levels + len(dense)).to(device, non_blocking=True))
+            dense = torch.cat([z, copied(dense, device).t()], 1).t()
+        return Inputs(dense, None if few else copied(torch.from_numpy(levels + len(dense)), device))
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Logits (outputs, n) and the hidden layer (hidden, n)."""

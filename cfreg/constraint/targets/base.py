@@ -109,8 +109,12 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
 
 
 def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
-    """Σ charge × σ((margin − cut) × steepness), and its derivative. The sigmoid is steepest where a decision flips."""
+    """Σ charge × (σ((margin − cut) × steepness) − ½), and its derivative. σ is steepest where a decision flips.
+
+    Without the ½, a model that is undecided would pay for how the groups happen to fall into batches. That would show
+    in the loss, and mislead a learning-rate finder.
+    """
     plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
-    soft = xp.tanh(margin * 0.5 if plain else (margin - cut) * (steepness * 0.5)) * 0.5 + 0.5  # NumPy's fastest way
-    slope = (cost := charge * soft) * (1 - soft)
-    return cost.sum(), slope if plain else slope * steepness
+    soft = xp.tanh(margin * 0.5 if plain else (margin - cut) * (steepness * 0.5)) * 0.5  # NumPy's fastest way
+    slope = charge * (0.25 - soft * soft)
+    return (charge * soft).sum(), slope if plain else slope * steepness

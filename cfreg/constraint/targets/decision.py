@@ -81,7 +81,7 @@ class Decision(Target):
             soft = xp.exp((z - xp.amax(z, 0)) * steepness)
             soft = soft / soft.sum(0)
             cost = (soft * charge).sum(0)
-            value, slope = cost.sum(), soft * (charge - cost) * steepness
+            value, slope = cost.sum() - charge.sum() / self.width, soft * (charge - cost) * steepness
         elif self.paired:
             value, slope = priced_sigmoid(xp, z[1:] - z[:1], *terms)
             slope = xp.concatenate([-slope, slope])
