@@ -125,3 +125,17 @@ def wide(seed: int, columns: int = 200) -> Task:
         return Part(x, y, y.long(), s)
 
     return Task(rows(4_000), rows(40_000), hidden=256, epochs=100, validation=rows(4_000))
+
+
+def blobs(seed: int, rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Images, their classes and a confounder, after Lu et al. (Metadata Normalization, CVPR 2021).
+
+    Each quadrant holds a Gaussian blob. The height of two is the signal, and that of a third is the confounder. Both
+    are drawn from U(1, 4) in one class and U(3, 6) in the other, so the signal alone allows an accuracy of 5/6.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    y = _coin(torch.full((rows,), 0.5), generator)
+    signal, confounder = 1 + 3 * torch.rand(2, rows, generator=generator) + 2 * y
+    bell = torch.exp(-((torch.arange(16.0) - 7.5) ** 2) / 18)
+    heights = torch.stack([signal, torch.ones(rows), confounder, signal], 1).view(rows, 1, 2, 2)
+    return torch.kron(heights, torch.outer(bell, bell)) + 0.01 * _normal(generator, rows, 1, 32, 32), y, confounder

@@ -31,13 +31,16 @@ class Mechanism(NamedTuple):
 MECHANISMS = {
     "the proportional gain": Mechanism({"PROPORTIONAL": 0}, promise="A model that follows slowly swings less and less"),
     "that of a cell's own error": Mechanism({"OWN_PROPORTIONAL": 0}, promise="The same, with opposite gaps"),
-    "higher gains at the start": Mechanism({"EARLY": 1}, promise="A short run of small batches", length=SHORTEST),
-    "an update at each of the first steps": Mechanism({"EAGER_STEPS": 1}, promise="The same", length=SHORTEST),
+    "higher gains at the start": Mechanism({"EARLY": 1}, length=SHORTEST),
+    "an update at each of the first steps": Mechanism({"EAGER_STEPS": 1}, length=SHORTEST),
     "shrinking a cell's own error": Mechanism({"PRIOR": 1e-4}),
     "taking back what exceeds the bound": Mechanism({"UNWIND": 0}, promise="A price falls soon after its gap turns"),
     "the largest price": Mechanism({"LARGEST": 1e3}, cases=("groups", "races", "small group", "500")),
     "the lower one where F holds the label": Mechanism(
         {"GIVEN_LABEL": 5}, cases=("equalized",), promise="Equalized odds leave the ranking alone"
+    ),
+    "a higher weight for a wide gap": Mechanism(
+        {"MOST_BOOST": 1}, cases=("groups", "races", "500", "equalized"), promise="A confounder is ignored"
     ),
     "tiles over two columns": Mechanism(
         {"PAIRS": 0}, CORE_PARTS[1:], ("continuous", "and age"), "A gap that turns with two columns"

@@ -18,6 +18,7 @@ from .propensity import Propensity
 from .summary import Summary
 from .targets import TARGETS, Target
 from .targets.base import Priced
+from .thresholds import PATIENCE
 
 SEARCH_EVERY, SEARCH_FACTOR = 32, 2.5  # Where the loss's scale cannot be seen: a factor of 1,000 in some 200 steps.
 
@@ -166,18 +167,25 @@ class Penalty(Learner):
         for name, own in sums.items():
             self.constraints[name].controller.given_label = self.label_check.holds_label
             self.constraints[name].learn(batches.parts[name], own, bound, target.unit, self.processes)
-        if self.strength.hidden and options.weight is None and (self.steps + 1) % SEARCH_EVERY == 0:
+        if options.weight is None and (self.steps + 1) % SEARCH_EVERY == 0:
             self._search()
 
     def _search(self) -> None:
-        """A compiled step hides the loss's gradient. The weight is then right if the prices are of about one logit."""
-        each = self.constraints.values()
-        if self.options.goal:
+        """The weight rises where the prices are too weak: they are high, and the gap stays open.
+
+        A compiled step hides the loss's gradient. The weight is then right if the prices are of about one logit.
+        Otherwise it takes a wide gap that has lasted, as when a confounder all but gives the label away.
+        """
+        each, goal, hidden = self.constraints.values(), self.options.goal, self.strength.hidden
+        if not hidden and (self.steps < PATIENCE or goal):
+            return
+        if goal:
             strong, weak = False, any(own.controller.bound.max() > c.HIGHEST / 2 for own in each)
         else:
-            largest = max(own.controller.largest() for own in each)
-            strong, weak = largest < 0.2, largest > 1 and any(own.table(True).beyond_chance().any() for own in each)
-        self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, 1.0)
+            largest, wide = max(own.controller.largest() for own in each), 0 if hidden else c.WIDE_GAP
+            strong = largest < 0.2
+            weak = largest > 1 and any(own.table().beyond_chance().max() > wide for own in each)
+        self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, c.MOST_BOOST)
 
     def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         return self.target.pull(xp, z, gradient)
