@@ -12,6 +12,7 @@ from scipy.special import expit, ndtr, ndtri
 
 import cfreg
 from cfreg.data import read, read_outcome
+from cfreg.data.bands import BANDS, Bands
 
 from . import data, methods, synthetic
 
@@ -118,6 +119,21 @@ def strata(
         return draw
     draw.arguments["y"] = generator.random(rows)[customer] < positives
     return draw._replace(error_rates=(mix * rates) @ share / (mix @ share))
+
+
+def aged(seed: int, gap: float, rows: int = 20_000) -> Draw:
+    """S is an age. The rate follows a wave along it, of a range of `gap`. The truth is that of the audit's bands."""
+    generator, ages = np.random.default_rng(seed), np.arange(18, 80)
+    mix = generator.dirichlet(np.full(len(ages), 20.0), 4).T * np.exp(np.outer(ages - 49, np.arange(4) - 1.5) / 60)
+    mix /= mix.sum(0)
+    rates = generator.uniform(0.3, 0.7, 4) + gap / 2 * np.sin(ages / 9 + generator.uniform(0, 7))[:, None]
+    f = generator.integers(4, size=rows)
+    at = _pick(mix[:, f], generator)
+    member = Bands.of(ages[at], None, "number").numbers(ages) == np.arange(BANDS)[:, None]
+    member = member[member.any(1)]
+    arguments = {"y_pred": generator.random(rows) < rates[at, f], "f": f, "s": cfreg.Quantity(ages[at])}
+    truth = Draw.of(arguments, np.full(4, 0.25), member @ (mix * rates) / (member @ mix))
+    return truth._replace(adjusted=None)
 
 
 def outputs(
@@ -451,6 +467,8 @@ CATEGORICAL: dict[str, Callable[[int], Draw]] = {
     "probabilities: 8 rows a customer across strata, fair": partial(strata, moving=True, told=1.5, **_CUSTOMERS),
     "probabilities: 8 rows a customer, hidden gap": partial(strata, gap=0.15, layout="hidden", told=1.5, **_CUSTOMERS),
     "probabilities: labels, gap": partial(graded, target="labels", shift=0.5, told=1.5),
+    "a quantity, small gap": partial(aged, gap=0.04),
+    "a quantity, large gap": partial(aged, gap=0.2),
 }
 CONTINUOUS: dict[str, Callable[[int], Draw]] = {
     "synthetic task, fair rule": partial(task, rule="fair"),

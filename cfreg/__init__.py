@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from . import baselines, datasets, functional, metrics, training
     from . import boosting as boosting
     from .auditing import Audit, audit, compare, explain, probe, tradeoff
-    from .data import Each, Probabilities
+    from .data import Each, Probabilities, Quantity
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
     from .repairing.result import Repair, load_repair
@@ -23,6 +23,7 @@ __all__ = [
     "Each",
     "FairnessWarning",
     "Probabilities",
+    "Quantity",
     "Repair",
     "__version__",
     "audit",
@@ -57,7 +58,7 @@ _NAMES = {
         "tradeoff",
     ),
     "boosting.correction": ("BoosterCorrection",),
-    "data": ("Each", "Probabilities"),
+    "data": ("Each", "Probabilities", "Quantity"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),
     "repairing.layer": ("LayerCorrection",),

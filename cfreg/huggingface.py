@@ -14,7 +14,8 @@ from transformers import Trainer, TrainerCallback
 
 from .alerts import warn
 from .constraint.diagnostics import unmet
-from .data import Each
+from .data import Each, Quantity
+from .data.each import attributes
 from .regularizer import ConditionalFairnessRegularizer
 from .repairing.result import Repair
 from .storage import files
@@ -78,7 +79,8 @@ class FairTrainer(Trainer):
         regularizer: One that hooks this model. Its state goes into each checkpoint as a file of its own, and never
             into the saved model.
         f: The data set's column of fair variables, several, or None for demographic parity.
-        s: The column of the sensitive attribute; several, for their intersections; or `Each(["race", "sex"])`.
+        s: The column of the sensitive attribute; several, for their intersections; `Each(["race", "sex"])`;
+            or `Quantity("age")`.
         sample_weight: A column of weights for the penalty.
         steer_by: The held-out set whose gap is to be closed, at each evaluation during training: True for
             `eval_dataset`, or its key if that is a dict. See `validate`.
@@ -94,7 +96,7 @@ class FairTrainer(Trainer):
         *args: Any,
         regularizer: ConditionalFairnessRegularizer,
         f: str | Sequence[str] | None,
-        s: str | Sequence[str] | Each,
+        s: str | Sequence[str] | Each | Quantity,
         sample_weight: str | None = None,
         steer_by: bool | str = False,
         best_within_budget: bool | None = None,
@@ -122,14 +124,11 @@ class FairTrainer(Trainer):
                 "best_within_budget needs a regularizer with max_gap or min_ratio, and TrainingArguments with "
                 "load_best_model_at_end or metric_for_best_model."
             )
-        self._each = s.columns if isinstance(s, Each) else {}
-        if not all(isinstance(name, str) for name in self._each.values()):
+        self._each = attributes(s) if isinstance(s, Each | Quantity) else {}
+        columns = [getattr(own, "column", own) for own in self._each.values()]
+        if not all(isinstance(name, str) for name in columns):
             raise TypeError('s must name columns of the data set, as in Each(["race", "sex"]), but holds their values.')
-        self._roles = {
-            "f": _names(f),
-            "s": list(self._each.values()) or _names(s),
-            "sample_weight": _names(sample_weight),
-        }
+        self._roles = {"f": _names(f), "s": columns or _names(s), "sample_weight": _names(sample_weight)}
         names = [name for role in self._roles.values() for name in role]
         self._set_signature_columns_if_needed()
         model_inputs: list[str] = list(self._signature_columns or [])
@@ -176,11 +175,11 @@ class FairTrainer(Trainer):
         if missing := [name for role in self._roles.values() for name in role if name not in columns]:
             raise ValueError(f"The {which} set has no column {missing[0]!r}, which f, s or sample_weight names.")
         f, s, weight = ({name: columns[name] for name in role} or None for role in self._roles.values())
-        return [
-            f,
-            Each({attribute: columns[name] for attribute, name in self._each.items()}) if self._each else s,
-            weight,
-        ]
+        each = {
+            attribute: own.of({own.column: columns[str(own.column)]}) if isinstance(own, Quantity) else columns[own]
+            for attribute, own in self._each.items()
+        }
+        return [f, each[""] if "" in each else Each(each) if each else s, weight]
 
     def _reading(self, dataset: Any) -> None:
         chosen, self.data_collator = self.accelerator.dispatch_batches, copy.copy(self.data_collator)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
-from cfreg import Each
+from cfreg import Each, Quantity
 from tests.support import (
     USUAL,
     VARIANTS,
@@ -252,7 +252,25 @@ def finishing(variant):
         assert_same(*states)
 
 
+def a_quantity(variant):
+    """The ranks find the bands of their joined batch, though one has all the young or no rows at all."""
+
+    def stats(group, mine):
+        reg = variant.regularizer(process_group=group, weight=1)
+        for step, batch in enumerate(map(variant.batch, range(6))):
+            batch = batch.take(mine(batch.x[:, 3] > (9 if step == 1 else 0)))
+            reg(variant.z(batch), f=batch.f, s=Quantity(batch.x[:, 3]))
+        return reg._loop.banding.histograms[""].bands, reg.stats()["coverage"]
+
+    (ours, coverage), (alone, expected) = (
+        stats(None, lambda old: old.numpy() == dist.get_rank()),
+        stats(ALONE, lambda old: slice(None)),
+    )
+    assert ours == alone and coverage == pytest.approx(expected, abs=0.01)
+
+
 CHECKS = (
+    a_quantity,
     an_empty_rank_needs_no_gradient,
     finishing,
     ddp,

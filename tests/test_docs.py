@@ -33,7 +33,7 @@ def test_the_only_shell_commands_are_the_demo_and_the_tests():
     """test_package.py runs the first, and .ci/run the second."""
     (commands,) = [block for page in PAGES for block in blocks(page, "sh")]
     demo, tests = (line.split("#")[0].strip() for line in commands.splitlines())
-    assert demo.endswith("python -m cfreg.demo --html audit.html")
+    assert demo.endswith("python -m cfreg.demo --html page.html")
     assert tests in (ROOT / ".ci" / "run").read_text().splitlines()
 
 

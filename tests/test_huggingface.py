@@ -266,3 +266,11 @@ def test_finishing_under_lora_is_saved_with_the_adapter(family, tmp_path, monkey
     assert (
         cfreg.metrics.delta_dp(loaded(input_ids=torch.tensor(new["input_ids"])).logits.argmax(1), s=new["sex"]) < 0.12
     )
+
+
+@pytest.mark.parametrize(
+    "s", [cfreg.Quantity("income"), cfreg.Each({"pay": cfreg.Quantity("income", [5e4]), "sex": "sex"})]
+)
+def test_a_column_as_a_quantity(s, tmp_path):
+    trainer = trained(Variant("decision", "mixed"), tmp_path, f="dept", s=s)
+    assert len(trainer.regularizer._loop.banding.histograms) == 1 and "eval_dev_fairness_gap" in trainer.evaluate()

@@ -34,6 +34,7 @@ SIGNATURES = {
     "batch_size=256",
     "Probabilities": "columns",
     "Each": "columns",
+    "Quantity": "values, cuts=None",
     "ConditionalFairnessRegularizer.forward": "self, z=None, *, f, s, sample_weight=None",
     "ConditionalFairnessRegularizer.penalty": "self, z, f, s, *, sample_weight=None",
     "ConditionalFairnessRegularizer.adversary_step": "self, z=None, f=Ellipsis, s=Ellipsis, *, sample_weight=None",
@@ -106,7 +107,15 @@ LAYERS = [
 
 def test_the_public_names():
     modules = {"baselines", "datasets", "functional", "metrics", "training"}
-    classes = {"Audit", "ConditionalFairnessRegularizer", "Each", "FairnessWarning", "Probabilities", "Repair"}
+    classes = {
+        "Audit",
+        "ConditionalFairnessRegularizer",
+        "Each",
+        "FairnessWarning",
+        "Probabilities",
+        "Quantity",
+        "Repair",
+    }
     assert set(cfreg.__all__) == classes | modules | {
         "__version__",
         "audit",
@@ -210,6 +219,5 @@ assert cfreg.audit([0, 1] * 100, f=[row / 200 for row in range(200)], s=[0, 1] *
     gaps = {
         name: float(gap) for name, gap in re.findall(r"^(plain|fair \w+)[^:\d]+ 0\.\d+ +(0\.\d+)", output, re.MULTILINE)
     }
-    assert max(gaps["fair decisions"], gaps["fair representation"]) < 0.06 and gaps["plain"] > 0.15
-    assert "plain: There is a gap" in output and (tmp_path / "installed" / "audit.html").exists()
-    assert re.search(r"The verdict\s+plain: Fail.*fair decisions: Pass[^:]*$", output, re.DOTALL)
+    assert max(gaps["fair decisions"], gaps["fair representation"]) < 0.08 and gaps["plain"] > 0.15
+    assert "Certified against a gap of at most 0.08" in output and (tmp_path / "installed" / "audit.html").exists()

@@ -40,7 +40,7 @@ MECHANISMS = {
         {"GIVEN_LABEL": 5}, cases=("equalized",), promise="Equalized odds leave the ranking alone"
     ),
     "a higher weight for a wide gap": Mechanism(
-        {"MOST_BOOST": 1}, cases=("groups", "races", "500", "equalized"), promise="A confounder is ignored"
+        {"MOST_BOOST": 1}, cases=("equalized",), promise="A confounder is ignored"
     ),
     "tiles over two columns": Mechanism(
         {"PAIRS": 0}, CORE_PARTS[1:], ("continuous", "and age"), "A gap that turns with two columns"

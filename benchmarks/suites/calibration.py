@@ -196,8 +196,8 @@ sign of each person's race. The truth is the whole population's, with its real r
 
 {table(_rows(results, "proxy"))}
 
-`finish` on a plain network: {FINISHES} attempts at each budget, on 20,000 rows drawn from those test rows. A certificate is
-wrong if the finished model's gap over all of them is beyond the budget.
+`finish` on a plain network: {FINISHES} attempts at each budget, on 20,000 rows drawn from those test rows.
+A certificate is wrong if the finished model's gap over all of them is beyond the budget.
 
 {table(attempts)}
 """

@@ -97,8 +97,8 @@ def _rows(results: pd.DataFrame) -> Iterator[dict[str, Any]]:
 def section(results: pd.DataFrame, figures: Path) -> str:
     return f"""## Ending a run
 
-The decision target at `max_gap={BUDGET}`, judged on test rows. The same held-out rows either steer the run, by a call to
-`validate` after each epoch, or go to `finish` or `cfreg.repair` at its end. The last three columns count runs: those
+The decision target at `max_gap={BUDGET}`, judged on test rows. The same held-out rows either steer the run, by a call
+to `validate` after each epoch, or go to `finish` or `cfreg.repair` at its end. The last three columns count runs: those
 within the budget, those certified, and those certified but over it.
 
 - ACS income is blind, sex given education: 10,000 rows to train, 40,000 held out, and all 332,900 test rows.

@@ -20,6 +20,8 @@ from .estimators import Bounds, Design, Learnt, People, estimator_for
 from .result import Audit, of_attributes
 from .verdict import Judge
 
+_BANDS = "The groups are these bands, and differences within a band are not covered: {}."
+
 
 class Auditor:
     """Audits the reading's `y_pred`, and any other outcomes of the same rows. What they share is worked out once.
@@ -161,6 +163,7 @@ class AttributeAuditor:
             by_label=each if decided.target == "labels" else [],
             worst=decided.outcome.names[judge.worst] if judge.each else None,
             probable=schema.probable,
+            banded=self.reading.bands(self.name) is not None,
             _judge=judge,
         )
 
@@ -180,7 +183,7 @@ class AttributeAuditor:
             probable=self.schema.probable,
             continuous=bool(self.schema.continuous),
             doubts=[doubt for doubt in found if doubt],
-            notes=list(reading.notes),
+            notes=[*reading.notes, *([_BANDS.format("; ".join(self.groups))] if reading.bands(self.name) else [])],
             chosen_reference=self.chosen_reference,
             unknown_rows=self.people.total - round(count.sum()),
             clustered=self.design.cluster is not None,

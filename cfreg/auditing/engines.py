@@ -6,9 +6,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ..data import Column, Declared, Reading
+from ..data import Column, Declared, Quantity, Reading, read_each
 from ..data.named import Named
 from ..data.outcomes import MAX_CLASSES
+from ..data.quantity import quantities, replaced
 from ..data.schema import MAX_STRATA
 from ..data.suspicions import MAX_GROUPS
 from .constants import EXACT_ROWS, LARGE_CLUSTER, MAX_SAMPLE
@@ -16,13 +17,16 @@ from .counts import sample_note
 from .estimators.people import output_bins, weight_bins
 
 MAX_SUMS = 2_000_000  # rows that come back
+MAX_VALUES = 200_000  # of a quantity that come back, to find its tenths
 SPELLINGS = 4  # that a label may have, before the limit on labels applies
 FIRST_ROWS = 2 * MAX_STRATA  # that are looked at for a column of ids, before the engine groups by it
 
 
 def read(data: Any, given: dict[str, Any], target: str, declared: Declared, seed: int, **options: Any) -> Reading:
     """`given` names the table's columns. The options are those of `Reading.of`."""
-    table = Named(data, given)
+    table = Named(data, given | {"s": with_bands(data, given, seed)})
+    for own in quantities(table.given["s"]).values():
+        _cut(table, own)
     declared = Declared(*(table.chosen(choice) for choice in (declared.categorical, declared.continuous)))
     kinds = declared.kinds(
         [
@@ -36,6 +40,45 @@ def read(data: Any, given: dict[str, Any], target: str, declared: Declared, seed
         return replace(found, notes=(*notes, *found.notes), doubts=doubts)
     sums, more = _sums(table, target)
     return Reading.of(table.arguments(sums, more.get("count")) | more, declared, **options)
+
+
+def with_bands(data: Any, given: dict[str, Any], seed: int) -> Any:
+    """`s`, with the bands of each quantity found on the whole table, or on a sample if it has very many values."""
+
+    def banded(_: str, own: Quantity) -> Quantity:
+        if own.bands:
+            return own
+        table = Named(data, {"s": own} | {role: given[role] for role in ("count", "sample_weight") if role in given})
+        name, key, frame = table.own(own), table.alias[table.own(own)], table.frame
+        frame = frame.filter(table.numbers("sample_weight") != 0) if "sample_weight" in given else frame
+        frame = frame.with_columns(people=table.numbers("count") if "count" in given else nw.lit(1.0))
+
+        def counted(rows: Any) -> Any:
+            return rows.group_by(key).agg(nw.col("people").sum()).head(MAX_VALUES + 1).collect()
+
+        if len(found := counted(frame)) > MAX_VALUES:
+            total, *ends = _figures(frame, rows=nw.len(), least=nw.col(key).min(), most=nw.col(key).max())
+            own.of({name: [end for end in ends if end == end]})  # An infinite value may not be in the sample.
+            found = counted(_drawn(frame, 0.9 * MAX_VALUES / total, int(seed) % 2**31, ""))
+        arguments = {"s": own.of({name: found[key].to_native()}), "count": found["people"].to_numpy()}
+        (cohort := read_each(arguments)).require_groups()
+        return own.cut_into(cohort.attributes[""].columns["s"][0].bands)
+
+    return replaced(given["s"], banded)
+
+
+def _cut(table: Named, quantity: Quantity) -> None:
+    """The engine puts the number of each row's band in place of its value."""
+    assert quantity.bands is not None
+    name, bands = table.own(quantity), quantity.bands
+    if table.used(set(table.given) - {"s"}).count(name):
+        raise ValueError(f"{name!r} is the sensitive quantity, so it can have no other part in the audit.")
+    column = nw.col(table.alias[name])
+    column = column.cast(nw.Float64).fill_nan(None) if bands.unit == "number" else column
+    column = column.cast(nw.Datetime) if bands.unit == "date" else column
+    above = [(column >= np.asarray(bands.original(cut)).item()).cast(nw.Int64) for cut in bands.cuts]
+    number = nw.when(~column.is_null()).then(nw.sum_horizontal(*(own.fill_null(0) for own in above)))
+    table.frame = table.frame.with_columns(number.alias(table.alias[name]))
 
 
 def _figures(frame: Any, **wanted: Any) -> list[Any]:
@@ -107,7 +150,7 @@ def _refuse_ids(table: Named, summed: list[str], frame: Any) -> None:
         if size > limits[role]:
             remedy = {
                 "f": "If it is a quantity, name it in continuous=. If it is an id, drop it",
-                "s": "Pass the sensitive attribute, or cut it into a few bands",
+                "s": "If it is a quantity, pass cfreg.Quantity(name). If it is an id, pass the sensitive attribute",
             }.get(role, 'For scores pass target="score", and for a regression target="mean"')
             limit = MAX_GROUPS if role == "s" else limits[role]
             raise ValueError(f"{name!r} has {size:,} different values or more; the limit is {limit:,}. {remedy}.")

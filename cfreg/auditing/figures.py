@@ -45,6 +45,7 @@ class Figures:
     by_label: list[Record] = field(default_factory=list)  # likewise
     worst: Any = None  # the cut-off or label that `by_group`, `strata` and `noise_floor` are about
     probable: bool = False  # S was given as Probabilities
+    banded: bool = False  # S is a quantity, and the groups are its bands, in ascending order
     by_attribute: dict[str, Any] = field(default_factory=dict)  # under `Each`. The other figures are the worst one's
 
     def parts(self) -> dict[str, Record]:

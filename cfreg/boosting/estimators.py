@@ -17,6 +17,7 @@ from ..constraint import Options
 from ..data import Column, ColumnChoice, Declared, Reading, read, stand_in
 from ..data.containers import length
 from ..data.copies import fingerprints, overlap
+from ..data.quantity import replaced
 from ..data.spelling import is_text, respelt
 from ..repairing.adjustment import Part
 from ..repairing.driver import Driver
@@ -164,6 +165,7 @@ class _Fair(BaseEstimator):
                 "be (X, f, s, offset), and without it (X, f, s)."
             )
         declared = Declared(self.categorical, self.continuous)
+        s = replaced(s, lambda name, own: own.cut_into(trained.bands(name)))
         reading = Reading.of(
             {"f": f, "s": s, "cluster": cluster}, declared, x=x, favourable=trained.favourable, reference=self.reference
         )

@@ -42,7 +42,10 @@ def parser() -> argparse.ArgumentParser:
     column("--probabilities", help="each group's probability, where the group is only estimated", several=True)
     column("--given", help="the fair variables. With none, the groups' raw rates are compared", several=True)
     column("--categorical", help="those of --given that are categories. Text and whole numbers are", several=True)
-    column("--continuous", help="those of --given that are quantities, such as a credit score", several=True)
+    column("--continuous", help="those of --given or --sensitive that are quantities, such as age", several=True)
+    columns.add_argument(
+        "--cuts", nargs="+", action="extend", default=[], metavar="COLUMN=40,62", help="a sensitive quantity's bands"
+    )
     column("--by", help="set periods side by side")
     column("--count", help="the number of people that each row stands for")
     column("--weight", "--sample-weight", help="a weight for each row")
@@ -81,5 +84,6 @@ def reworded(message: str) -> str:
     """A message of the library's, with flags in place of its arguments, and nothing that a terminal would obey."""
     message = re.sub(rf'\b({_OPTIONS})=(?:"(\w+)"|([^\s,.]*))', lambda m: f"--{m[1]} {m[2] or m[3]}".strip(), message)
     message = re.sub(rf"\b({'|'.join(_NAMES)})\b=?", lambda m: _NAMES[m[1]] + " " * m[0].endswith("="), message)
+    message = re.sub(r"pass cfreg\.Quantity\(\w+\)", "name it in --continuous", message)
     message = re.sub(r"\b(?:f|s|y|--decision|count|cluster|scores)\[('.*?')\]", r"\1", message)
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in message)

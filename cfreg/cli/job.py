@@ -11,7 +11,8 @@ import narwhals as nw
 
 from ..auditing import Audit, audit, compare
 from ..auditing.check import GRAVITY, Limits
-from ..data import Each, Probabilities
+from ..auditing.engines import with_bands
+from ..data import Each, Probabilities, Quantity
 from ..data.labels import plain
 from ..data.named import resolved
 from ..data.spelling import folded
@@ -72,20 +73,34 @@ def _table(options: Namespace, scratch: Path) -> Any:
     except ValueError as error:
         raise ValueError(f"{error}{f' {_HINT}' * (not typed)}") from None
     used = [*(name for flag in _SEVERAL for name in flags[flag]), *(flags[flag] for flag in _SINGLE if flags[flag])]
-    if stray := [name for name in options.categorical + options.continuous if name not in options.given]:
-        raise ValueError(f"--categorical and --continuous choose among --given, so name {stray[0]!r} there too.")
+    options.cuts = dict(_cuts(given, columns) for given in options.cuts)
+    for flag, among in (("categorical", ["given"]), ("continuous", ["given", "sensitive"]), ("cuts", ["sensitive"])):
+        if stray := [name for name in flags[flag] if not any(name in flags[own] for own in among)]:
+            raise ValueError(f"--{flag} chooses among --{' and --'.join(among)}, so name {stray[0]!r} there too.")
     if typed:
         reading.check_parts(options.file, used)
         return frame
     if twice := [name for name in used if f"{name}_1".lower() in map(str.lower, columns)]:
         raise ValueError(f"{twice[0]!r} may head two columns, as there is also {twice[0] + '_1'!r}. Rename one.")
-    labels = [*options.categorical, *options.sensitive, options.by, options.cluster]
+    groups = [name for name in options.sensitive if name not in [*options.continuous, *options.cuts]]
+    labels = [*options.categorical, *groups, options.by, options.cluster]
     return tidied(frame, list(dict.fromkeys(used)), options, [name for name in used if name not in labels])
+
+
+def _cuts(given: str, columns: list[str]) -> tuple[str, list[Any]]:
+    """Numbers, or else dates."""
+    name, _, cuts = given.rpartition("=")
+    if not name or not cuts:
+        raise ValueError(f"--cuts takes a column and its cuts, as in --cuts age=40,62, but received {given!r}.")
+    return resolved(name, columns), [_label(cut.strip(), nw.Float64()) for cut in cuts.split(",")]
 
 
 def _audits(frame: Any, options: Namespace) -> dict[str, Audit]:
     schema = frame.collect_schema()
-    attributes: dict[str, Any] = {name: name for name in options.sensitive}
+    attributes: dict[str, Any] = {
+        name: Quantity(name, options.cuts.get(name)) if name in [*options.continuous, *options.cuts] else name
+        for name in options.sensitive
+    }
     if options.probabilities:
         attributes["probable group"] = Probabilities(options.probabilities)
     references = {}
@@ -96,7 +111,7 @@ def _audits(frame: Any, options: Namespace) -> dict[str, Audit]:
                 f"With several attributes, name the column too, as in --reference '{options.sensitive[0]}={given}'."
             )
         name, group = resolved(name, list(attributes)), group.removeprefix(f"{name}=")
-        references[name] = _label(group, schema.get(name, nw.String()))
+        references[name] = _label(group, schema[name] if attributes[name] == name else nw.String())
     several, decided = len(attributes) > 1, nw.Int64() if options.target == "score" else schema[options.decision[0]]
     arguments = {
         "f": options.given,
@@ -105,11 +120,11 @@ def _audits(frame: Any, options: Namespace) -> dict[str, Audit]:
         "favourable": options.favourable and _label(options.favourable, decided),
         "y": options.truth or None,
         "sample_weight": options.weight,
-        **{
-            name: getattr(options, name)
-            for name in ("target", "categorical", "continuous", "seed", "count", "cluster", "scores")
-        },
+        "continuous": [name for name in options.continuous if name in options.given],
+        **{name: getattr(options, name) for name in ("target", "categorical", "seed", "count", "cluster", "scores")},
     }
+    # All periods have the same bands.
+    arguments["s"] = with_bands(frame, {role: own for role, own in arguments.items() if own}, options.seed)
     audits = {}
     for period, rows in _periods(frame, options.by).items() if options.by else [("", frame)]:
         try:

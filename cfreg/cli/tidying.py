@@ -128,6 +128,6 @@ def _checked_text(frame: Any, name: str, options: Namespace, quantity: bool) -> 
             f"{name!r} holds numbers such as {marked!r} that were read as text. {remedy}. If they are categories, name "
             "the column in --categorical."
         )
-    if dates and quantity and name in options.given and not boolean:
+    if dates and quantity and name in options.given + options.sensitive and not boolean:
         return cell.cast(nw.Datetime)
     return lower == "true" if boolean else cell

@@ -18,7 +18,7 @@ BOUND = 1.5  # At 1, a model that sees S can move two even groups' thresholds fr
 RARE_BOUND = 1.0  # The same while a rare decision's volume is held, which needs room for a price of its own.
 LARGEST = 5.0  # The most logits for one group in one cell, however small its share. More would swamp the loss.
 GIVEN_LABEL = 1.5  # The highest price where F holds the label.
-WIDE_GAP = 0.1  # A gap beyond chance at which the default weight rises, since the loss outweighs even these prices.
+WIDE_GAP = 0.1  # The gap beyond chance at which the default weight then rises. Ordinary tasks leave under half of it.
 MOST_BOOST = 16.0  # The most that it rises by. A confident network's gradient is about this much smaller than usual.
 
 # A budget.

@@ -171,20 +171,23 @@ class Penalty(Learner):
             self._search()
 
     def _search(self) -> None:
-        """The weight rises where the prices are too weak: they are high, and the gap stays open.
+        """Move the weight, in the two cases in which the loss's scale does not settle it.
 
         A compiled step hides the loss's gradient. The weight is then right if the prices are of about one logit.
-        Otherwise it takes a wide gap that has lasted, as when a confounder all but gives the label away.
+        And where F holds the label, the prices are kept low. That must not leave a wide gap open, as it would if S all
+        but gives the label away.
         """
-        each, goal, hidden = self.constraints.values(), self.options.goal, self.strength.hidden
-        if not hidden and (self.steps < PATIENCE or goal):
-            return
-        if goal:
+        each, hidden = self.constraints.values(), self.strength.hidden
+        if hidden and self.options.goal:
             strong, weak = False, any(own.controller.bound.max() > c.HIGHEST / 2 for own in each)
+        elif hidden:
+            largest = max(own.controller.largest() for own in each)
+            strong, weak = largest < 0.2, largest > 1 and any(own.table(True).beyond_chance().any() for own in each)
+        elif self.label_check.holds_label and self.steps > PATIENCE:
+            gap = max(own.table().beyond_chance().max() for own in each)
+            strong, weak = not gap, gap > c.WIDE_GAP + (self.options.max_gap or 0) and not self.options.min_ratio
         else:
-            largest, wide = max(own.controller.largest() for own in each), 0 if hidden else c.WIDE_GAP
-            strong = largest < 0.2
-            weak = largest > 1 and any(own.table().beyond_chance().max() > wide for own in each)
+            return
         self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, c.MOST_BOOST)
 
     def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:

@@ -11,6 +11,7 @@ from .containers import stand_in
 from .each import Each
 from .outcomes import Outcome, hard_labels, paired, read_outcome
 from .probabilities import Probabilities
+from .quantity import Quantity
 from .reading import Reading
 from .schema import ColumnChoice, Declared, Schema, encode_all, encode_strata
 
@@ -24,6 +25,7 @@ __all__ = [
     "Each",
     "Outcome",
     "Probabilities",
+    "Quantity",
     "Reading",
     "Rows",
     "Schema",

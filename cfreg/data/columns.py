@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .containers import Chances, Raw, is_tensor, split, title
+from .bands import Bands
+from .containers import Chances, Measured, Raw, is_tensor, split, title
 from .each import Each, attributes, described
 from .spelling import is_blank, is_text, respelt, text_array
 
@@ -28,6 +29,7 @@ class Column(NamedTuple):
     bfloat16: bool = False  # they were, before they were widened
     chances: Chances | None = None  # then the values are only each row's likeliest group
     literal: bool = False  # its text is typed as categorical, so two spellings are two labels
+    bands: Bands | None = None  # It is a quantity, and the values are the names of these.
 
     @property
     def title(self) -> str:
@@ -175,10 +177,27 @@ def read_each(
 
     f, everyone = parts.pop("f", []), rows(parts, unweighted)
     _spell_alike([everyone.columns[argument] for argument in ("y_pred", "y") if argument in parts])
-    return Cohort(
+    cohort = Cohort(
         everyone,
         {name: rows({"f": f, "s": s}, _either([unweighted, *map(_unknown, s)])) for name, s in groups.items()},
     )
+    for name, own in attributes(arguments.get("s")).items():
+        if isinstance(own, Measured) and cohort.attributes[name].size:
+            cohort.attributes[name].columns["s"] = [_banded(own, cohort, name)]
+    return cohort
+
+
+def _banded(quantity: Measured, cohort: Cohort, name: str) -> Column:
+    """The tenths are those of the people, so a row that stands for several counts as many times."""
+    (column,), count = cohort.attributes[name].columns["s"], cohort.everyone.columns.get("count")
+    values, people = column.values, None
+    if count and not count[0].text and (there := (own := count[0].values[cohort.known(name)]) > 0).any():
+        values, people = values[there], own[there]
+    bands = quantity.bands or Bands.of(values, people, quantity.unit, quantity.cuts)
+    if quantity.cuts or not quantity.bands:
+        bands.require_people(values, column.title)
+    names = bands.names()[bands.numbers(column.values)]
+    return column._replace(values=names, typed_category=True, literal=True, bands=bands)
 
 
 def _attribute(name: str, data: Any, probable: bool) -> list[Raw]:
@@ -187,7 +206,7 @@ def _attribute(name: str, data: Any, probable: bool) -> list[Raw]:
             f"{described(name)} is Probabilities, but each row's own group is needed here. Probabilities work in "
             'cfreg.audit, cfreg.repair, cfreg.boosting, and with every target but "representation".'
         )
-    part = split("s" if isinstance(data, Chances) else described(name), data)
+    part = split("s" if isinstance(data, Chances | Measured) else described(name), data)
     return [part[0]._replace(name=name)] if name and len(part) == 1 else part
 
 
@@ -306,8 +325,11 @@ def _column(argument: str, position: int | None, raw: Raw, keep: np.ndarray | No
             raise ValueError(
                 f"{where} holds bytes that are not UTF-8, such as {error.object!r}. Decode them."
             ) from None
-    if values.dtype.kind not in "iubfUO" + "mM" * (argument == "f"):
-        raise ValueError(f"{where} has dtype {values.dtype}. Convert it to numbers, or to strings for categories.")
+    if values.dtype.kind not in "iubfUO" + "mM" * (argument in ("f", "Quantity", "cuts")):
+        raise ValueError(
+            f"{where} has dtype {values.dtype}. Convert it to numbers, or to strings for categories. "
+            "As s, a date is passed as cfreg.Quantity(values)."
+        )
     return Column(argument, name, position, values, typed, bfloat16, literal=typed)
 
 

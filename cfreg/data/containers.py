@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from .bands import Bands, Unit
+
 
 class PerRow:
     """One of cfreg's own containers, which picks rows by position."""
@@ -47,6 +49,21 @@ class Chances(PerRow):
         return self.values.shape[1]
 
 
+class Measured(PerRow):
+    """What the readers need of `Quantity`."""
+
+    values: np.ndarray  # (n,) floats, or NaN where it is unknown
+    unit: Unit
+    cuts: tuple[float, ...]  # The user's, if any were given.
+    name: Any
+    index: Any  # of the pandas series that they came from, or None
+    column: str | None  # In place of values, the name of a table's column.
+    bands: Bands | None = None  # If they were found on other rows.
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
 class Raw(NamedTuple):
     """A column before it is checked."""
 
@@ -80,6 +97,10 @@ def split(argument: str, data: Any) -> list[Raw]:
         names = data.dtype.names
         return _from_named(argument, {name: data[name] for name in names}) if names else _from_array(argument, data)
     if isinstance(data, PerRow):
+        if argument == "s" and isinstance(data, Measured):
+            if data.column:
+                raise TypeError(f"{data!r} names a column, which needs data=. Here, pass it the values.")
+            return [Raw(data.name, data.values, labels=data.index)]
         if argument != "s" or not isinstance(data, Chances):
             raise TypeError(
                 f"{argument} is {type(data).__name__}, which can only be the whole of s, and not everywhere."

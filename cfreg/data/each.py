@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..storage.records import public
-from .containers import PerRow, as_table, concatenate, indexable, is_names, length, take
+from .containers import Measured, PerRow, as_table, concatenate, indexable, is_names, length, take
 
 MAX_ATTRIBUTES = 32
 
@@ -17,8 +17,9 @@ class Each(PerRow):
 
         s = Each({"race": table.race, "sex": table.sex, "62 or older": table.age >= 62})
 
-    It takes a dict or a table, and `s[rows]` picks rows by position. A value may be `Probabilities`, and a missing one
-    means that the row's group is unknown. Where `s` names columns, as in `FairTrainer`, it takes a list of names.
+    It takes a dict or a table, and `s[rows]` picks rows by position. A value may be `Probabilities` or a `Quantity`,
+    and a missing one means that the row's group is unknown. Where `s` names columns, as in `FairTrainer`, it takes a
+    list of names.
     """
 
     def __init__(self, columns: Any) -> None:
@@ -31,7 +32,7 @@ class Each(PerRow):
         self.columns = {str(name): indexable(data) for name, data in columns.items()}
         if not 0 < len(self.columns) == len(columns) <= MAX_ATTRIBUTES or "" in self.columns:
             raise ValueError(f"Each takes 1 to {MAX_ATTRIBUTES} attributes with distinct names, not {list(columns)}.")
-        sizes = {name: length(data) for name, data in self.columns.items() if not isinstance(data, str)}
+        sizes = {name: length(data) for name, data in self.columns.items() if not _names_a_column(data)}
         if len(set(sizes.values())) > 1:
             raise ValueError(f"Lengths differ among the attributes of Each: {sizes}.")
 
@@ -48,6 +49,10 @@ class Each(PerRow):
 
     def __repr__(self) -> str:
         return f"Each({list(self.columns)})"
+
+
+def _names_a_column(data: Any) -> bool:
+    return isinstance(data, str) or (isinstance(data, Measured) and data.column is not None)
 
 
 def attributes(s: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from .containers import is_names
 from .each import Each
 from .probabilities import Probabilities
+from .quantity import Quantity, quantities
 from .spelling import folded
 
 _LISTED = 50  # columns, in an error
@@ -31,6 +32,8 @@ def _names(role: str, given: Any) -> list[str]:
         return [name for part in given.columns.values() for name in _names(role, part)]
     if isinstance(given, Probabilities) and given.names:
         return list(given.names.values())
+    if isinstance(given, Quantity) and given.column:
+        return [given.column]
     names: Any = [given] if isinstance(given, str | int) else [] if given is None else given
     names = names.tolist() if hasattr(names, "tolist") and len(names) <= 1_000 else names
     names = [str(name) if type(name) is int else name for name in names] if isinstance(names, list) else names
@@ -67,10 +70,14 @@ class Named:
         self.probable = any(isinstance(part, Probabilities) for part in parts)
 
     def _plain(self, name: Any, inside: str) -> nw.Expr:
-        """Decimals are numbers. Dates are labels, except in f."""
-        if self.dtypes[name].is_temporal() and name not in self.of("f"):
+        """Decimals are numbers. Dates are labels, except in f and in a quantity."""
+        measured = [self.own(own) for own in quantities(self.given["s"]).values()]
+        if self.dtypes[name].is_temporal() and name not in self.of("f") + measured:
             return nw.col(inside).cast(nw.String)
         return nw.col(inside).cast(nw.Float64) if self.kind(name) is float else nw.col(inside)
+
+    def own(self, quantity: Quantity) -> Any:
+        return self._own[str(quantity.column)]
 
     def kind(self, name: Any) -> type:
         dtype = self.dtypes[name]
@@ -103,6 +110,8 @@ class Named:
         def columns(given: Any) -> Any:
             if isinstance(given, Each):
                 return Each({name: columns(part) for name, part in given.columns.items()})
+            if isinstance(given, Quantity):
+                return given.of_bands(rows[self.alias[self.own(given)]].to_numpy(), self.own(given))
             if isinstance(given, Probabilities) and given.names:
                 return Probabilities({group: column(name) for group, name in given.names.items()})
             return {self._own[name]: column(name) for name in _names("f", given)}

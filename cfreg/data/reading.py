@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from .anonymity import may_show, one_each, people_at
+from .bands import Bands
 from .batch import Batch
 from .categories import numbered
 from .columns import Cohort, Column, Rows, read_each
@@ -111,6 +112,10 @@ class Reading:
 
     def groups(self, attribute: str) -> list[Any]:
         return joined(self.encoded[attribute][0].groups.labels())
+
+    def bands(self, attribute: str) -> Bands | None:
+        """Those of an attribute that is a quantity."""
+        return self.cohort.attributes[attribute].columns["s"][0].bands if attribute in self.cohort.attributes else None
 
     def reference_in(self, attribute: str, groups: list[tuple[Any, ...]]) -> int | None:
         """Where the attribute's reference stands among a schema's groups, if one was named and it is there."""

@@ -149,7 +149,10 @@ class Schema:
             suspicions.about_precision(column)
         quantities = [column for column, field in zip(rows.columns["f"], f, strict=True) if field.kind == "continuous"]
         incomplete = tuple(at for at, column in enumerate(quantities) if whole and not column.there().all())
-        return cls(f, s, Categories.empty(categorical + len(incomplete)), Categories.empty(len(s)), incomplete)
+        groups, first = Categories.empty(len(s)), rows.columns["s"][0]
+        for name in first.bands.names() if first.bands else ():  # One at a time, so that they keep their order.
+            groups = groups.extended([first.values[first.values == name][:1]])
+        return cls(f, s, Categories.empty(categorical + len(incomplete)), groups, incomplete)
 
     @cached_property
     def categorical(self) -> list[Field]:
@@ -244,7 +247,7 @@ class Schema:
             title = self.s[0].title if len(self.s) == 1 else "s"
             raise ValueError(
                 f"{title} has {groups.size:,} groups; the limit is {MAX_GROUPS}. "
-                "If it is an ID or a measurement, pass the sensitive attribute or bin it."
+                "If it is a quantity, pass cfreg.Quantity(values). If it is an ID, pass the sensitive attribute."
             )
         strata = self.strata.extended(f)
         for column, field in enumerate(self.categorical):
@@ -349,8 +352,8 @@ def _labels(field: Field, column: Column, known: np.ndarray) -> np.ndarray:
     if column.argument == "s" and not column.typed_category:
         raise ValueError(
             f"{column.title} must hold group labels, not fractional values like {values[(values % 1).argmax()]:g}. "
-            "Pass the unscaled labels, or bin a continuous attribute. If these are each row's chances of being in a "
-            "group, pass s=cfreg.Probabilities(columns)."
+            "If it is a quantity such as age, pass cfreg.Quantity(values). If these are each row's chances of being in "
+            "a group, pass s=cfreg.Probabilities(columns). Otherwise, pass the unscaled labels."
         )
     if field.kind == "inferred" and column.argument != "s":
         raise ValueError(

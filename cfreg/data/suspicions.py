@@ -38,7 +38,7 @@ def about_groups(title: str, old: np.ndarray, new: np.ndarray, inferred: bool) -
         return
     message = (
         f"{title} holds {len(new)} different numbers, from {new.min()} to {new.max()}, and each would be a group. If "
-        "it is a quantity such as age, cut it into a few bands. If these are groups, pass them as text."
+        "it is a quantity such as age, pass cfreg.Quantity(values). If these are groups, pass them as text."
     )
     if new.min() not in (0, 1) or new.max() >= MAX_GROUPS:  # they cannot be the groups' numbers
         raise ValueError(message)

@@ -12,10 +12,13 @@ from ..constraint import Learner, Monitor, Options, Penalty, Processes, Quote
 from ..constraint.learner import HeldOut
 from ..constraint.options import FIXED_VOLUME
 from ..constraint.pace import ALONE
+from ..constraint.thresholds import REVIEW_ROWS
 from ..data import Batch, Batches, Declared
+from ..data.quantity import quantities
 from ..representation import Representation
 from . import constants as c
 from . import intake, outputs
+from .banding import Banding
 from .devices import away, fetch, send
 from .first_pass import FirstPass
 from .gradients import Known
@@ -45,7 +48,7 @@ class Queued(NamedTuple):
     quote: Quote | None  # from the penalty. Nothing that it rests on changes before the step
 
 
-Parts = tuple[Learner, Monitor, Validation, Meter, FirstPass]
+Parts = tuple[Learner, Monitor, Validation, Meter, FirstPass, Banding]
 
 
 def new_learner(options: Options, ranks: Processes) -> Learner:
@@ -58,7 +61,7 @@ class Loop:
         self.capture: Capture | None = None
         self.learner = new_learner(options.resolved(), ranks)
         self.monitor, self.validation = Monitor(self.learner), Validation()
-        self.meter, self.first_pass = Meter(ranks), FirstPass(ranks)
+        self.meter, self.first_pass, self.banding = Meter(ranks), FirstPass(ranks), Banding({})
         self.queue: list[Queued] = []
         self.shipped: float | None = None  # The threshold that `finish` settled, until training goes on.
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
@@ -78,10 +81,11 @@ class Loop:
         """All that learns. The ranks and the user's own estimator are shared with the copy."""
         shared = {id(own): own for own in (self.ranks, self.options.propensity)}
         with torch.inference_mode(False), torch.no_grad():
-            return copy.deepcopy((self.learner, self.monitor, self.validation, self.meter, self.first_pass), shared)
+            parts = self.learner, self.monitor, self.validation, self.meter, self.first_pass, self.banding
+            return copy.deepcopy(parts, shared)
 
     def replace_parts(self, parts: Parts) -> None:
-        self.learner, self.monitor, self.validation, self.meter, self.first_pass = parts
+        self.learner, self.monitor, self.validation, self.meter, self.first_pass, self.banding = parts
         self.queue, self.usual, self.origin = [], None, None
 
     def _follow_model(self) -> None:
@@ -155,6 +159,8 @@ class Loop:
     def conclude(self) -> None:
         self.settle()
         if self.shipped is None:
+            if self.learner.rows >= REVIEW_ROWS:
+                self.banding.require_people()
             self.monitor.conclude(self.validation.found)
 
     def stats(self) -> dict[str, float]:
@@ -170,7 +176,8 @@ class Loop:
         with torch.inference_mode(False), torch.no_grad():
             call = self._checked(z, data, False, self.ranks, validation.width)
             self.ranks.device, labelling = call.z.device, validation.labelling or self.labelling
-            taken = self._take(call.data, len(call.z), call.options, labelling, self.ranks, True, validation.rows)
+            data = self._banded(call.data, self.ranks, False)[0]
+            taken = self._take(data, len(call.z), call.options, labelling, self.ranks, True, validation.rows)
             if call.options.target is None:  # Nothing says yet which figures these rows have.
                 validation.reported, validation.reports = HeldOut(self.learner.worst({}, _UNKNOWN)), True
                 self.first_pass.width = call.z.shape[1]
@@ -309,6 +316,9 @@ class Loop:
         self.close_pass()
         if self.capture is not None:
             self.ranks.device = next((p.device for p in self.capture.layer.parameters()), self.ranks.device)
+        self.banding.check(data[1], self.learner.propensities)
+        data, banding = self._banded(data, self.ranks, not self.learner.steps)
+        banding.require_people()
         (names, schemas), batches = self._take(data, None, self.options, self.labelling, self.ranks, True)
         if not batches.total_rows:
             raise ValueError("fit received no rows, or every sample_weight is 0.")
@@ -317,7 +327,7 @@ class Loop:
         whole = {name: Batch.join(self.ranks.gather(batch)).counted() for name, batch in batches.parts.items()}
         with own_arithmetic(), torch.no_grad():
             self.learner.fit(names, schemas, whole)
-        self.has_fit, self.origin = True, None
+        self.has_fit, self.origin, self.banding = True, None, banding
         self.queue.clear()
 
     def _admit(
@@ -329,7 +339,12 @@ class Loop:
             refuse_join()
             self.checked_join = True
         call = self._checked(z, data, trains, ranks)
-        (f, s, sample_weight), (rows, width) = call.data, call.z.shape
+        banding, (rows, width) = self.banding, call.z.shape
+        if quantities(data[1]):
+            due = learning and not self.learner.fitted and banding.due(data[1], self.learner.steps)
+            data, banding = self._banded(call.data, ranks, due)
+            call = call._replace(data=data)
+        f, s, sample_weight = call.data
         if learning and self.validation.labelling is not None:
             self.close_pass()
         quick = alone and sample_weight is None and self.learner.width and call.options is self.options
@@ -349,7 +364,17 @@ class Loop:
                     self.learner.prepare(*now, width)
         if z is None and self.capture is not None:
             self.capture.clear()
+        self.banding = banding
         return call, batches
+
+    def _banded(self, data: tuple[Any, Any, Any], ranks: Processes, count: bool) -> tuple[Any, Banding]:
+        """With the numbers of bands in place of each quantity. If these rows `count`, they move the bands first."""
+        (f, s, sample_weight), banding = data, self.banding
+        if count and quantities(s):
+            if ranks.size > 1:  # One rank's bad input must raise on all before they gather.
+                self._take((f, banding.numbered(s), sample_weight), None, self.options, self.labelling, ranks, False)
+            banding = banding.counting(s, sample_weight, ranks)
+        return (f, banding.numbered(s), sample_weight), banding
 
     def _check_growth(self) -> None:
         if self.options.adversary is not None or not isinstance(self.options.propensity, str):
@@ -385,6 +410,8 @@ class Loop:
                 raise RuntimeError(
                     "Your own adversary needs reg.fit(f=..., s=...) first, which fixes its number of inputs."
                 )
+            if self.banding.histograms or quantities(data[1]):
+                self.banding.check(data[1], learner.propensities)
             if z is not None:
                 z = source = pick(z, None)
             elif capture is not None:

@@ -14,6 +14,7 @@ from ..constraint.propensity import OwnEstimator
 from ..data import Declared, Schema
 from ..data.ranks import Scale
 from ..storage import release1, release2, release3, tensors
+from .banding import Banding
 from .first_pass import FirstPass
 from .hooks import Capture
 from .loop import Loop, Parts, new_learner
@@ -31,7 +32,7 @@ def save(loop: Loop) -> dict[str, Tensor]:
         loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
     state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
-    state |= {"first_pass": loop.first_pass.state(), "shipped": loop.shipped}
+    state |= {"first_pass": loop.first_pass.state(), "shipped": loop.shipped, "banding": loop.banding.state()}
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
 
 
@@ -91,7 +92,7 @@ def _restored(loop: Loop, saved: dict[str, Any]) -> Parts:
         part.restore(state)
     for schema in learner.schemas.values():
         loop.declared.check(schema.f)
-    return parts
+    return *parts, Banding.from_state(saved["banding"])
 
 
 def _cells(schema: dict[str, Any], ranks: dict[str, Any], seed: int) -> tuple[Grids, Scale]:

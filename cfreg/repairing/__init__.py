@@ -4,5 +4,6 @@ One `driver` runs every correction. It checks the `terms`, fits an `adjustment`,
 `certificate`, and ends with a `result` that holds the `record` and its `page`. Those need no torch.
 
 A kind of correction says only how it is fitted and applied. `run` is `cfreg.repair`, whose kind is the `training` of a
-`network` on `features`. `population` guards a repair in service.
+`network` on `features`. `finishing` is `reg.finish`, whose kind is a change to the last `layer`.
+`population` guards a repair in service.
 """

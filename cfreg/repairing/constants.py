@@ -22,6 +22,7 @@ LEVEL_ROWS = 20  # that a category needs for a feature of its own
 MAX_FEATURES = 4_096
 MAX_VALUES = 100_000_000  # rows × features that are fitted on or held at once: 400 MB
 MISMATCHED = 0.01  # The share of a group that may be miscoded in a column which is still S by another name.
+MISBANDED = 0.1  # The same for a quantity's bands. A year of birth puts some people on the other side of each cut.
 
 # A batch in service.
 FEWEST_SERVED = 50  # rows, from which a batch is held against the population

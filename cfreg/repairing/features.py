@@ -184,9 +184,19 @@ def sensitive(table: Gappy, reading: Reading) -> list[int]:
             coding = _is_a_coding(column, there, codings) or (
                 0.5 < there.mean() < 1 and _is_a_coding(column, there[there], [own[there] for own in codings])
             )
-            if folded(str(column.name)) in names or chance or coding:
+            along = reading.bands(name) is not None and _runs_along(column, batch.group[there])
+            if folded(str(column.name)) in names or chance or coding or along:
                 found.add(at)
     return sorted(found)
+
+
+def _runs_along(column: Column, bands: np.ndarray) -> bool:
+    """Its order gives each row's band, as that of age does, or of the year of birth."""
+    if column.text or len(bands) < c.FEWEST_ROWS or not np.ptp(bands):
+        return False
+    found, rising = bands[np.argsort(column.values)], np.sort(bands)
+    others = len(bands) - np.bincount(bands).max()
+    return any((found != order).sum() <= c.MISBANDED * others for order in (rising, rising[::-1]))
 
 
 def _is_a_coding(column: Column, there: np.ndarray, attributes: list[np.ndarray]) -> bool:

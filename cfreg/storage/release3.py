@@ -47,6 +47,7 @@ def regularizer(old: Saved, cells_of: CellsOf) -> Saved:
         "meter": old["meter"] | {"waiting": np.insert(old["meter"]["waiting"], [8, 8], 0, axis=1)},
         "first_pass": {"calls": 0, "width": 0},
         "shipped": None,
+        "banding": [],
     }
 
 

@@ -34,7 +34,7 @@ def draw(audits: Audits, limits: Limits | None) -> dict[str, list[Plot]]:
     scored, labelled = ({name: a for name, a in found.items() if a.target == kind} for kind in ("score", "labels"))
     max_gap = limits.max_gap if limits else None
     return {
-        "groups": list(_groups(audits, limits)),
+        "groups": [*_along_s(audits), *_groups(audits, limits)],
         "parts": [one(some, max_gap) for one, some in ((_cutoffs, scored), (_labels, labelled)) if some],
         "along_f": [*_forest(audits), *_curves(audits), *_overlap(audits)],
     }
@@ -102,6 +102,28 @@ def _groups(audits: Audits, limits: Limits | None) -> Iterator[Plot]:
     axes.set(xlabel=f"{key} against the reference", xlim=(left, right))
     _legend(axes, handles, list(audits))
     yield plot(f"Each group's {key}", caption, figure)
+
+
+def _along_s(audits: Audits) -> Iterator[Plot]:
+    if not all(audit.banded for audit in audits.values()):
+        return
+    bands = list(dict.fromkeys(band for audit in audits.values() for band in audit.groups))
+    figure, handles = Figure((_WIDTH, 3.6), layout="constrained"), []
+    axes, first = figure.subplots(), next(iter(audits.values()))
+    for number, audit in enumerate(audits.values()):
+        records = [record for record in audit.by_group if record["difference_interval"]]
+        at = [bands.index(record["group"]) for record in records]
+        ends = np.reshape([np.add(r["reference_rate"], r["difference_interval"]) for r in records], (-1, 2))
+        handles += axes.plot(at, [record["adjusted_rate"] for record in records], "o-", color=f"C{number}", ms=4)
+        axes.vlines(at, *(ends if audit.target == "mean" else ends.clip(0, 1)).T, color=f"C{number}")
+    axes.set_xticks(range(len(bands)), bands, rotation=30, horizontalalignment="right", rotation_mode="anchor")
+    name, what = fitted(first.sensitive)[0], "mean" if first.target == "mean" else "rate"
+    axes.set(xlabel=name, ylabel=f"adjusted {what}")
+    _legend(axes, handles, list(audits))
+    caption = (
+        f"Each band's {what} at the same F. A bar is its 95% interval, against the reference band, which has none."
+    )
+    yield plot(f"The {what} along {name}", caption, figure)
 
 
 def _cutoffs(audits: Audits, max_gap: float | None) -> Plot:

@@ -1,0 +1,102 @@
+"""S that is a quantity."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..storage.records import public
+from .bands import Bands, Unit, in_days
+from .columns import read_each
+from .containers import Measured
+from .each import Each, attributes
+
+
+@public
+class Quantity(Measured):
+    """A sensitive attribute that is a number or a date, such as age. Pass it as `s`, or as one attribute of `Each`.
+
+        s = Quantity(table.age)
+        s = Quantity(table.age, cuts=[40, 62])
+
+    Its bands are the groups. With no cuts they are its tenths, so only its ranks count. `s[rows]` picks rows by
+    position.
+
+    Args:
+        values: One for each row. A missing one means that the row's group is unknown. Where `s` names columns, as in
+            `FairTrainer`, it is the column's name.
+        cuts: Where one band ends and the next begins, in ascending order. A cut belongs to the band above it.
+
+    Raises:
+        ValueError: A value is infinite or text, or the cuts are out of order.
+    """
+
+    def __init__(self, values: Any, cuts: Any = None) -> None:
+        self.column, self.given_cuts = values if isinstance(values, str) else None, cuts
+        self.name, self.values, self.unit = _numbers(() if isinstance(values, str) else values)
+        self.index = values.index if hasattr(values, "iloc") else None
+        self.cuts = () if cuts is None else _cuts(cuts, self.unit if len(self.values) else None)
+
+    def of(self, values: Any) -> "Quantity":
+        """The values of the column that this one names."""
+        return Quantity(values, self.given_cuts).cut_into(self.bands)
+
+    def of_bands(self, numbers: np.ndarray, name: Any) -> "Quantity":
+        """Where an engine has cut the column that this one names. Each row gets a value that lies in its band."""
+        assert self.bands is not None
+        part, numbers = copy.copy(self), np.asarray(numbers, np.float64)
+        inside = np.array([self.bands.cuts[0] - 1, *self.bands.cuts, np.nan])
+        part.column, part.name, part.unit = None, name, self.bands.unit
+        part.values = inside[np.nan_to_num(numbers, nan=-1).astype(int)]
+        return part
+
+    def cut_into(self, bands: Bands | None) -> "Quantity":
+        """With bands that were found on other rows."""
+        (part := copy.copy(self)).bands = bands
+        return part
+
+    def _take(self, rows: np.ndarray) -> "Quantity":
+        part = copy.copy(self)
+        part.values, part.index = self.values[rows], None if self.index is None else self.index[rows]
+        return part
+
+    def _joined(self, parts: list["Quantity"]) -> "Quantity":
+        whole = copy.copy(next((part for part in parts if not np.isnan(part.values).all()), self))
+        whole.values, whole.index = np.concatenate([part.values for part in parts]), None
+        return whole
+
+    def __repr__(self) -> str:
+        what = repr(self.column) if self.column else f"{len(self):,} rows"
+        return f"Quantity({what}{f', cuts={self.given_cuts}' * bool(self.cuts)})"
+
+
+def quantities(s: Any) -> dict[str, Quantity]:
+    """Those among the attributes of `s`, by name."""
+    return {name: own for name, own in attributes(s).items() if type(own) is Quantity}
+
+
+def replaced(s: Any, change: Callable[[str, Quantity], Any]) -> Any:
+    """`s`, with each quantity changed."""
+    changed = {name: change(name, own) for name, own in quantities(s).items()}
+    return Each(s.columns | changed) if changed and isinstance(s, Each) else changed.get("", s)
+
+
+def _numbers(data: Any, title: str = "Quantity") -> tuple[Any, np.ndarray, Unit]:
+    column, *more = read_each({title: data}, gaps=[title]).everyone.columns[title]
+    if more or column.text:
+        found = f"has {len(more) + 1} columns" if more else f"holds text such as {str(column.values[0])!r}"
+        raise ValueError(f"{title} takes one column of numbers or dates, but this one {found}.")
+    values, unit = in_days(column.values)
+    return column.name, np.where(column.there(), values, np.nan), unit
+
+
+def _cuts(given: Any, unit: Unit | None) -> tuple[float, ...]:
+    """Dates may be written as text."""
+    cuts = np.atleast_1d(np.asarray(given))
+    _, values, theirs = _numbers(cuts.astype("M8[us]") if cuts.dtype.kind == "U" and unit != "number" else cuts, "cuts")
+    if not len(values) or np.isnan(values).any() or (np.diff(values) <= 0).any():
+        raise ValueError(f"cuts must be in ascending order, with none twice or missing, but are {given}.")
+    if unit not in (None, theirs):
+        raise ValueError(f"cuts are {theirs}s, but the quantity holds {unit}s.")
+    return tuple(values.tolist())
