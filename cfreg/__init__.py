@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from . import baselines, datasets, functional, metrics, training
     from . import boosting as boosting
     from .auditing import Audit, audit, compare, explain, probe, tradeoff
-    from .data import Each, Probabilities, Quantity
+    from .data import Each, Indicators, Probabilities, Quantity
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
     from .repairing.result import Repair, load_repair
@@ -22,6 +22,7 @@ __all__ = [
     "ConditionalFairnessRegularizer",
     "Each",
     "FairnessWarning",
+    "Indicators",
     "Probabilities",
     "Quantity",
     "Repair",
@@ -58,7 +59,7 @@ _NAMES = {
         "tradeoff",
     ),
     "boosting.correction": ("BoosterCorrection",),
-    "data": ("Each", "Probabilities", "Quantity"),
+    "data": ("Each", "Indicators", "Probabilities", "Quantity"),
     "loops.hooks": ("Hook", "strip"),
     "regularizer": ("ConditionalFairnessRegularizer",),
     "repairing.layer": ("LayerCorrection",),

@@ -67,7 +67,8 @@ SIGNATURES = {
     "boosting.FairClassifier.fit": "self, X, y, *, f, s, sample_weight=None, cluster=None, validation=None, "
     "**fit_params",
     "audit": "y_pred, *, f, s, y=None, sample_weight=None, target='decision', categorical=None, continuous=None, "
-    "seed=0, reference=None, favourable=None, cluster=None, scores=None, count=None, data=None",
+    "seed=0, reference=None, favourable=None, cluster=None, scores=None, count=None, data=None, "
+    "threshold=None, y_favourable=None",
     "Audit.check": "self, *, max_gap=None, min_ratio=None, min_coverage=0.8, pairs='all'",
     "Audit.to_dict": "self",
     "Audit.to_html": "self, path, check=None",
@@ -112,6 +113,7 @@ def test_the_public_names():
         "ConditionalFairnessRegularizer",
         "Each",
         "FairnessWarning",
+        "Indicators",
         "Probabilities",
         "Quantity",
         "Repair",

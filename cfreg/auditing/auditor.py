@@ -1,6 +1,7 @@
 """From a reading of the rows to audits under the user's labels."""
 
 from dataclasses import replace
+from datetime import date
 from functools import cache, cached_property
 from importlib.metadata import version
 
@@ -164,6 +165,8 @@ class AttributeAuditor:
             worst=decided.outcome.names[judge.worst] if judge.each else None,
             probable=schema.probable,
             banded=self.reading.bands(self.name) is not None,
+            good_is_named=self.reading.favourable is not None,
+            about={"Date": date.today().isoformat()},
             _judge=judge,
         )
 

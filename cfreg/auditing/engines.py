@@ -22,11 +22,23 @@ SPELLINGS = 4  # that a label may have, before the limit on labels applies
 FIRST_ROWS = 2 * MAX_STRATA  # that are looked at for a column of ids, before the engine groups by it
 
 
-def read(data: Any, given: dict[str, Any], target: str, declared: Declared, seed: int, **options: Any) -> Reading:
+def read(
+    data: Any,
+    given: dict[str, Any],
+    target: str,
+    threshold: float | None,
+    declared: Declared,
+    seed: int,
+    **options: Any,
+) -> Reading:
     """`given` names the table's columns. The options are those of `Reading.of`."""
     table = Named(data, given | {"s": with_bands(data, given, seed)})
     for own in quantities(table.given["s"]).values():
         _cut(table, own)
+    if threshold is not None:
+        score = table.numbers("y_pred").fill_nan(None)
+        decision = nw.when(~score.is_null()).then((score > float(threshold)).cast(nw.Int64))
+        table.derive("y_pred", f"{table.of('y_pred')[0]} > {threshold:.15g}", decision)
     declared = Declared(*(table.chosen(choice) for choice in (declared.categorical, declared.continuous)))
     kinds = declared.kinds(
         [

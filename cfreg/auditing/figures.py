@@ -46,6 +46,8 @@ class Figures:
     worst: Any = None  # the cut-off or label that `by_group`, `strata` and `noise_floor` are about
     probable: bool = False  # S was given as Probabilities
     banded: bool = False  # S is a quantity, and the groups are its bands, in ascending order
+    good_is_named: bool = False  # `favourable` was given, so a lower rate is worse
+    about: dict[str, str] = field(default_factory=dict, compare=False)  # what was audited and when, for the page
     by_attribute: dict[str, Any] = field(default_factory=dict)  # under `Each`. The other figures are the worst one's
 
     def parts(self) -> dict[str, Record]:

@@ -104,7 +104,7 @@ class Audit(Figures, _Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as strict JSON takes it: NaN and infinity become None."""
-        found = {field.name: getattr(self, field.name) for field in fields(self)}
+        found = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "about"}
         found["by_attribute"] = {name: audit.to_dict() for name, audit in self.by_attribute.items()}
         return json_safe({"summary": self.summary, **found, "method": words.method(self)})
 
@@ -120,6 +120,12 @@ class Audit(Figures, _Shown):
             audit = of_attributes({name: own._withheld(each.values()) for name, own in each.items()})
             return replace(audit, _is_withheld=True)
         return replace(audit, **privacy.withheld(audit, audit._bounds, beside), _is_withheld=True)
+
+    def _described(self, about: dict[str, str]) -> "Audit":
+        """With more of what was audited."""
+        twin, each = vars(self)["_twin"], {name: own._described(about) for name, own in self.by_attribute.items()}
+        kept = {"_judge": self._bounds, "_twin": twin and twin._described(about), "by_attribute": each}
+        return replace(self, about=about | self.about, **kept)
 
     def _without_bounds(self) -> "Audit":
         each = {name: audit._without_bounds() for name, audit in self.by_attribute.items()}

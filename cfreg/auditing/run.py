@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import ColumnChoice, Declared, Probabilities, Reading
 from ..data.each import attributes
-from . import counts, doubts, engines
+from . import counts, doubts, engines, recoding
 from .auditor import Auditor
 from .constants import SCORE_LIKE
 from .result import Audit
@@ -30,6 +30,8 @@ def audit(
     scores: Any = None,
     count: Any = None,
     data: Any = None,
+    threshold: float | None = None,
+    y_favourable: Any = None,
 ) -> Audit:
     """Estimate how far any model's decisions depend on `s` given `f`, overall and for each group.
 
@@ -50,12 +52,15 @@ def audit(
         seed: Fixes the folds, permutations and models, and so the whole report.
         reference: The group that the others are set against; by default the largest. For several columns, a tuple;
             under `Each`, a dict by attribute.
-        favourable: The label of the good decision; for a score, 1 is above the cut-off and 0 is not. Without it a ratio
-            must hold for both of two decisions, and cannot be checked if the labels are text, or more than two.
+        favourable: The label of the good decision, or a list of several; for a score, 1 is above the cut-off and 0 is
+            not. Without it a ratio must hold for both of two decisions, and cannot be checked if the labels are text,
+            or more than two.
         cluster: One id per row, where rows of one id (a customer's applications) are not independent.
         scores: The probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
         count: The number of people that each row stands for.
         data: A table of pandas, Polars, Arrow, DuckDB, Dask or Spark. The arguments above then name its columns.
+        threshold: `y_pred` is a score, and the decision is 1 above this value and 0 otherwise.
+        y_favourable: The value of `y`, or several, that goes with the good decision, where `y` is coded otherwise.
     """
     if scores is not None and (y is None or target != "decision"):
         raise ValueError('scores give each group\'s AUC and calibration error, which need y and target="decision".')
@@ -65,19 +70,36 @@ def audit(
         )
     if count is not None and cluster is not None:
         raise ValueError("count stands for different people, and cluster for rows that belong together. Give one.")
+    recoding.check(target, threshold, favourable, y_favourable, y)
     optional = {"y": y, "cluster": cluster, "scores": scores, "count": count, "sample_weight": sample_weight}
     given = {"y_pred": y_pred, "f": f, "s": s} | {name: value for name, value in optional.items() if value is not None}
     declared = Declared(categorical, continuous)
     if data is None:
         reading = Reading.of(given, declared, favourable=favourable, reference=reference)
+        if threshold is not None:
+            reading = reading.with_columns(y_pred=recoding.above(reading.rows.columns["y_pred"], threshold))
     else:
-        reading = engines.read(data, given, target, declared, seed, favourable=favourable, reference=reference)
+        reading = engines.read(
+            data, given, target, threshold, declared, seed, favourable=favourable, reference=reference
+        )
     if "count" in reading.rows.columns:
         reading = counts.counted(reading, seed)
+    about = _about(reading, y_favourable)
+    reading = recoding.recoded(reading, target, y_favourable)
     doubts.refuse_outcome_in_f(reading, target)
     column = reading.rows.columns["y_pred"][0]
     numbers = target == "decision" and not (column.text or column.typed_category)
     if numbers and (classes := len(np.unique(column.values))) >= SCORE_LIKE:
         note = f'The {classes} numbers were read as classes. If they are a score, pass target="score".'
         reading = replace(reading, notes=(*reading.notes, note))
-    return Auditor(reading, target, seed).require_two_groups().audit()
+    return Auditor(reading, target, seed).require_two_groups().audit()._described(about)
+
+
+def _about(reading: Reading, y_favourable: Any) -> dict[str, str]:
+    """The columns that have names."""
+    roles = {"y_pred": "Outcome", "y": "Truth", "scores": "Scores", "count": "People in a row"}
+    names = {role: [c.name for c in reading.rows.columns.get(role, ()) if isinstance(c.name, str)] for role in roles}
+    found = {title: ", ".join(names[role]) for role, title in roles.items() if names[role]}
+    if y_favourable is not None:
+        found["Good truth"] = ", ".join(map(str, np.atleast_1d(np.array(y_favourable, object))))
+    return found

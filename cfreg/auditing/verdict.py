@@ -113,12 +113,13 @@ class Judge:
 
     def scope(self) -> list[str]:
         """What a pass leaves out, and what it assumes."""
-        share, left = self.coverage.share, f"This leaves {1 - self.coverage.overall:.1%} of the rows uncompared"
+        share, left = self.coverage.share, f"This leaves {_share(1 - self.coverage.overall)} of the rows uncompared"
         group, other = divmod(int((share + np.eye(len(share))).argmin()), len(share))
         if share[group, other] < self.coverage.overall - 0.0005:
             left += f", and {1 - share[group, other]:.1%} of {self.names[group]} against {self.names[other]}"
         left += f", besides {self.unknown_rows:,} rows whose group is unknown" * bool(self.unknown_rows)
-        return [f"{left}.", *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
+        notable = self.unknown_rows or min(self.coverage.overall, share[group, other]) < 0.9995
+        return [*[f"{left}."] * bool(notable), *[SMOOTH] * self.continuous, *[ASSUMED] * self.probable]
 
     def small(self) -> np.ndarray:
         """The groups that have too few people to be shown."""
@@ -356,3 +357,7 @@ class Judge:
         rows = (self.bounds.rows + self.unknown_rows) * tried[first]
         step = 10 ** max(math.floor(math.log10(rows)) - 1, 0)  # two digits are all that it is good for
         return math.ceil(rows / step) * step
+
+
+def _share(value: float) -> str:
+    return f"{value:.1%}" if value >= 0.0005 else "hardly any" if value > 1e-9 else "none"

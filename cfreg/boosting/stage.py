@@ -13,7 +13,7 @@ from ..repairing.links import Link, response
 from ..repairing.scores import FrozenScores
 from .correction import BoosterCorrection
 from .inputs import aligned, picked
-from .libraries import trees_of
+from .libraries import library, trees_of
 from .rounds import Rounds
 from .trees import Trees
 
@@ -78,6 +78,9 @@ class FairStage(Adjustment):
         pace = Pace.rounds() if options.goal else Pace.rounds()._replace(integral=HASTE * Pace.rounds().integral)
         super().__init__(Part(rows, reading), options, aim, pace)
         self.rows, self.memorised, margins = rows, rows.memorised, self.margins
+        self.description = (
+            f"A {library(rows.trees.booster)} booster of {rows.trees.rounds:,} rounds, corrected by more trees"
+        )
         # A score matters everywhere alike, so only a logit keeps its link.
         loss: Link = "identity" if options.target == "score" and self.link == "log" else self.link
         labels = response(loss, margins.astype(np.float32) if options.target == "decision" else margins)

@@ -1,4 +1,4 @@
-"""The command `cfreg audit FILE`: its `flags`, the `reading` and `tidying` of the file, and the `job` that follows."""
+"""`cfreg audit FILE`: its `flags`, the `reading` of its `cells` into a `table`, and the `job` that follows."""
 
 import io
 import sys

@@ -16,8 +16,8 @@ exit codes:
   2  bad input
   3  undecided
 """
-_OPTIONS = "favourable|target|reference|categorical|continuous|cluster|scores|count|pairs"
-_NAMES = {"y_pred": "--decision", "sample_weight": "--weight"} | {
+_OPTIONS = "favourable|target|reference|categorical|continuous|cluster|scores|count|pairs|threshold"
+_NAMES = {"y_pred": "--decision", "sample_weight": "--weight", "y_favourable": "--truth-favourable"} | {
     name: "--" + name.replace("_", "-") for name in ("max_gap", "min_ratio", "min_coverage")
 }
 
@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
     command = whole.add_subparsers(required=True, dest="command").add_parser(
         "audit", help=about, description=about, epilog=_EPILOG, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    command.add_argument("file", type=Path, help="CSV, xlsx, or Parquet: one file or a folder")
+    command.add_argument("file", type=Path, help="CSV (also compressed), xlsx, or Parquet: one file or a folder")
 
     columns = command.add_argument_group("columns")
 
@@ -40,6 +40,7 @@ def parser() -> argparse.ArgumentParser:
     column("--decision", help="the model's decisions, scores or outputs", several=True, required=True)
     column("--sensitive", help="the groups. Each column is judged on its own; an empty cell is unknown", several=True)
     column("--probabilities", help="each group's probability, where the group is only estimated", several=True)
+    column("--indicators", help="one attribute as a 0/1 column for each group, the reference first", several=True)
     column("--given", help="the fair variables. With none, the groups' raw rates are compared", several=True)
     column("--categorical", help="those of --given that are categories. Text and whole numbers are", several=True)
     column("--continuous", help="those of --given or --sensitive that are quantities, such as age", several=True)
@@ -55,7 +56,10 @@ def parser() -> argparse.ArgumentParser:
 
     add = command.add_argument_group("the audit").add_argument
     add("--target", choices=("decision", "score", "labels", "mean"), default="decision", help="what --decision holds")
-    add("--favourable", "--favorable", metavar="LABEL", help="the good decision")
+    labels: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "LABEL"}
+    add("--threshold", type=float, metavar="T", help="--decision is a score, and the decision is 1 above T")
+    add("--favourable", "--favorable", help="the good decision, or several", **labels)
+    add("--truth-favourable", "--truth-favorable", help="the good value of --truth, if it is coded otherwise", **labels)
     add("--reference", nargs="+", action="extend", default=[], metavar="GROUP", help="or COLUMN=GROUP for each column")
     add("--seed", type=int, default=0)
 
@@ -70,6 +74,7 @@ def parser() -> argparse.ArgumentParser:
     add("--separator", "--delimiter", metavar="CHARACTER", help="between the cells of a CSV")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, a point or a comma")
     add("--thousands", metavar="MARK", help="the mark between thousands")
+    add("--dates", choices=("dmy", "mdy"), help="whether 01/02/2024 has the day or the month first")
     add("--encoding", help="of a CSV that is not UTF-8, such as cp1252 or utf-16")
     add("--missing", nargs="+", action="extend", metavar="TEXT", help="what stands for a missing value, such as NA")
     add("--sheet", metavar="NAME", help="of a workbook that has several")
@@ -85,5 +90,5 @@ def reworded(message: str) -> str:
     message = re.sub(rf'\b({_OPTIONS})=(?:"(\w+)"|([^\s,.]*))', lambda m: f"--{m[1]} {m[2] or m[3]}".strip(), message)
     message = re.sub(rf"\b({'|'.join(_NAMES)})\b=?", lambda m: _NAMES[m[1]] + " " * m[0].endswith("="), message)
     message = re.sub(r"pass cfreg\.Quantity\(\w+\)", "name it in --continuous", message)
-    message = re.sub(r"\b(?:f|s|y|--decision|count|cluster|scores)\[('.*?')\]", r"\1", message)
+    message = re.sub(r"\b(?:f|s|y|Indicators|Quantity|--decision|count|cluster|scores)\[('.*?')\]", r"\1", message)
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in message)

@@ -9,6 +9,7 @@ from .batch import Batch, Batches
 from .columns import Cohort, Column, Rows, read, read_each, read_with_gaps
 from .containers import stand_in
 from .each import Each
+from .indicators import Indicators
 from .outcomes import Outcome, hard_labels, paired, read_outcome
 from .probabilities import Probabilities
 from .quantity import Quantity
@@ -23,6 +24,7 @@ __all__ = [
     "ColumnChoice",
     "Declared",
     "Each",
+    "Indicators",
     "Outcome",
     "Probabilities",
     "Quantity",

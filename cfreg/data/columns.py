@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .bands import Bands
-from .containers import Chances, Measured, Raw, is_tensor, split, title
+from .containers import Chances, Measured, OneColumn, Raw, is_tensor, split, title
 from .each import Each, attributes, described
 from .spelling import is_blank, is_text, respelt, text_array
 
@@ -206,7 +206,7 @@ def _attribute(name: str, data: Any, probable: bool) -> list[Raw]:
             f"{described(name)} is Probabilities, but each row's own group is needed here. Probabilities work in "
             'cfreg.audit, cfreg.repair, cfreg.boosting, and with every target but "representation".'
         )
-    part = split("s" if isinstance(data, Chances | Measured) else described(name), data)
+    part = split("s" if isinstance(data, Chances | OneColumn) else described(name), data)
     return [part[0]._replace(name=name)] if name and len(part) == 1 else part
 
 

@@ -1,5 +1,6 @@
 """From whatever container the user holds to one array for each column. narwhals reads the tables."""
 
+import copy
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -49,19 +50,38 @@ class Chances(PerRow):
         return self.values.shape[1]
 
 
-class Measured(PerRow):
-    """What the readers need of `Quantity`."""
-
-    values: np.ndarray  # (n,) floats, or NaN where it is unknown
-    unit: Unit
-    cuts: tuple[float, ...]  # The user's, if any were given.
-    name: Any
-    index: Any  # of the pandas series that they came from, or None
-    column: str | None  # In place of values, the name of a table's column.
-    bands: Bands | None = None  # If they were found on other rows.
+class OneColumn(PerRow):
+    values: np.ndarray  # (n,)
+    index: Any  # of the pandas object that they came from, or None
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def _take(self, rows: np.ndarray) -> Any:
+        part = copy.copy(self)
+        part.values, part.index = self.values[rows], None if self.index is None else self.index[rows]
+        return part
+
+    def _joined(self, parts: list[Any]) -> Any:
+        whole = copy.copy(self)
+        whole.values, whole.index = np.concatenate([part.values for part in parts]), None
+        return whole
+
+
+class Measured(OneColumn):
+    """What the readers need of `Quantity`. Its values are floats, or NaN where they are unknown."""
+
+    unit: Unit
+    cuts: tuple[float, ...]  # The user's, if any were given.
+    name: Any
+    column: str | None  # In place of values, the name of a table's column.
+    bands: Bands | None = None  # If they were found on other rows.
+
+
+class Labels(OneColumn):
+    """What the readers need of `Indicators`. Its values are text, which is blank where they are unknown."""
+
+    reference: str
 
 
 class Raw(NamedTuple):
@@ -101,6 +121,8 @@ def split(argument: str, data: Any) -> list[Raw]:
             if data.column:
                 raise TypeError(f"{data!r} names a column, which needs data=. Here, pass it the values.")
             return [Raw(data.name, data.values, labels=data.index)]
+        if argument == "s" and isinstance(data, Labels):
+            return [Raw(None, data.values, labels=data.index)]
         if argument != "s" or not isinstance(data, Chances):
             raise TypeError(
                 f"{argument} is {type(data).__name__}, which can only be the whole of s, and not everywhere."

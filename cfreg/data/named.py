@@ -15,14 +15,16 @@ from .spelling import folded
 _LISTED = 50  # columns, in an error
 
 
-def resolved(name: str, columns: Sequence[Any], what: str = "column") -> Any:
+def resolved(name: str, columns: Sequence[Any], what: str = "column", where: str = "") -> Any:
     """The table's own name for a column. Case and surrounding spaces do not count."""
     found = [name] if name in columns else [own for own in columns if folded(str(own)) == folded(name)]
     if len(found) != 1:
         more = f" and {len(columns) - _LISTED} more" * (len(columns) > _LISTED)
         listed = ", ".join(map(repr, list(found or columns)[:_LISTED])) + more * (not found)
         raise ValueError(
-            f"{name!r} could be any of {listed}." if found else f"There is no {what} {name!r}. There are {listed}."
+            f"{name!r} could be any of {listed}."
+            if found
+            else f"There is no {what} {name!r}{where}. There are {listed}."
         )
     return found[0]
 
@@ -75,6 +77,11 @@ class Named:
         if self.dtypes[name].is_temporal() and name not in self.of("f") + measured:
             return nw.col(inside).cast(nw.String)
         return nw.col(inside).cast(nw.Float64) if self.kind(name) is float else nw.col(inside)
+
+    def derive(self, role: str, name: str, values: nw.Expr) -> None:
+        """A new column of whole numbers takes the place of those that the role named."""
+        self._own[name], self.dtypes[name], self.alias[name] = name, nw.Int64(), f"c{len(self.alias)}"
+        self.frame, self.given = self.frame.with_columns(**{self.alias[name]: values}), self.given | {role: name}
 
     def own(self, quantity: Quantity) -> Any:
         return self._own[str(quantity.column)]

@@ -56,16 +56,6 @@ class Quantity(Measured):
         (part := copy.copy(self)).bands = bands
         return part
 
-    def _take(self, rows: np.ndarray) -> "Quantity":
-        part = copy.copy(self)
-        part.values, part.index = self.values[rows], None if self.index is None else self.index[rows]
-        return part
-
-    def _joined(self, parts: list["Quantity"]) -> "Quantity":
-        whole = copy.copy(next((part for part in parts if not np.isnan(part.values).all()), self))
-        whole.values, whole.index = np.concatenate([part.values for part in parts]), None
-        return whole
-
     def __repr__(self) -> str:
         what = repr(self.column) if self.column else f"{len(self):,} rows"
         return f"Quantity({what}{f', cuts={self.given_cuts}' * bool(self.cuts)})"

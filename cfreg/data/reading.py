@@ -15,9 +15,9 @@ from .bands import Bands
 from .batch import Batch
 from .categories import numbered
 from .columns import Cohort, Column, Rows, read_each
-from .containers import stand_in
+from .containers import Labels, stand_in
 from .copies import copies, fingerprints
-from .each import described
+from .each import attributes, described
 from .labels import joined, position
 from .schema import Declared, Schema, encode_all
 from .spelling import folded
@@ -67,6 +67,9 @@ class Reading:
         declared = declared.with_categories(parts[0], labels - declared.quantities(parts[0]))
         references = _references(reference, list(cohort.attributes))
         found = cls(cohort, declared, None, favourable, references)
+        for name, own in attributes(arguments["s"]).items():
+            if isinstance(own, Labels) and own.reference in found.groups(name):
+                references.setdefault(name, own.reference)
         for name, wanted in references.items():
             groups = found.encoded[name][0].groups.labels()
             references[name] = joined(groups)[position("reference", wanted, joined(groups), described(name), groups)]

@@ -64,6 +64,7 @@ class Adjustment:
 
     sums: np.ndarray  # What it adds to the `margins` at that strength, (outputs, n). A subclass learns it.
     memorised = False  # The `margins` are of the frozen model's own training rows, and so lean to their labels.
+    description = ""  # What is corrected and how, in words.
     notes: tuple[str, ...] = ()  # What the record should say of how it was fitted.
 
     def __init__(self, part: Part, options: Options, aim: float, pace: Pace) -> None:

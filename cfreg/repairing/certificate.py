@@ -82,6 +82,8 @@ class Certifier:
             directions=self.fitted.directions(),
             others=[trial for trial, _ in served if trial is not chosen],
             notes=self.fitted.notes,
+            model=self.fitted.description,
+            threshold=self.threshold if (self.target, self.whole.link) == ("decision", "logistic") else None,
         )
 
     def _within(self, estimates: dict[str, Any]) -> bool:

@@ -81,6 +81,7 @@ class FittedLayer(Adjustment):
         self.change = weight + (bias - weight @ centre)[:, None] * self.constant
         self.sums = (self.change @ features.T).numpy()
         self.notes = (f"The correction is part of the layer {self.rows.name!r}.",)
+        self.description = f"A network, corrected in its last linear layer, {self.rows.name!r}"
 
     def _parameters(self, strength: float) -> Tensor:
         """Of two logits, the second takes the whole change."""

@@ -6,17 +6,22 @@ from typing import Any
 from ..auditing.check import NOT_SHOWN
 from ..auditing.constants import MAX_TABLE_ROWS
 from ..auditing.figures import decimals, ratio_text
-from ..auditing.rendering import page
+from ..auditing.rendering import opening, page
 from ..auditing.rendering.tables import Table
 from ..auditing.verdict import ASSUMED, UNNAMED
 from ..data.labels import plain, shown
 from .record import Search
 
 _BEST_EFFORT = "This is a best effort."
-_WEIGHED = {"approval_rate": "Approval rate", "accuracy": "Accuracy", "auc": "AUC", "bad_rate": "Bad rate"}
+_TERMS = {
+    "approval_rate": "{rate} is the share of rows that get the decision {counted}.",
+    "auc": "AUC says how well the scores rank the true labels, where 0.5 is chance.",
+    "bad_rate": "{wrong} is the share of those with that decision whose true label is the other one.",
+}
 
 
-def summary(record: Search) -> str:
+def _sentences(record: Search) -> list[str]:
+    """The verdict first."""
     before, after, limits = record.before, record.after, record.check.limits
     first, chosen = record.alternatives[0], next(a for a in record.alternatives if a["strength"] == record.strength)
     if not record.strength:
@@ -38,8 +43,12 @@ def summary(record: Search) -> str:
             for name, own in (before.by_attribute or {"": before}).items()
             for text in (*own.notes, *(own._bounds.scope() if own._bounds else [ASSUMED] * own.probable))
         ]
-        return " ".join([promise, effect, *record.notes, *counted, *scope])
-    return " ".join([f"Not certified against {limits}.", _why_not(record), effect, *record.notes])
+        return [promise, effect, *record.notes, *counted, *scope]
+    return [f"Not certified against {limits}.", _why_not(record), effect, *record.notes]
+
+
+def summary(record: Search) -> str:
+    return " ".join(_sentences(record))
 
 
 def _why_not(record: Search) -> str:
@@ -86,7 +95,10 @@ def document(record: Search, points: list[dict[str, Any]] | None) -> str:
         {},
         "repair.html",
         outcome=outcome,
-        summary=summary(record),
+        headline=f"{_sentences(record)[0]} Before the correction: {opening.headline({'': record.before}, {})[1]}",
+        details=" ".join(_sentences(record)[1:]),
+        facts=_facts(record),
+        terms=_terms(record),
         risk=f"{round(100 * (1 - record.confidence), 6):g}",
         fitted=f"{record.fitting_rows:,}",
         rows=f"{record.rows:,}",
@@ -99,8 +111,32 @@ def document(record: Search, points: list[dict[str, Any]] | None) -> str:
     )
 
 
+def _facts(record: Search) -> dict[str, str]:
+    passed = sum(trial.certified for trial in record.others) + record.certified
+    mildest = record.certified and not any(t.certified and t.strength < record.strength for t in record.others)
+    why = "the mildest that is certified" if mildest else "certified" if record.certified else "a best effort"
+    found = {
+        "Model": record.model,
+        "Cut-off": f"the decision is 1 above a probability of {record.threshold:.6g}" if record.threshold else "",
+        "Budget": str(record.check.limits),
+        "Tried": f"{len(record.alternatives)} strengths of the correction, of which {passed} are certified",
+        "Chosen": f"strength {record.strength:.2f}, {why}",
+    }
+    return {title: text for title, text in found.items() if text}
+
+
+def _counted(record: Search) -> str:
+    return shown(record.after.favourable) if record.after.good_is_named else "1"
+
+
+def _terms(record: Search) -> str:
+    titles, first = record.costs(), record.alternatives[0]
+    names = {"rate": titles["approval_rate"], "wrong": titles["bad_rate"], "counted": _counted(record)}
+    return " ".join(text.format(**names) for key, text in _TERMS.items() if first.get(key) is not None)
+
+
 def _alternatives(record: Search) -> Table:
-    known = {key: any(found.get(key) is not None for found in record.alternatives) for key in _WEIGHED}
+    known = {key: any(found.get(key) is not None for found in record.alternatives) for key in record.costs()}
 
     def cells(found: dict[str, Any]) -> dict[str, str]:
         number = record.after.number
@@ -108,7 +144,7 @@ def _alternatives(record: Search) -> Table:
         return {
             "Strength": f"{found['strength']:.2f} {role}".strip(),
             "Mean change" if record.after.target == "mean" else "Decisions changed": f"{found['changed']:.1%}",
-            **{title: ratio_text(found[key]) for key, title in _WEIGHED.items() if known[key]},
+            **{title: ratio_text(found[key]) for key, title in record.costs().items() if known[key]},
             "Gap": f"{number(found['gap'])} ({' to '.join(map(number, found['interval']))})",
             "Worst ratio": ratio_text(found["ratio"]),
             "Verdict": found["outcome"],
@@ -119,7 +155,8 @@ def _alternatives(record: Search) -> Table:
 
 
 def _changes(record: Search) -> Table:
-    caption = "Shares of each group with the favourable decision. These are raw rates, which do not allow for F."
+    decision = "the favourable decision" if record.after.good_is_named else f"the decision {_counted(record)}"
+    caption = f"Shares of each group with {decision}. These are raw rates, which do not allow for F."
     if mean := record.after.target == "mean":
         caption = "Each group's mean prediction, and the shares whose own rises and falls. These do not allow for F."
     if record.after.probable:

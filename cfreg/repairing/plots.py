@@ -9,13 +9,12 @@ from ..auditing.constants import MAX_CURVES
 from ..auditing.rendering import plots
 from .record import Search
 
-_COSTS = {"accuracy": "Accuracy", "auc": "AUC", "approval_rate": "Approval rate", "bad_rate": "Bad rate if approved"}
 _LIMITED = {"gap": "Gap given F", "ratio": "Ratio of the worst pair"}
 
 
 def frontier(record: Search) -> plots.Plot:
     found, limits = record.alternatives, record.check.limits
-    costs = {key: label for key, label in _COSTS.items() if all(each.get(key) is not None for each in found)}
+    costs = {key: label for key, label in record.costs().items() if all(each.get(key) is not None for each in found)}
     if "accuracy" not in costs:
         costs["changed"] = "Mean change" if record.after.target == "mean" else "Share of decisions changed"
     shown = [pair for pair in (("gap", limits.max_gap), ("ratio", limits.min_ratio)) if pair[1] is not None]

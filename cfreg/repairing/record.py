@@ -37,11 +37,18 @@ class Search(NamedTuple):
     bias: float = 0.0
     others: Sequence[Trial] = ()  # the other strengths that were tried
     notes: Sequence[str] = ()
+    model: str = ""  # what was corrected, and by what
+    threshold: float | None = None  # of a binary decision
 
     @property
     def rows(self) -> int:
         """The certifying ones."""
         return self.after.rows + self.after.unknown_rows
+
+    def costs(self) -> dict[str, str]:
+        """Titles for the figures of `alternatives`. A decision is an approval only if it was named as the good one."""
+        rate, wrong = ("Approval rate", "Bad rate") if self.after.good_is_named else ("Rate of 1", "Wrong among 1")
+        return {"approval_rate": rate, "accuracy": "Accuracy", "auc": "AUC", "bad_rate": wrong}
 
     def at(self, strength: float) -> "Search":
         trials = [Trial(*(getattr(self, name) for name in Trial._fields)), *self.others]

@@ -146,6 +146,8 @@ class FittedNetwork(Adjustment):
             encodings, centre, self.deviation, torch.nn.Sequential(), frozen.from_logits, 0.0,
             population.bands(logits, person), frozen.link, frozen.names,
         )  # fmt: skip
+        how = "a table of points" if self.model.additive else "a small network"
+        self.description = f"A frozen model's scores, corrected by {how} on {len(encodings):,} column(s)"
         self.inputs = self.network.inputs(self.margins, self.model.columns(part.reading))
 
     def trained(self, narrow: bool) -> "FittedNetwork":

@@ -10,7 +10,7 @@ from ...alerts import warn
 from ...data.anonymity import FEWEST_SHOWN
 from ...data.labels import plain
 from ..check import Check
-from . import tables, words
+from . import opening, tables, words
 from .words import Audits
 
 _HINT = "The plots are left out because matplotlib is not installed: pip install matplotlib"
@@ -28,7 +28,7 @@ def _templates() -> Any:
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "scope": words.scope}
-    environment.globals |= {"tables": tables, "words": words, "fewest": FEWEST_SHOWN}
+    environment.globals |= {"opening": opening, "tables": tables, "words": words, "fewest": FEWEST_SHOWN}
     return environment
 
 

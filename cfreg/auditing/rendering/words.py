@@ -104,25 +104,32 @@ def of_the_worst(audits: Audits) -> str:
     return f" Shown for the worst: {listed(found)}." if found else ""
 
 
-def _favourable(audit: Figures) -> str:
+def counted(audit: Figures) -> str:
+    """The outcome whose rates are shown."""
     if audit.target == "score":
         return f"a score {'above' if audit.favourable else 'of at most'} {worst(audit)}, the worst cut-off,"
     decision = f"the decision {shown(audit.favourable)}"
     return f"{decision} for the worst label, {worst(audit)}," if audit.by_label else decision
 
 
+def fair(audit: Figures) -> str:
+    return ", ".join([*audit.categorical, *(f"{name} (continuous)" for name in audit.continuous)]) or "none"
+
+
+def sensitive(audit: Figures) -> str:
+    if audit.by_attribute:
+        return f"{', '.join(audit.sensitive)}, each on its own"
+    return f"probabilities of {len(audit.groups)} groups" if audit.probable else ", ".join(audit.sensitive)
+
+
 def scope(audit: Figures) -> str:
-    fair = ", ".join([*audit.categorical, *(f"{name} (continuous)" for name in audit.continuous)]) or "none"
-    clusters = f" in {audit.clusters:,} clusters" if audit.clusters else ""
-    sensitive = f"probabilities of {len(audit.groups)} groups" if audit.probable else ", ".join(audit.sensitive)
-    sensitive = f"{', '.join(audit.sensitive)}, each on its own" if audit.by_attribute else sensitive
-    rows = audit.rows + audit.unknown_rows
-    return f"{rows:,} rows{clusters}. Sensitive attribute S: {sensitive}. Fair variables F: {fair}."
+    rows, clusters = audit.rows + audit.unknown_rows, f" in {audit.clusters:,} clusters" if audit.clusters else ""
+    return f"{rows:,} rows{clusters}. Sensitive attribute S: {sensitive(audit)}. Fair variables F: {fair(audit)}."
 
 
 def against(audit: Figures) -> str:
     """What the table of groups holds."""
-    what = "Mean predictions" if audit.target == "mean" else f"Rates of {_favourable(audit)}"
+    what = "Mean predictions" if audit.target == "mean" else f"Rates of {counted(audit)}"
     text = f"{what} against the reference, {shown(audit.reference)}, with 95% intervals."
     text += " Rows are expected counts." * audit.probable
     if audit.target != "mean" and (len(audit.decisions) > 1 or isinstance(audit.favourable, str)):
@@ -138,7 +145,7 @@ def errors(audit: Figures) -> str:
     """What the table of error rates holds, and what ΔEO cannot see."""
     if audit.rmse is not None:
         return "The root of each group's mean squared error."
-    positive = _favourable(audit).rstrip(",") if audit.parts() else shown(audit.favourable)
+    positive = counted(audit).rstrip(",") if audit.parts() else shown(audit.favourable)
     text = f"Error rates, where positive means {positive}."
     for key, rate, kind in (("tpr", "true", "positives"), ("fpr", "false", "negatives")):
         if lacking := [shown(record["group"]) for record in audit.by_group if record[key] is None]:
