@@ -205,7 +205,7 @@ def one_rank_validates_alone(variant):
     reg, batch = variant.warmed(3), variant.batch(7)
     if dist.get_rank() == 0:
         with torch.no_grad():
-            assert reg(variant.z(batch), f=batch.f, s=batch.s) != 0
+            assert reg.penalty(variant.z(batch), batch.f, batch.s) != 0
         assert reg.stats()["coverage"] > 0.9 and reg.state_dict()
 
 

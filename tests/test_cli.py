@@ -115,14 +115,14 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
     [
         (SAVED["rows that are skipped"][:1], "Row 1 stands above the header.*--skip 1"),
         ((CSV + "1,F,x,Q1,1,no,more\n",), "Line 3002 has 7 cell"),
-        ((CSV.replace(",yes\n", ',"yes\n', 1),), "quote is not closed"),
+        ((CSV.replace("O'Hara, ", "").replace('"', "").replace(",yes\n", ',"yes\n', 1),), "quote is not closed"),
         ((CSV.replace(",F,", ",Sex Not Available,"), "--missing NA"), "--missing 'NA' 'Sex Not Available'"),
         ((CSV, "--threshold 0.5"), "'approved' must be numbers, but holds '(yes|no)'"),
         ((CSV, "--indicators grade weight"), "'grade' must be 0 or 1"),
         ((CSV, "--truth quarter --truth-favourable Q3"), "--truth-favourable is 'Q3', which does not occur"),
         ((ROWS.assign(grade="0" + ROWS.grade.astype(str) + "/04/2024").to_csv(index=False),), "--dates dmy"),
         ((folder, "--html rows/1.parquet", "rows"), "a file of their own"),
-        (SAVED["decimal commas"][:1], "'weight' holds numbers such as '1,25'.*--decimal"),
+        (SAVED["decimal commas"][:1], "'weight' holds numbers such as '(0,5|1,25)'.*--decimal"),
         (
             (ROWS.assign(grade=ROWS.grade / 2).to_csv(index=False, sep=";", decimal=","),),
             "'grade' holds numbers.*--decimal",

@@ -91,7 +91,7 @@ def warnings_from(z, options=None, **changes):
 @pytest.mark.parametrize(
     ("shape", "options", "changes", "cause"),
     [
-        (lambda z: 1 / (1 + (-z).exp()), {}, {}, "from_logits=False"),
+        (lambda z: 0.5 + z.tanh() / 9, {}, {}, "from_logits=False"),
         (lambda z: z - 100, {}, {}, "collapsed"),
         (lambda z: z, {"max_gap": 0.02}, {}, ", over max_gap=0.02"),
         (lambda z: z, {}, {"f": BATCH.s}, "F nearly determines S"),
@@ -100,6 +100,11 @@ def warnings_from(z, options=None, **changes):
 )
 def test_a_run_that_went_wrong_warns_once(shape, options, changes, cause):
     assert sum(cause in message for message in warnings_from(shape(VARIANT.z(BATCH)), options, **changes)) == 1
+
+
+def test_probabilities_whose_sigmoid_is_hidden_stop_the_run():
+    with pytest.raises(ValueError, match="from_logits=False"):
+        warnings_from(1 / (1 + (-VARIANT.z(BATCH)).exp()), {})
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def test_an_own_adversary_needs_fit_keeps_to_its_generator_and_resumes():
     resumed.load_state_dict(half.state_dict())
     assert_same(run(resumed, range(3, 6)), run(half, range(3, 6)))
     with torch.no_grad():
-        assert resumed(VARIANT.z(whole), f=whole.f, s=whole.s) != 0
+        assert resumed.penalty(VARIANT.z(whole), whole.f, whole.s) != 0
     assert torch.get_rng_state().equal(state)
 
 

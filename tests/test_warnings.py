@@ -168,7 +168,7 @@ def test_a_small_group_that_is_confined_to_one_stratum():
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
-        ({"s": np.arange(64) + 18}, ["64 different numbers", "bands"]),
+        ({"s": np.arange(64) + 18}, ["64 different numbers", "cfreg.Quantity"]),
         ({"f": torch.arange(700.0, 764.0).bfloat16()}, ["f arrived as torch.bfloat16", "steps of 4", "integers"]),
         ({"f": {"income": np.linspace(3e4, 6e4, 64).astype(np.float16)}}, ["f['income']", "float16"]),
         ({"s": ["a", "b", "nan", "None"] * 16}, ["['nan']", "missing values"]),

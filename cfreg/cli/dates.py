@@ -67,7 +67,7 @@ def in_order(periods: list[str], name: str, order: str | None) -> list[str]:
 
 
 def _period(text: str) -> tuple[Any, ...]:
-    part = re.search(rf"(?i)(?<![a-z])(?:[qhw] ?(\d\d?)(?!\d)|([1-4])[qh]|({'|'.join(_MONTHS)}))", text)
+    part = re.search(rf"(?i)(?<![a-z])(?:[qhw] ?(\d\d?)(?!\d)|(?<!\d)([1-4])[qh]|({'|'.join(_MONTHS)}))", text)
     numbers = [int(own) for own in re.findall(r"\d+", text.replace(part[0], " ", 1) if part else text)]
     years = [own for own in numbers if own > 999] or numbers[-1:] * bool(part)
     return years, (int(part[1] or part[2] or _month(part[3])) if part else 0), numbers, text

@@ -104,7 +104,7 @@ def _arguments(frame: Any, options: Namespace) -> dict[str, Any]:
         "continuous": [name for name in options.continuous if name in options.given],
         **{name: vars(options)[name] for name in ("target", "threshold", "categorical", "count", "cluster", "scores")},
     }
-    given = {role: own for role, own in arguments.items() if own}
+    given = {role: own for role, own in arguments.items() if own is not None}
     return arguments | {"s": with_bands(frame, given, options.seed), "seed": options.seed}
 
 

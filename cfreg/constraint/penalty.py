@@ -175,7 +175,7 @@ class Penalty(Learner):
 
         A compiled step hides the loss's gradient. The weight is then right if the prices are of about one logit.
         And where F holds the label, the prices are kept low. That must not leave a wide gap open, as it would if S all
-        but gives the label away.
+        but gives the label away. Gaps that are opposed do not count, since closing those costs the ranking.
         """
         each, hidden = self.constraints.values(), self.strength.hidden
         if hidden and self.options.goal:
@@ -184,8 +184,9 @@ class Penalty(Learner):
             largest = max(own.controller.largest() for own in each)
             strong, weak = largest < 0.2, largest > 1 and any(own.table(True).beyond_chance().any() for own in each)
         elif self.label_check.holds_label and self.steps > PATIENCE:
-            gap = max(own.table().beyond_chance().max() for own in each)
-            strong, weak = not gap, gap > c.WIDE_GAP + (self.options.max_gap or 0) and not self.options.min_ratio
+            tables = [table for own in each if not (table := own.table()).opposed()]
+            gap = max((table.beyond_chance().max() for table in tables), default=0) - (self.options.max_gap or 0)
+            strong, weak = gap <= 0, gap * self.strength.boost > c.WIDE_GAP and not self.options.min_ratio
         else:
             return
         self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, c.MOST_BOOST)

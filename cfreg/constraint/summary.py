@@ -189,6 +189,12 @@ class CellRates(NamedTuple):
         excess = (rows[:, None] * (rates - table.mean)).sum(2)
         return divide(excess, amount), np.sqrt(table.variance() / (amount * self.worth + 1e-12))
 
+    def opposed(self) -> bool:
+        """The groups' gaps mostly cancel between the cells of the first grid."""
+        table = self.first_grid()
+        excess = table.rows[:, None] * (table.rates - table.mean)
+        return bool(np.abs(excess.sum(2)).sum() < np.abs(excess).sum() / 2)
+
     def beyond_chance(self, errors: float = 3.0) -> np.ndarray:
         """For each gap, the part that so many standard errors cannot explain: in each cell, or over all F."""
         local = np.nan_to_num(self.summary(Goal()).gaps) - errors * self.kind.by_gap(self.noise())

@@ -422,7 +422,7 @@ class Loop:
             else:
                 raise ValueError("z is None, but no model is hooked. Pass z, or give the regularizer a model.")
             if not (trains and type(z) is Tensor and z.requires_grad and (z.shape, z.dtype) == self.usual):
-                z = outputs.unsqueezed(given := z, data[1])
+                z = outputs.unsqueezed(given := z, data[1], learner.width or width or self.first_pass.width)
                 if shape := outputs.lists(z, data[1], options):
                     z, data = z.reshape(-1), tuple(outputs.unlisted(part, shape) for part in data)
                 inner = capture is not None and capture.layer is not capture.model

@@ -32,9 +32,10 @@ def rows_of(s: Any) -> int:
     return length(s) if isinstance(s, Sized) and getattr(s, "shape", None) != () else -1
 
 
-def unsqueezed(z: Any, s: Any) -> Any:
+def unsqueezed(z: Any, s: Any, width: int) -> Any:
     """A model that ends in squeeze() drops the first dimension of a batch of one row."""
-    return z.reshape(1, -1) if isinstance(z, Tensor) and z.dim() < 2 and rows_of(s) == 1 else z
+    one_row = isinstance(z, Tensor) and z.dim() < 2 and z.numel() == (width or 1) and rows_of(s) == 1
+    return z.reshape(1, -1) if one_row else z
 
 
 def lists(z: Any, s: Any, options: Options) -> tuple[int, ...] | None:

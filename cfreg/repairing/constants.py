@@ -39,6 +39,7 @@ FARTHEST = 4.0  # deviations from the threshold, beyond which the network does n
 HIDDEN = 64
 STEPS, BATCH, RATE = 700, 768, 0.01  # the prices settle in a few hundred steps. The rate falls to 0 over the last half
 DECAY = 3.0  # AdamW's. Adam moves a rare level's weights as fast as any, so they must forget within some 30 steps
+LAYER_DECAY = 0.3  # The same for a last layer. A weight stays under its inverse, and one axis may need a few logits.
 STARVED = 0.5  # of either decision's volume. A correction that leaves less closes the gap by treating everyone alike
 RARE = 0.1  # a decision for fewer rows than this keeps its volume, or it would be made fair by giving it to nobody
 ROWS_PER_FEATURE = 200  # for each that a row has, at which a network on all of x has little to learn by heart

@@ -26,7 +26,7 @@ STRAY = 0.5  # The share of those rows' squared gap against a stratum's first di
 MOST_ROOM = 0.8  # The most of a budget that is kept as room for error. Few rows cannot show that any strength meets it.
 
 
-class Measured(NamedTuple):
+class Gaps(NamedTuple):
     """One attribute's gaps on some rows."""
 
     summary: Summary
@@ -59,7 +59,7 @@ class Gauge:
         if part is not fitted.part:
             self.penalty, self.batches = self.penalty.with_rows(fitted.batches, part.reading.cohort.alone())
         self._to_reference = terms.limits is not None and terms.limits.pairs == "reference"
-        self._measured: dict[float, tuple[float, dict[str, Measured]]] = {}
+        self._measured: dict[float, tuple[float, dict[str, Gaps]]] = {}
 
     def z(self, strength: float) -> np.ndarray:
         return self.fitted.outcome(self._margins + self._shift(strength))
@@ -68,7 +68,7 @@ class Gauge:
         self.penalty.target = self.penalty.new_target(z := self.z(strength), self.batches)
         return self.penalty.target.hard(z)
 
-    def at(self, strength: float) -> tuple[float, dict[str, Measured]]:
+    def at(self, strength: float) -> tuple[float, dict[str, Gaps]]:
         """The unit of the gaps, and each attribute's."""
         if strength not in self._measured:
             outcome = self.outcome(strength)
@@ -78,7 +78,7 @@ class Gauge:
             self._measured[strength] = self.penalty.target.unit or 1.0, each
         return self._measured[strength]
 
-    def _measure(self, name: str, batch: Batch, outcome: np.ndarray) -> Measured:
+    def _measure(self, name: str, batch: Batch, outcome: np.ndarray) -> Gaps:
         constraint, shortfall = self.penalty.constraints[name], (0.0, 0.0)
         summary, chance = constraint.hold_out(batch, outcome, False)
         error, noise = np.array(chance) * _design_effect(batch, outcome, self.reading.person_in(name)) ** 0.5
@@ -86,7 +86,7 @@ class Gauge:
         if self.goal.min_ratio is not None:
             reference = self.reading.reference_in(name, groups.labels()) if self._to_reference else None
             shortfall = max(zip(*map(np.ravel, summary.shortfall(error, reference)), strict=True), key=sum)
-        return Measured(summary, error, noise, groups.size, shortfall)
+        return Gaps(summary, error, noise, groups.size, shortfall)
 
     def share(self, strength: float, less_noise: bool = False) -> float:
         """The share of the budget that these rows show to be used. With no budget, the gap."""

@@ -72,7 +72,7 @@ class FittedLayer(Adjustment):
         centred = features - (centre := features.mean(0))
         basis = _basis(centred, whitened=not narrow)
         inputs = nn.functional.pad((centred @ basis).float(), (1, 0))  # The trainer's column for the margin stays 0.
-        *first, last = Trainer(self, inputs, np.zeros(inputs.shape[1])).train(False, narrow)
+        *first, last = Trainer(self, inputs, np.zeros(inputs.shape[1]), c.LAYER_DECAY).train(False, narrow)
         weight, bias = (own.double() for own in last)
         for inner, offset in first:
             weight, bias = weight @ inner, bias + weight @ offset

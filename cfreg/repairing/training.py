@@ -20,7 +20,8 @@ class Trainer:
     `signs` has the direction in which each feature may move the result, or 0 for either.
     """
 
-    def __init__(self, fitted: Adjustment, inputs: Tensor, signs: np.ndarray) -> None:
+    def __init__(self, fitted: Adjustment, inputs: Tensor, signs: np.ndarray, decay: float = c.DECAY) -> None:
+        self.decay = decay
         self.fitted, self.inputs, self.unit = fitted, inputs, fitted.deviation / c.SPREAD
         self.signs, self.target = torch.tensor(signs, dtype=torch.float32), fitted.options.target
         # The steepest that the network may fall with the frozen margin, for their sum to rise at every strength.
@@ -45,7 +46,7 @@ class Trainer:
             start = torch.randn(c.HIDDEN, width, generator=generator) / max(width, 4) ** 0.5
             width, hidden = c.HIDDEN, [(start, torch.zeros(c.HIDDEN))]
         network = layers(*hidden, (torch.zeros(outputs, width), torch.zeros(outputs)))
-        optimizer = torch.optim.AdamW(network.parameters(), c.RATE, weight_decay=c.DECAY, fused=True)
+        optimizer = torch.optim.AdamW(network.parameters(), c.RATE, weight_decay=self.decay, fused=True)
         penalty = fitted.penalty.restarted(replace(fitted.penalty.options, threshold=Options.threshold), fitted.batches)
 
         margins = fitted.margins if self.target == "mean" else (fitted.margins - fitted.cut) / self.unit
