@@ -302,8 +302,8 @@ def test_the_page_opens_with_the_finding_and_what_was_audited(command, tmp_path)
     )
     text = " ".join(re.sub(r"(?s)<head>.*</head>|<[^>]+>", " ", (tmp_path / "p.html").read_text("utf-8")).split())
     assert text.startswith(
-        "Conditional fairness audit The group south is worse off: 50.0% of south get the decision 1, against 83.3% of "
-        "north. The limit does not hold: a gap of at most 0.1."
+        "Conditional fairness audit The group “south” is worse off: 50.0% of “south” get the decision 1, against 83.3% "
+        "of “north”. The limit does not hold: a gap of at most 0.1."
     )
     facts = "spring.csv", hashlib.sha256(table.encode()).hexdigest(), "got_loan", datetime.date.today().isoformat()
     assert all(fact in text.partition("Summary")[0] for fact in (*facts, f"cfreg {cfreg.__version__}"))

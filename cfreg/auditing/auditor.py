@@ -176,7 +176,7 @@ class AttributeAuditor:
         found = *reading.doubts, doubts.memorised(reading.rows), doubts.alike(decided.outcome, self.known, count)
         return Judge(
             parts,
-            list(map(shown, self.groups)),
+            [f"“{group}”" if reading.bands(self.name) else shown(group) for group in self.groups],
             self.reference,
             self.estimator.coverage,
             no_ratio=decided.no_ratio,

@@ -81,6 +81,7 @@ def _why_not(record: Search) -> str:
 def document(record: Search, points: list[dict[str, Any]] | None) -> str:
     audits = {"before": record.before, "after": record.after}
     outcome = "pass" if record.certified else "fail" if record.fairest.outcome == "fail" else "undecided"
+    before = opening.headline({"": record.before}, {})[1]
     frontier, curves, columns = None, [], dict[str, list[dict[str, Any]]]()
     for point in points or ():
         columns.setdefault(shown(point["column"]) + f", class {point.get('class')}" * ("class" in point), []).append(
@@ -95,7 +96,7 @@ def document(record: Search, points: list[dict[str, Any]] | None) -> str:
         {},
         "repair.html",
         outcome=outcome,
-        headline=f"{_sentences(record)[0]} Before the correction: {opening.headline({'': record.before}, {})[1]}",
+        headline=f"{_sentences(record)[0]} The frozen model had this finding. {before}",
         details=" ".join(_sentences(record)[1:]),
         facts=_facts(record),
         terms=_terms(record),

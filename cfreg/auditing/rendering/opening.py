@@ -54,7 +54,7 @@ def headline(audits: Audits, checks: Mapping[str, Check]) -> tuple[str, str]:
         (name, attribute, audit) for attribute, own in words.by_attribute(audits).items() for name, audit in own.items()
     ]
     name, attribute, audit = min(each, key=lambda own: (_gravity(own[2], limits), -_certain_gap(own[2])))
-    where = f"In {plain(name)}: " * bool(name) + f"By {plain(attribute)}: " * bool(attribute)
+    where = ", ".join(plain(own) for own in (name, attribute) if own) + ": " * bool(name or attribute)
     return outcome, " ".join([where + finding(audit), *([_OUTCOMES[outcome].format(limits)] if outcome else [])])
 
 
@@ -77,7 +77,7 @@ def finding(audit: Figures) -> str:
         return "The groups could not be compared."
     fair = [*audit.categorical, *audit.continuous]
     among = f"among people with the same {listed(list(map(plain, fair)))}, " * bool(fair)
-    (low, high), (lowest, highest) = ends.rates(audit), (shown(own["group"]) for own in ends)
+    (low, high), (lowest, highest) = ends.rates(audit), (f"“{shown(own['group'])}”" for own in ends)
     if audit.target == "mean":
         figures = f"the mean prediction is {low} for {lowest}, and {high} for {highest}"
     else:
