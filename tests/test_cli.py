@@ -57,6 +57,12 @@ def workbook(path, sheets=("Loans",), **options):
                 writer.sheets[sheet]["A1"] = "Decisions in 2024"
 
 
+def noted(path):
+    with pd.ExcelWriter(path) as writer:
+        pd.DataFrame({"Read me": ["approved means that the loan was made"]}).to_excel(writer, sheet_name="Notes")
+        ROWS.to_excel(writer, sheet_name="Loans", index=False, startrow=2)
+
+
 def folder(path, names=("1.parquet", "2.PQ", "000000_0"), **renamed):
     path.mkdir()
     for at, name in enumerate(names):
@@ -96,6 +102,7 @@ SAVED = {
     "Parquet": (ROWS.to_parquet, "", "rows.parquet"),
     "a folder": (lambda path: ROWS.to_parquet(path, partition_cols=["grade"]), "", "rows"),
     "a folder of any suffixes": (folder, "", "rows"),
+    "a sheet among notes": (noted, "", "r.xlsx"),
     "xlsx": (workbook, "", "rows.XLSX".lower()),
     "a sheet with a title": (lambda p: workbook(p, ("Old", "Loans"), startrow=2), "--sheet loans --skip 2", "r.xlsx"),
 }

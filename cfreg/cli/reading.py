@@ -88,11 +88,16 @@ def _workbook(options: Namespace, wanted: Sequence[str]) -> Iterator[pa.Table]:
 
     book = fastexcel.read_excel(options.file)
     names = [resolved(options.sheet, book.sheet_names, "sheet")] if options.sheet else book.sheet_names
-    filled = [name for name in names if len(names) == 1 or book.load_sheet(name, n_rows=1).width]
-    if len(filled) != 1:
-        raise ValueError(f"{options.file.name} has cells in the sheets {filled}. Name one with --sheet.")
-    cells = book.load_sheet(filled[0], header_row=None, skip_rows=0, dtypes="string").to_arrow()[options.skip or 0 :]
-    top = [[cell or "" for cell in row.values()] for row in cells[: TITLE_ROWS + 1].to_pylist()]
+    sheets = {name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string") for name in names}
+    tables = {name: sheet.to_arrow()[options.skip or 0 :] for name, sheet in sheets.items() if sheet.width}
+    tops = {
+        name: [[cell or "" for cell in row.values()] for row in cells[: TITLE_ROWS + 1].to_pylist()]
+        for name, cells in tables.items()
+    }
+    fitting = [name for name, top in tops.items() if set(map(folded, wanted)) <= set(map(folded, chain(*top)))]
+    if len(fitting := fitting or list(tops)) != 1:
+        raise ValueError(f"{options.file.name} has cells in the sheets {fitting}. Name one with --sheet.")
+    cells, top = tables[fitting[0]], tops[fitting[0]]
     at = _header([top], wanted)[1]
     yield _chosen(dict(enumerate(cells[at + 1 :].columns)), top[at], wanted)
 

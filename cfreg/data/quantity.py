@@ -84,7 +84,9 @@ def _numbers(data: Any, title: str = "Quantity") -> tuple[Any, np.ndarray, Unit]
 def _cuts(given: Any, unit: Unit | None) -> tuple[float, ...]:
     """Dates may be written as text."""
     cuts = np.atleast_1d(np.asarray(given))
-    _, values, theirs = _numbers(cuts.astype("M8[us]") if cuts.dtype.kind == "U" and unit != "number" else cuts, "cuts")
+    if cuts.dtype.kind == "U" and unit == "number":
+        raise ValueError(f"The quantity holds numbers, so its cuts must be numbers too, but are {given}.")
+    _, values, theirs = _numbers(cuts.astype("M8[us]") if cuts.dtype.kind == "U" else cuts, "cuts")
     if not len(values) or np.isnan(values).any() or (np.diff(values) <= 0).any():
         raise ValueError(f"cuts must be in ascending order, with none twice or missing, but are {given}.")
     if unit not in (None, theirs):

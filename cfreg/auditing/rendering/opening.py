@@ -86,7 +86,7 @@ def finding(audit: Figures) -> str:
     if any(least > 0 or most < 0 for least, most in intervals):
         who = f"The group {lowest} is worse off" if audit.good_is_named else f"{lowest} and {highest} differ most"
     elif audit.interval[0] > 0:
-        who = f"The groups differ by {audit.number(audit.gap)}, in directions that cancel on average"
+        who = f"The groups differ by {audit.number(audit.gap)}, though none is shown to fare worse overall"
     else:
         who = "No group is shown to fare differently"
     return f"{who}: {among}{figures}."

@@ -10,6 +10,7 @@ from ..figures import Figures, Record, ratio_text
 from . import words
 from .words import Audits
 
+SIDE_BY_SIDE = 5
 Line = dict[str, str]  # by heading
 
 
@@ -21,10 +22,15 @@ class Table(NamedTuple):
 
 
 def figures(audits: Audits) -> Table:
-    """One row per figure, one column per audit."""
+    """One row per figure, and one column per audit. For more audits than fit side by side, it is the other way."""
     headers = ["", *map(plain, audits)] if any(audits) else []
     columns = [_figures(audit) for audit in audits.values()]
     names = dict.fromkeys(name for column in columns for name in column)
+    if len(audits) > SIDE_BY_SIDE:
+        rows = [
+            [title, *(own.get(name, "") for name in names)] for title, own in zip(headers[1:], columns, strict=True)
+        ]
+        return Table("", ["", *names], rows)
     return Table("", headers, [[name, *(column.get(name, "") for column in columns)] for name in names])
 
 
