@@ -271,6 +271,14 @@ def test_periods_share_a_reference_and_one_that_cannot_be_audited_hides_no_fail(
     assert "could not be audited" in page and "The limit holds" not in page
 
 
+def test_a_period_that_lacks_the_reference_or_a_label_can_still_fail(command):
+    rows = counted(1, a=(3_000, 2_400), b=(900, 720), c=(900, 720)) + counted(2, b=(900, 800), c=(900, 300))
+    usual = "--decision ok --favourable 1 2 --sensitive group --by q --truth y --truth-favourable good --max-gap 0.2"
+    table = "q,group,ok,y\n1,a,2,good\n" + rows.replace("\n", ",bad\n")
+    code, found = command(table, usual=usual)
+    assert code == 1 and found["2"]["check"]["outcome"] == "fail"
+
+
 SCORED = ROWS.assign(score=GENERATOR.random(N).round(2), defaulted=np.where(GENERATOR.random(N) < 0.3, "Y", "N"))
 SCORED = SCORED.assign(band=pd.cut(SCORED.score, [-1, 0.3, 0.6, 1], labels=["low", "mid", "high"]).astype(str))
 SCORED = SCORED.join(pd.get_dummies(SCORED.sex, dtype=float).where(SCORED.sex.notna(), axis=0))

@@ -74,7 +74,7 @@ def test_strata_that_a_rare_group_misses_by_chance_do_not_count_against_it():
     generator = np.random.default_rng(0)
     f, s = generator.integers(1_000, size=30_000), generator.choice(3, 30_000, p=[0.6, 0.37, 0.03])
     check = cfreg.audit(generator.random(30_000) < 0.7, f=f, s=s, categorical=True, favourable=1).check(min_ratio=0.8)
-    assert check and "0.0% of the rows uncompared, and 4" in check.reasons[-1]
+    assert check and "none of the rows uncompared, and 4" in check.reasons[-1]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from ..auditing import Audit, audit, compare
 from ..auditing.check import GRAVITY, Limits
 from ..auditing.engines import with_bands
 from ..data import Each, Probabilities, Quantity
+from ..data.each import attributes
 from ..data.labels import plain
 from ..data.named import resolved
 from ..data.spelling import folded
@@ -76,26 +77,26 @@ def _cuts(given: str) -> tuple[str, list[Any]]:
 
 def _arguments(frame: Any, options: Namespace) -> dict[str, Any]:
     schema, references = frame.collect_schema(), {INDICATED: options.indicators[0]} if options.indicators else {}
-    attributes: dict[str, Any] = {
+    parts: dict[str, Any] = {
         name: Quantity(name, options.cuts.get(name)) if name in [*options.continuous, *options.cuts] else name
         for name in [*options.sensitive, *references]
     }
-    attributes |= {"probable group": Probabilities(options.probabilities)} if options.probabilities else {}
+    parts |= {"probable group": Probabilities(options.probabilities)} if options.probabilities else {}
     for given in options.reference:
-        name, _, group = given.partition("=") if len(attributes) > 1 else (next(iter(attributes)), "", given)
+        name, _, group = given.partition("=") if len(parts) > 1 else (next(iter(parts)), "", given)
         if not group:
-            example = f"{next(iter(attributes))}={given}"
+            example = f"{next(iter(parts))}={given}"
             raise ValueError(f"With several attributes, name the column too, as in --reference {example!r}.")
-        name, group = resolved(name, list(attributes)), group.removeprefix(f"{name}=")
-        references[name] = _label(group, schema[name] if attributes[name] == name else nw.String())
+        name, group = resolved(name, list(parts)), group.removeprefix(f"{name}=")
+        references[name] = _label(group, schema[name] if parts[name] == name else nw.String())
     cut = options.target == "score" or options.threshold is not None
     good = [_label(label, nw.Int64() if cut else schema[options.decision[0]]) for label in options.favourable]
     if options.truth_favourable and not options.truth:
         raise ValueError("--truth-favourable is about the column that --truth names, and there is none.")
-    several = len(attributes) > 1
+    several = len(parts) > 1
     arguments = {
         "f": options.given,
-        "s": Each(attributes) if several else next(iter(attributes.values())),
+        "s": Each(parts) if several else next(iter(parts.values())),
         "reference": references if several else next(iter(references.values()), None),
         "favourable": good if good[1:] else next(iter(good), None),
         "y": options.truth or None,
@@ -120,13 +121,34 @@ def _audits(frame: Any, options: Namespace) -> tuple[dict[str, Audit], list[str]
         arguments["reference"] = each or whole.reference
     for period, rows in periods.items():
         try:
-            audits[period] = audit(options.decision, data=rows, **arguments)
+            audits[period] = audit(options.decision, data=rows, **_narrowed(arguments, rows, options))
         except ValueError as error:
             lost.append(f"{period!r} could not be audited, so it cannot pass: {error}")
             warn(lost[-1])
     if not audits:
         raise ValueError(lost[0])
     return audits, lost
+
+
+def _narrowed(arguments: dict[str, Any], rows: Any, options: Namespace) -> dict[str, Any]:
+    """Without the labels that one period lacks, where it can be judged without them."""
+
+    def there(column: str, labels: list[Any]) -> list[Any]:
+        found = {folded(str(own)) for own in rows.select(column).unique().collect()[column]}
+        return [label for label in labels if folded(str(label)) in found]
+
+    narrowed, several = dict(arguments), isinstance(arguments["s"], Each)
+    if isinstance(good := arguments["favourable"], list) and options.threshold is None:
+        narrowed["favourable"] = 2 * there(options.decision[0], good) or good  # Even one still counts as several.
+    if arguments["y_favourable"]:
+        narrowed["y_favourable"] = there(options.truth[0], arguments["y_favourable"]) or None
+        narrowed |= {} if narrowed["y_favourable"] else {"y": None, "scores": None}
+    if options.pairs != "reference":
+        columns = attributes(arguments["s"])
+        named = arguments["reference"] if several else {"": arguments["reference"]}
+        kept = {n: own for n, own in named.items() if not isinstance(columns[n], str) or there(columns[n], [own])}
+        narrowed["reference"] = kept if several else kept.get("")
+    return narrowed
 
 
 def _label(text: str, dtype: Any) -> Any:

@@ -78,7 +78,7 @@ class Measured(OneColumn):
     bands: Bands | None = None  # If they were found on other rows.
 
 
-class Labels(OneColumn):
+class Indicated(OneColumn):
     """What the readers need of `Indicators`. Its values are text, which is blank where they are unknown."""
 
     reference: str
@@ -121,7 +121,7 @@ def split(argument: str, data: Any) -> list[Raw]:
             if data.column:
                 raise TypeError(f"{data!r} names a column, which needs data=. Here, pass it the values.")
             return [Raw(data.name, data.values, labels=data.index)]
-        if argument == "s" and isinstance(data, Labels):
+        if argument == "s" and isinstance(data, Indicated):
             return [Raw(None, data.values, labels=data.index)]
         if argument != "s" or not isinstance(data, Chances):
             raise TypeError(

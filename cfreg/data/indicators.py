@@ -6,13 +6,13 @@ import numpy as np
 
 from ..storage.records import public
 from .columns import read_with_gaps
-from .containers import Labels
+from .containers import Indicated
 from .spelling import text_array
 from .suspicions import MAX_GROUPS
 
 
 @public
-class Indicators(Labels):
+class Indicators(Indicated):
     """One attribute that is kept as a column of 0 and 1 for each group. Pass it as `s`.
 
         s = Indicators(table[["white", "Black", "Asian"]])

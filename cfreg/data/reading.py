@@ -15,7 +15,7 @@ from .bands import Bands
 from .batch import Batch
 from .categories import numbered
 from .columns import Cohort, Column, Rows, read_each
-from .containers import Labels, stand_in
+from .containers import Indicated, stand_in
 from .copies import copies, fingerprints
 from .each import attributes, described
 from .labels import joined, position
@@ -68,7 +68,7 @@ class Reading:
         references = _references(reference, list(cohort.attributes))
         found = cls(cohort, declared, None, favourable, references)
         for name, own in attributes(arguments["s"]).items():
-            if isinstance(own, Labels) and own.reference in found.groups(name):
+            if isinstance(own, Indicated) and own.reference in found.groups(name):
                 references.setdefault(name, own.reference)
         for name, wanted in references.items():
             groups = found.encoded[name][0].groups.labels()

@@ -55,6 +55,9 @@ def _legend(axes: Axes, handles: list[Any], labels: list[Any]) -> None:
     if any(label != "" for label in labels):
         # The space keeps a label that starts with an underscore from being hidden.
         names = [f" {name}".replace("\n", "\n ") for name in fitted(labels)]
+        figure: Any = axes.figure
+        needed = 0.9 + sum(0.22 + _LINE * name.count("\n") for name in names)
+        figure.set_figheight(max(figure.get_figheight(), needed))
         axes.legend(handles, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
