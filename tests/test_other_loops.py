@@ -178,3 +178,18 @@ def test_rows_that_report_are_never_mixed_with_those_that_steer():
 def test_a_copy_of_the_model_steers_only_when_told_to():
     assert_same(validated((20, True, None)), validated())
     assert_same(validated((20, True, True)), validated((20, False, None)))
+
+
+def test_the_penalty_acts_from_the_second_step(variant):
+    reg, batch = variant.warmed(1), variant.batch(1)
+    assert reg(variant.z(batch), f=batch.f, s=batch.s) != 0
+
+
+def test_a_tiny_group_that_cannot_be_moved_does_not_swamp_the_loss():
+    """A cross-entropy pulls each row with at most 1 / rows."""
+    reg, s = Regularizer(target="decision", weight=1), np.arange(500) < 3
+    z = torch.where(torch.from_numpy(s), -0.1, torch.linspace(-1, 3, 500)).requires_grad_()
+    with recorded():
+        for _ in range(600):
+            (slope,) = torch.autograd.grad(reg(z, f=None, s=s), z)
+    assert 1 < 500 * slope.abs().max() < 3
