@@ -128,6 +128,8 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
         ((CSV, "--indicators grade weight"), "'grade' must be 0 or 1"),
         ((CSV, "--truth quarter --truth-favourable Q3"), "--truth-favourable is 'Q3', which does not occur"),
         ((ROWS.assign(grade="0" + ROWS.grade.astype(str) + "/04/2024").to_csv(index=False),), "--dates dmy"),
+        ((ROWS.assign(grade="12/31/" + (ROWS.grade + 60).astype(str)).to_csv(index=False),), "Write the century"),
+        ((CSV, "--cuts race=1 RACE=2"), "names a column twice"),
         ((folder, "--html rows/1.parquet", "rows"), "a file of their own"),
         (SAVED["decimal commas"][:1], "'weight' holds numbers such as '(0,5|1,25)'.*--decimal"),
         (
@@ -332,3 +334,14 @@ def test_propublicas_file_as_it_comes(command):
     with open(path, "rb") as file:
         rates = {own["group"]: own["fpr"] for own in command(file.read(), usual=usual)[1]["by_group"]}
     assert (round(rates["African-American"], 4), round(rates["Caucasian"], 4)) == (0.4485, 0.2345)
+
+
+def test_a_threshold_is_meant_in_the_columns_own_precision():
+    t = SCORED.astype({"score": "f4"})
+    found = cfreg.audit("score", f=None, s="race", threshold=0.3, data=t)
+    assert found.plug_in == pytest.approx(cfreg.metrics.delta_dp(SCORED.score > 0.3, s=t.race))
+
+
+@pytest.mark.parametrize("good", [range(1, 3), np.array([1, 2]), {2, 1}, pd.Series([1, 2])])
+def test_several_good_labels_in_any_container(good):
+    assert cfreg.audit(ROWS.grade, f=None, s=ROWS.race, favourable=good).favourable == "1 or 2"

@@ -125,12 +125,13 @@ def parts():
     "given",
     [
         lambda: {"x": {"inputs": X, "scale": 1.0}, "f": F, "s": S, "batch_size": len(X) - 1},
+        lambda: {"x": {"inputs": X.tolist()}, "f": F, "s": S},
         lambda: {"x": pd.DataFrame(X.double().numpy()), "f": F, "s": S},
         lambda: {"x": DataLoader(TensorDataset(X, torch.tensor(F), torch.tensor(S)), 999)},
         lambda: {"x": [(X[i], pd.DataFrame({"f": F[i]}), pl.Series(S[i])) for i in parts()]},
         lambda: {"x": ({"x": X[i], "f": {"f": F[i].tolist()}, "s": cfreg.Each({"s": S[i]})} for i in parts())},
     ],
-    ids=["keywords", "a table", "a loader", "tables in batches", "dicts"],
+    ids=["keywords", "lists", "a table", "a loader", "tables in batches", "dicts"],
 )
 def test_rows_give_the_same_model_however_they_are_held(given):
     expected, model = network(), Keywords()
@@ -178,6 +179,16 @@ SQUARE = nn.Linear(4, 4)
     [
         (network(), {"max_gap": None}, {}, "needs a budget"),
         (network(nn.Tanh()), {}, {}, r"not that of a linear layer.*cfreg\.repair"),
+        (changed(lambda layer: layer.bias.data.add_(12)).append(nn.ReLU()), {}, {}, "not that of a linear layer"),
+        (network(), {"max_gap": None, "layer": "0"}, {"max_gap": BUDGET}, 'the target is "representation"'),
+        (
+            changed(lambda layer: layer.weight.data.mul_(4)).append(nn.Sigmoid()).bfloat16(),
+            {"positive_rate": 0.1},
+            {},
+            "coarse",
+        ),
+        (changed(lambda layer: setattr(layer, "peft_config", {})).requires_grad_(False), {}, {}, "'3' is frozen"),
+        (network(), {}, {"x": (X, X)}, "dict of the model's keywords"),
         (tied(), {}, {}, "'4' is tied"),
         (nn.Sequential(SQUARE, nn.Tanh(), SQUARE), {}, {}, "more than once"),
         (changed(lambda layer: layer.requires_grad_(False)), {}, {}, "'3' is frozen"),
@@ -198,7 +209,7 @@ def test_a_refusal_names_its_cause_and_leaves_the_model_as_it_was(model, options
         reg.finish(**{"x": X, "f": F, "s": S} | given)
     assert_same(model, before)
     assert all(module.training for module in model.modules())
-    assert sum(len(module._forward_hooks) for module in model.modules()) == 1
+    assert sum(len(module._forward_hooks) for module in model.modules()) == 1 + ("layer" in options)
 
 
 def test_too_few_rows_give_a_best_effort():
@@ -232,3 +243,9 @@ def test_onnx_gives_the_same_decisions():
     torch.onnx.export(model, (NEW[:5_000],), file := io.BytesIO(), input_names=["x"], dynamo=False)
     served = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": NEW[:5_000].numpy()})[0]
     assert ((served > 0) == (output(model)[:5_000] > 0).numpy()).all()
+
+
+def test_lists_of_tokens_stay_whole_numbers():
+    model = nn.Sequential(nn.EmbeddingBag(30, 8), nn.Linear(8, 1))
+    record = Regularizer(model, max_gap=0.9).finish((2 * X + 15).long().tolist(), f=None, s=S)
+    assert record.certified and record.after.rows == len(X) / 2

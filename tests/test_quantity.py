@@ -4,6 +4,7 @@ import datetime
 import json
 import pickle
 
+import dask.dataframe
 import duckdb
 import lightgbm
 import numpy as np
@@ -164,10 +165,18 @@ def test_ties_leave_no_band_empty_and_no_sliver(pairs):
     assert len(shares) == 2 or shares.min() >= NARROWEST - 0.005
 
 
-@pytest.mark.parametrize("engine", [lambda t: t, pl.from_pandas, duckdb.from_df], ids=["pandas", "polars", "duckdb"])
-@pytest.mark.parametrize(("column", "cuts"), [("age", None), ("gappy", [40, 62]), ("born", None), ("merit", None)])
+@pytest.mark.parametrize(
+    "engine",
+    [lambda t: t, pl.from_pandas, duckdb.from_df, dask.dataframe.from_pandas],
+    ids=["pandas", "polars", "duckdb", "dask"],
+)
+@pytest.mark.parametrize(
+    ("column", "cuts"),
+    [("age", None), ("gappy", [40, 62]), ("born", None), ("merit", None), ("tenths", [0.7]), ("tenths", None)],
+)
 def test_an_engine_cuts_a_column_as_the_rows_are_cut(engine, column, cuts):
     t = T.assign(born=BORN, gappy=T.age.mask(T.grade == 0), odd=T.index % 2)[:3_000]
+    t["tenths"] = (t.age % 10 / 10).astype("f4")
     s = Each({column: Quantity(column, cuts), "odd": "odd"})
     found = cfreg.audit("ok", f="grade", s=s, data=engine(t)).by_attribute[column]
     expected = cfreg.audit(t.ok, f=t.grade, s=Quantity(t[column], cuts))
@@ -240,3 +249,14 @@ def test_bad_input_is_refused_by_name(entry, s, said):
 def test_an_attribute_keeps_its_kind_and_its_cuts(later):
     with pytest.raises(ValueError, match="s changed"):
         trained([5], later, trained(range(2)))
+
+
+def test_a_cut_is_meant_in_the_columns_own_precision_and_time_zone():
+    t = T.assign(tenths=(T.age % 10 / 10).astype("f4"))
+    t["hour"] = (pd.Timestamp("2024-01-01") + pd.to_timedelta(T.age, "h")).dt.tz_localize("America/New_York")
+    for name, cut, below in (("tenths", 0.7, T.age % 10 < 7), ("hour", "2024-01-03", T.age < 48)):
+        for found in (
+            cfreg.audit(t.ok, f=None, s=Quantity(t[name], [cut])),
+            cfreg.audit("ok", f=None, s=Quantity(name, [cut]), data=t),
+        ):
+            assert found.by_group[0]["rows"] == below.sum()

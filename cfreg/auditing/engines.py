@@ -1,6 +1,8 @@
 """`audit(data=...)`: the engine that holds a table adds it up, or else draws a sample. narwhals speaks to it."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import narwhals as nw
@@ -37,7 +39,9 @@ def read(
         _cut(table, own)
     if threshold is not None:
         score = table.numbers("y_pred").fill_nan(None)
-        decision = nw.when(~score.is_null()).then((score > float(threshold)).cast(nw.Int64))
+        decision = nw.when(~score.is_null()).then(
+            (score > table.like(table.of("y_pred")[0], float(threshold))).cast(nw.Int64)
+        )
         table.derive("y_pred", f"{table.of('y_pred')[0]} > {threshold:.15g}", decision)
     declared = Declared(*(table.chosen(choice) for choice in (declared.categorical, declared.continuous)))
     kinds = declared.kinds(
@@ -72,7 +76,8 @@ def with_bands(data: Any, given: dict[str, Any], seed: int) -> Any:
             total, *ends = _figures(frame, rows=nw.len(), least=nw.col(key).min(), most=nw.col(key).max())
             own.of({name: [end for end in ends if end == end]})  # An infinite value may not be in the sample.
             found = counted(_drawn(frame, 0.9 * MAX_VALUES / total, int(seed) % 2**31, ""))
-        arguments = {"s": own.of({name: found[key].to_native()}), "count": found["people"].to_numpy()}
+        values = found[key].cast(nw.Float32) if table.dtypes[name] == nw.Float32 else found[key]
+        arguments = {"s": own.of({name: values.to_native()}), "count": found["people"].to_numpy()}
         (cohort := read_each(arguments)).require_groups()
         return own.cut_into(cohort.attributes[""].columns["s"][0].bands)
 
@@ -88,8 +93,8 @@ def _cut(table: Named, quantity: Quantity) -> None:
     column = nw.col(table.alias[name])
     column = column.cast(nw.Float64).fill_nan(None) if bands.unit == "number" else column
     column = column.cast(nw.Datetime) if bands.unit == "date" else column
-    above = [(column >= np.asarray(bands.original(cut)).item()).cast(nw.Int64) for cut in bands.cuts]
-    number = nw.when(~column.is_null()).then(nw.sum_horizontal(*(own.fill_null(0) for own in above)))
+    cuts = [table.like(name, np.asarray(bands.original(cut)).item()) for cut in bands.cuts]
+    number = nw.when(~column.is_null()).then(reduce(add, ((column >= cut).cast(nw.Int64) for cut in cuts)))
     table.frame = table.frame.with_columns(number.alias(table.alias[name]))
 
 

@@ -25,8 +25,15 @@ def check(target: str, threshold: Any, favourable: Any, y_favourable: Any, y: An
         raise ValueError("y_favourable= says which value of y goes with the good decision. Pass y and favourable= too.")
 
 
+def listed(labels: Any) -> Any:
+    """Several labels as a list, in whatever container they came. One label stays as it is."""
+    if isinstance(labels, set | frozenset):
+        return sorted(labels)
+    return (labels.tolist() if hasattr(labels, "tolist") else list(labels)) if np.ndim(labels) else labels
+
+
 def _several(labels: Any) -> list[Any] | None:
-    return list(labels) if isinstance(labels, list | tuple | set) and len(labels) > 1 else None
+    return list(labels) if isinstance(labels, list) and len(labels) > 1 else None
 
 
 def above(columns: list[Column], threshold: float) -> list[Column]:
@@ -39,7 +46,7 @@ def above(columns: list[Column], threshold: float) -> list[Column]:
 def recoded(reading: Reading, target: str, y_favourable: Any) -> Reading:
     """Several good labels become one, and all the others another. The truth then gets the decision's coding."""
     decided, truth, good = reading.rows.columns["y_pred"], reading.rows.columns.get("y"), reading.favourable
-    if isinstance(good, list | tuple | set) and len(good) == 1:
+    if isinstance(good, list) and len(good) == 1:
         reading = replace(reading, favourable=(good := next(iter(good))))
     if not (several := _several(good)) and y_favourable is None:
         return reading
@@ -60,8 +67,8 @@ def recoded(reading: Reading, target: str, y_favourable: Any) -> Reading:
     if y_favourable is None:
         deserved = _among(known, several, "favourable", "y, which may need y_favourable=")[0]
     else:
-        listed = y_favourable if isinstance(y_favourable, list | tuple | set) else [y_favourable]
-        deserved = _among(known, listed, "y_favourable")[0]
+        wanted = y_favourable if isinstance(y_favourable, list) else [y_favourable]
+        deserved = _among(known, wanted, "y_favourable")[0]
     return reading.with_columns(y=[known[0]._replace(values=labels[1 * deserved]).spread(there)])
 
 

@@ -70,6 +70,7 @@ def audit(
         )
     if count is not None and cluster is not None:
         raise ValueError("count stands for different people, and cluster for rows that belong together. Give one.")
+    favourable, y_favourable = recoding.listed(favourable), recoding.listed(y_favourable)
     recoding.check(target, threshold, favourable, y_favourable, y)
     optional = {"y": y, "cluster": cluster, "scores": scores, "count": count, "sample_weight": sample_weight}
     given = {"y_pred": y_pred, "f": f, "s": s} | {name: value for name, value in optional.items() if value is not None}

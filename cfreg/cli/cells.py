@@ -42,8 +42,10 @@ def blanked(cells: Any, options: Namespace) -> Any:
 
 def typed(cells: Any, name: str, role: Role, options: Namespace) -> Any:
     """`cells` are the column's different values, as `blanked` gives them."""
-    if _all(cells, "^(true|false)$") and cells.null_count < len(cells):
-        truth = pc.equal(pc.utf8_lower(cells), "true")
+    if _all(
+        cells, "^(yes|y|no|n|true|false)$" if name in options.indicators else "^(true|false)$"
+    ) and cells.null_count < len(cells):
+        truth = pc.match_substring_regex(cells, "^[yt]", ignore_case=True)
         return truth.cast(pa.int64()) if role == "number" else truth
     if (numbers := _numbers(cells, name, role, options)) is not None:
         return numbers

@@ -4,10 +4,12 @@ import json
 import re
 import tempfile
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import narwhals as nw
+import pyarrow as pa
 
 from ..alerts import warn
 from ..auditing import Audit, audit, compare
@@ -34,7 +36,10 @@ def run(options: Namespace) -> str:
     if not (options.sensitive or options.probabilities or options.indicators):
         raise ValueError("Name the column of the groups with --sensitive.")
     _check_outputs(options)
-    options.cuts = dict(map(_cuts, options.cuts))
+    cuts = [_cuts(given, options.dates) for given in options.cuts]
+    if len({folded(name) for name, _ in cuts}) < len(cuts):
+        raise ValueError("--cuts names a column twice. Give all its cuts together, as in --cuts age=40,62.")
+    options.cuts = dict(cuts)
     with tempfile.TemporaryDirectory() as scratch:
         audits, lost = _audits(table(options, Path(scratch)), options)
     about = {"File": options.file.resolve().name}
@@ -67,12 +72,17 @@ def _check_outputs(options: Namespace) -> None:
             raise ValueError(f"There is no folder {path.parent} to write to.")
 
 
-def _cuts(given: str) -> tuple[str, list[Any]]:
+def _cuts(given: str, order: str | None) -> tuple[str, list[Any]]:
     """Numbers, or else dates."""
     name, _, cuts = given.rpartition("=")
     if not name or not cuts:
         raise ValueError(f"--cuts takes a column and its cuts, as in --cuts age=40,62, but received {given!r}.")
-    return name, [_label(cut.strip(), nw.Float64()) for cut in cuts.split(",")]
+    texts = [cut.strip() for cut in cuts.split(",")]
+    with suppress(ValueError):
+        return name, list(map(float, texts))
+    if (found := dates.as_dates(pa.array(texts), "--cuts", order)) is None:
+        raise ValueError(f"--cuts takes numbers or dates, but received {given!r}.")
+    return name, found.to_pylist()
 
 
 def _arguments(frame: Any, options: Namespace) -> dict[str, Any]:

@@ -68,7 +68,12 @@ def in_days(values: np.ndarray) -> tuple[np.ndarray, Unit]:
         return (values - np.datetime64(0, "s")) / _DAY, "date"
     if values.dtype.kind == "m":
         return values / _DAY, "duration"
-    return values.astype(np.float64), "number"
+    wide = values.astype(np.float64)
+    if values.dtype == np.float32:  # By its digits, so that 0.7 is not just under a cut at 0.7.
+        scale = 10.0 ** np.clip(6 - np.floor(np.log10(np.abs(wide) + 1e-300)), 0, 300)
+        rounded = np.rint(wide * scale) / scale
+        wide = np.where(rounded.astype(np.float32) == values, rounded, wide)
+    return wide, "number"
 
 
 def _tenths(values: np.ndarray, people: np.ndarray | None) -> tuple[float, ...]:

@@ -194,7 +194,7 @@ def _banded(quantity: Measured, cohort: Cohort, name: str) -> Column:
     if count and not count[0].text and (there := (own := count[0].values[cohort.known(name)]) > 0).any():
         values, people = values[there], own[there]
     bands = quantity.bands or Bands.of(values, people, quantity.unit, quantity.cuts)
-    if quantity.cuts or not quantity.bands:
+    if not quantity.bands:
         bands.require_people(values, column.title)
     names = bands.names()[bands.numbers(column.values)]
     return column._replace(values=names, typed_category=True, literal=True, bands=bands)

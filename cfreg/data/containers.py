@@ -166,6 +166,8 @@ def as_table(argument: str, data: Any) -> Any:
 
 
 def _from_series(series: Any, name: Any, labels: Any) -> Raw:
+    if getattr(series.dtype, "time_zone", None):  # Its own clock's time, by which its dates and any cuts are meant.
+        series = series.dt.replace_time_zone(None)
     missing, dtype = series.is_null().to_numpy(), series.dtype
     # As an array, integers with a gap among them would become floats, and a struct several columns.
     has_nan = dtype.is_float() or dtype.is_temporal()

@@ -76,12 +76,18 @@ class Named:
         measured = [self.own(own) for own in quantities(self.given["s"]).values()]
         if self.dtypes[name].is_temporal() and name not in self.of("f") + measured:
             return nw.col(inside).cast(nw.String)
+        if name in measured and getattr(self.dtypes[name], "time_zone", None):
+            return nw.col(inside).dt.replace_time_zone(None)
         return nw.col(inside).cast(nw.Float64) if self.kind(name) is float else nw.col(inside)
 
     def derive(self, role: str, name: str, values: nw.Expr) -> None:
         """A new column of whole numbers takes the place of those that the role named."""
         self._own[name], self.dtypes[name], self.alias[name] = name, nw.Int64(), f"c{len(self.alias)}"
         self.frame, self.given = self.frame.with_columns(**{self.alias[name]: values}), self.given | {role: name}
+
+    def like(self, name: Any, value: Any) -> Any:
+        """A number as this column would hold it, so that 0.3 in float32 is not above 0.3."""
+        return float(np.float32(value)) if self.dtypes[name] == nw.Float32 else value
 
     def own(self, quantity: Quantity) -> Any:
         return self._own[str(quantity.column)]

@@ -84,6 +84,10 @@ def _numbers(data: Any, title: str = "Quantity") -> tuple[Any, np.ndarray, Unit]
 def _cuts(given: Any, unit: Unit | None) -> tuple[float, ...]:
     """Dates may be written as text."""
     cuts = np.atleast_1d(np.asarray(given))
+    if cuts.dtype.kind == "f" and not np.isfinite(cuts).all():
+        raise ValueError(f"cuts must be finite, since the outer bands are open anyway, but are {given}.")
+    if cuts.dtype.kind == "O":
+        cuts = np.array([own.replace(tzinfo=None) if getattr(own, "tzinfo", None) else own for own in cuts], object)
     if cuts.dtype.kind == "U" and unit == "number":
         raise ValueError(f"The quantity holds numbers, so its cuts must be numbers too, but are {given}.")
     _, values, theirs = _numbers(cuts.astype("M8[us]") if cuts.dtype.kind == "U" else cuts, "cuts")

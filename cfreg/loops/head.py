@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from ..data.outcomes import MAX_CLASSES
 from .hooks import Capture, pick, unwrapped
 
+STRETCH = 8.0  # How many times as far out the layer is tried, to see that the output still follows it.
 _REPAIR = "cfreg.repair corrects the scores of any model, and is served beside it."
 # What may stand between the layer and z. The last two turn two logits into one score.
 _READINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -61,14 +63,19 @@ def _heads(layer: nn.Linear, width: int) -> Iterator[Head]:
             yield from (Head(layer, reading, slice(at, at + 1)) for reading in ("linear", "sigmoid"))
 
 
+def _stretched(factor: float, layer: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(factor * own for own in args)
+
+
 class Collector:
     """Runs the hooked model on batch after batch. The first one shows which layer is its head."""
 
     def __init__(self, capture: Capture) -> None:
         self.model, self.hooked, self.select = unwrapped(capture.model), unwrapped(capture.layer), capture.select
         self.head: Head | None = None
+        self.dtype = torch.float32  # Of z.
         self.fractions = False  # Some input is no whole number, so that rows which tie may be copies.
-        self._calls: list[tuple[nn.Linear, Tensor]] = []  # Each linear layer with its inputs, in one pass.
+        self._calls: list[tuple[nn.Linear, Tensor, Tensor]] = []  # Each linear layer's inputs and output, in one pass.
         self._outputs: list[Any] = []
 
     @property
@@ -91,9 +98,11 @@ class Collector:
             self.model.eval()
             yield
 
-    def _fired(self, layer: nn.Linear, args: tuple[Any, ...], kwargs: dict[str, Any], _: Any) -> None:
+    def _fired(self, layer: nn.Linear, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> None:
         if self.head is None or layer is self.head.layer:
-            self._calls.append((layer, next(iter((*args, *kwargs.values())))))
+            inputs, plain = next(iter((*args, *kwargs.values()))), type(layer).forward is nn.Linear.forward
+            # A copy, since an in-place operation may come next. A subclass may return anything.
+            self._calls.append((layer, inputs, output.clone() if plain else nn.Linear.forward(layer, inputs)))
 
     def features(self, x: Any) -> Tensor:
         """(rows, the head's inputs), on the host. A dict as `x` is the model's keywords."""
@@ -105,36 +114,41 @@ class Collector:
             raise TypeError(f"The hooked output must be a tensor of floats, but is {z!r:.80}. Pick one with select=.")
         if not z.isfinite().all():
             raise ValueError("The model's output has missing or infinite values. Check x for them.")
-        for layer, inputs in reversed(self._calls):
-            output = nn.Linear.forward(layer, inputs)  # Its own may have been changed in place, or by a subclass.
+        self.dtype = z.dtype
+        for layer, inputs, output in reversed(self._calls):
             rows = z.reshape(len(z) if z.dim() and len(output) > 1 else 1, -1)  # One row may have been squeezed.
             for head in [self.head] if self.head else _heads(layer, rows.shape[1]):
                 if (features := head.features(inputs, output, rows)) is not None:
-                    self._adopt(head)
+                    if self.head is None:
+                        self._adopt(head, x)
                     return features
         raise ValueError(
             "finish changes the model's last nn.Linear, but the output is not that of a linear layer, nor its sigmoid "
             f"or softmax. If that layer has an adapter, such as LoRA's, merge it first. Otherwise, {_REPAIR}"
         )
 
-    def _adopt(self, head: Head) -> None:
-        first, self.head, layer = self.head is None, head, head.layer
-        if not first:
-            return
+    def _adopt(self, head: Head, x: Any) -> None:
+        self.head, layer = head, head.layer
+        adapters = any(hasattr(module, "peft_config") for module in self.model.modules())
         own = {id(parameter) for parameter in layer.parameters()}
         others = [p for module in self.model.modules() if module is not layer for p in module.parameters(False)]
-        if sum(called is layer for called, _ in self._calls) > 1:
+        if sum(called is layer for called, *_ in self._calls) > 1:
             fault = "runs more than once in a pass, so a change to it would change its own inputs"
         elif type(layer.weight) is not nn.Parameter:
             fault = "has a weight that is computed, sharded or quantized. Make it a plain parameter first"
         elif any(id(parameter) in own for parameter in others):
             fault = "is tied to another layer, which a change to it would change too"
-        elif not layer.weight.requires_grad and any(parameter.requires_grad for parameter in others):
+        elif "modules_to_save" not in self.name and (
+            adapters or (not layer.weight.requires_grad and any(parameter.requires_grad for parameter in others))
+        ):
             fault = (
-                "is frozen, so a checkpoint of the trained parts would lose the correction. Unfreeze it, or with PEFT "
-                "name it in modules_to_save"
+                "is frozen, so a checkpoint of the trained parts would lose the correction. Unfreeze it. With PEFT, "
+                "name it in modules_to_save, or merge the adapter"
             )
-        else:
+        else:  # A ReLU or a clamp after the layer may have changed nothing so far, but would change the correction.
+            for factor in (-STRETCH, STRETCH):
+                with layer.register_forward_pre_hook(partial(_stretched, factor)):
+                    self.features(x)
             return
         raise ValueError(f"finish changes the last linear layer, but {self.name!r} {fault}. {_REPAIR}")
 
@@ -144,7 +158,8 @@ class Collector:
             return {name: self._placed(part) for name, part in x.items()}
         if not isinstance(x, Tensor) and hasattr(x, "__array__"):
             array = np.asarray(x)
-            x = torch.tensor(array.astype(np.float64) if array.dtype == object else array)
+            array = np.array(array.tolist()) if array.dtype == object else array
+            x = array.tolist() if array.dtype.kind == "U" else torch.tensor(array)
         if not isinstance(x, Tensor):
             return x
         like = next((p for p in self.model.parameters() if p.is_floating_point()), x)

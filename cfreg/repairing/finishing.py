@@ -20,6 +20,7 @@ from .terms import Terms
 
 ROLES = ("f", "s", "y", "cluster", "sample_weight")
 TELLING = 16  # The features that are enough to tell a row's copies from other rows, beside its scores.
+ROUNDED_AWAY = 0.01  # The share of the decisions that the rounding of probabilities may change.
 _BATCH = 'Each batch must be (x, f, s), or a dict with those keys and any of "y", "cluster" and "sample_weight"'
 
 
@@ -31,7 +32,7 @@ def finish(loop: Loop, x: Any, given: dict[str, Any], batch_size: int, certify: 
             "will do: ConditionalFairnessRegularizer(model, max_gap=...).finish(...)."
         )
     loop.settle()
-    _terms(loop, 1 + (loop.learner.width > 2), **asked)  # Before the forward passes, which may be long.
+    _terms(loop, 1, **asked)  # Before the forward passes, which may be long.
     collector = Collector(loop.capture)
     features, given = _gathered(loop, collector, x, given, batch_size)
     assert collector.head is not None
@@ -50,6 +51,8 @@ def finish(loop: Loop, x: Any, given: dict[str, Any], batch_size: int, certify: 
         inputs = told if collector.fractions or loop.ranks.size > 1 else np.zeros(len(told))
         options = {"favourable": terms.options.favourable, "reference": asked["reference"]}
         record = certified_repair(rows, terms, certify, inputs, given, loop.declared, **options)
+    if record._record.threshold is not None and collector.head.reading in ("sigmoid", "softmax", "second class"):
+        _check_resolution(rows, record, collector.dtype)
     _write(collector.head, loop.ranks.gather(record._correction.parameters)[0])
     loop.finished(record.threshold)
     return record
@@ -62,7 +65,8 @@ def _terms(loop: Loop, outputs: int, head: Head | None = None, *, max_gap: Any, 
     if max_gap is None and min_ratio is None:
         raise ValueError("finish needs a budget to certify: pass max_gap, min_ratio or both, as in max_gap=0.05.")
     one_score = outputs == 1 or (head is not None and head.reading in ("second class", "difference"))
-    target = options.target or ("score" if one_score else "decision")
+    inner = loop.capture is not None and loop.capture.layer is not loop.capture.model
+    target = options.target or ("score" if one_score else "representation" if inner else "decision")
     if min_ratio is not None and loop.given.target is None and target == "score":
         target = "decision"
     if target in ("labels", "representation"):
@@ -85,6 +89,17 @@ def _link(terms: Terms, head: Head, outputs: int) -> Link:
     if outputs > 1:
         raise ValueError(f"The model has {outputs} outputs, but finish corrects one mean. Pick each with select=.")
     return "identity"
+
+
+def _check_resolution(rows: LayerRows, record: Repair, dtype: torch.dtype) -> None:
+    """The certificate is about the logits. Probabilities in half precision may be too coarse to decide the same."""
+    scores = rows.scored(rows.features, record._correction.parameters)
+    shipped = torch.from_numpy(scores.predictions()).to(dtype) > record.threshold
+    if (differing := (shipped.numpy() != scores.above(record.threshold)).mean()) > ROUNDED_AWAY:
+        raise ValueError(
+            f"The model's probabilities are {dtype}, which is too coarse for the threshold {record.threshold:.6g}: "
+            f"rounding changes {differing:.0%} of the decisions. Return logits, or float32 probabilities."
+        )
 
 
 def _gathered(
@@ -121,6 +136,8 @@ def _gathered(
 
 def _split(x: Any, size: int) -> Iterator[Any]:
     """Keywords that have no rows, such as flags, go to each part."""
+    if isinstance(x, list | tuple) and x and isinstance(x[0], Tensor):
+        raise TypeError("x is a list of tensors. Stack them, or pass several inputs as a dict of the model's keywords.")
     if not isinstance(x, Mapping):
         x = indexable(x)
         yield from (take(x, np.arange(start, min(start + size, length(x)))) for start in range(0, length(x), size))
