@@ -14,16 +14,17 @@ import cfreg  # +
 from cfreg.huggingface import FairTrainer  # +
 
 
-def as_text(split, rows):
+def as_text(split, start, stop):
     text = "{sex}, {relationship}, {education}, {occupation}"
-    data = Dataset.from_dict({name: values[:rows] for name, values in split.columns.items()})
+    data = Dataset.from_dict({name: values[start:stop] for name, values in split.columns.items()})
     return data.map(lambda row: {"text": text.format(**row), "label": int(row["income"] == ">50K")})
 
 
 transformers.set_seed(0)
 name = sys.argv[1] if len(sys.argv) > 1 else None
 rows, epochs, rate = (2_000, 1, 5e-5) if name else (8_000, 4, 2e-3)  # either takes minutes at most on a CPU
-train, test = (as_text(split, rows) for split in cfreg.datasets.load_adult())
+seen, new = cfreg.datasets.load_adult()
+train, held, test = as_text(seen, 0, rows), as_text(seen, rows, 3 * rows), as_text(new, 0, rows)
 if name:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
@@ -31,7 +32,7 @@ else:
     tokenizer = transformers.DistilBertTokenizer().train_new_from_iterator(train["text"], 300)
     config = transformers.DistilBertConfig(vocab_size=len(tokenizer), dim=32, hidden_dim=64, n_layers=1, n_heads=2)
     model = transformers.DistilBertForSequenceClassification(config)
-train, test = (data.map(lambda batch: tokenizer(batch["text"]), batched=True) for data in (train, test))
+train, held, test = (data.map(lambda batch: tokenizer(batch["text"]), batched=True) for data in (train, held, test))
 
 with tempfile.TemporaryDirectory() as folder:
     trainer = FairTrainer(  # + in place of Trainer
@@ -47,10 +48,11 @@ with tempfile.TemporaryDirectory() as folder:
         ),
         train_dataset=train,
         processing_class=tokenizer,
-        regularizer=cfreg.ConditionalFairnessRegularizer(model, target="decision"),  # +
+        regularizer=cfreg.ConditionalFairnessRegularizer(model, target="decision", max_gap=0.08),  # +
         f="occupation",  # +
         s="sex",  # +
     )
     trainer.train()
+    print(trainer.finish(held))  # + dropout hides part of the gap in training, and these rows show all of it
     decisions = trainer.predict(test).predictions.argmax(1)
 print(cfreg.audit(decisions, f=test["occupation"], s=test["sex"], y=test["label"]))  # +

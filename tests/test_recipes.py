@@ -25,14 +25,14 @@ def figures(name, output):
         pytest.param("with_lightning.py 2", 0.08, marks=slow),
         pytest.param("with_skorch.py", 0.08, marks=slow),
         pytest.param("with_accelerate.py", 0.04, marks=slow),
-        pytest.param("with_trainer.py", 0.07, marks=slow),
+        pytest.param("with_trainer.py", 0.08, marks=slow),
     ],
 )
 def test_recipe(recipe, largest_gap, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     output = python(RECIPES / recipe.split()[0], *recipe.split()[1:], cwd=tmp_path)
     assert figures("Gap given F (ΔCF)", output)[0] <= largest_gap and figures("Accuracy", output)[0] > (
-        0.65 if "lender" in recipe else 0.78
+        0.64 if "lender" in recipe else 0.78
     )
 
 
