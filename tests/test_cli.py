@@ -165,7 +165,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, command):
 )
 def test_bad_input_exits_with_2_and_names_the_cause(saved, cause, command):
     code, message = command(*saved)
-    assert code == 2 and pd.Series([message]).str.contains(cause)[0], message
+    assert code == 2 and re.search(cause, message), message
 
 
 @pytest.mark.parametrize(("limit", "code"), [("--max-gap 0.3", 0), ("--max-gap 0.05", 1), ("--min-ratio 0.78", 3)])

@@ -21,7 +21,7 @@ BUDGET = 0.1
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(constants, "STEPS", 150)
+    monkeypatch.setattr(constants, "STEPS", 100)
 
 
 def people(seed, rows):

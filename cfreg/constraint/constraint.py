@@ -146,7 +146,11 @@ class Constraint(Stateful):
             goal = self.goal._replace(max_gap=self.goal.max_gap and self.goal.max_gap / unit)
             reached = ((overshoot != 0) & (usual.share * (1 - usual.share) > 0)[:, None]).any(0) @ usual.rows
             binding = self.kind.by_gap(reached) > BINDING * rows * self.cells.grids
-            used = goal.used(self.table(shifted=True).summary(goal), self.chance)
+            table, chance = self.table(shifted=True), self.chance
+            if goal.min_ratio and not self.recent.steered and controller.pace.memory:
+                # A ratio of rare decisions rests on few rows, however many there are in all.
+                chance = chance._replace(error=self.kind.by_gap(table.error()))
+            used = goal.used(table.summary(goal), chance)
             controller.spend(used, binding, steps)
         elif not self.goal:
             controller.bound = np.full_like(controller.bound, bound)
