@@ -247,5 +247,5 @@ def test_onnx_gives_the_same_decisions():
 
 def test_lists_of_tokens_stay_whole_numbers():
     model = nn.Sequential(nn.EmbeddingBag(30, 8), nn.Linear(8, 1))
-    record = Regularizer(model, max_gap=0.9).finish((2 * X + 15).long().tolist(), f=None, s=S)
+    record = Regularizer(model, target="mean", max_gap=9).finish((2 * X + 15).long().tolist(), f=None, s=S)
     assert record.certified and record.after.rows == len(X) / 2

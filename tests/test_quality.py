@@ -7,6 +7,7 @@ import torch
 
 import cfreg
 from benchmarks import loop, methods, synthetic
+from tests.support import recorded
 
 pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.slow]  # a sound run raises no false alarm
 
@@ -126,11 +127,11 @@ def test_equalized_odds_hold_at_a_constant_rate(real_data):
     assert sum(gaps) / len(gaps) < 0.035
 
 
-@pytest.mark.filterwarnings("ignore::cfreg.FairnessWarning")
 @pytest.mark.parametrize("options", [{}, {"target": "decision"}, {"target": "decision", "max_gap": 0.02}], ids=str)
 def test_odds_that_cannot_be_equalized_do_not_swing(real_data, options):
     """One group is far easier to predict. The plain gap is 0.16, and higher prices swing it to 0.3."""
-    gaps, accuracy = under_equalized_odds(real_data("dutch"), 0, **options)
+    with recorded():
+        gaps, accuracy = under_equalized_odds(real_data("dutch"), 0, **options)
     assert max(gaps) < 0.07 and accuracy > 0.82
 
 
