@@ -59,10 +59,10 @@ class BoosterRows:
         return FrozenScores(None, self.margins(rows).T, True, self.trees.link)
 
     def fit(self, reading: Reading, options: Options, aim: float) -> Iterator[Adjustment]:
-        yield FairStage(self, _sampled(reading, np.random.default_rng(options.seed % 2**64)), options, aim)
+        yield FairStage(self, _sampled(reading, options.seed), options, aim)
 
 
-def _sampled(reading: Reading, generator: np.random.Generator) -> Reading:
+def _sampled(reading: Reading, seed: int) -> Reading:
     most, size = 0.0, reading.rows.size
     for schema, batch in reading.encoded.values():
         groups = schema.groups.size
@@ -70,7 +70,7 @@ def _sampled(reading: Reading, generator: np.random.Generator) -> Reading:
         most = max(
             most, max(MOST_POINTS if schema.continuous else MOST_ROWS, ROWS_PER_CELL * cells) * size / len(batch)
         )
-    return reading.take(generator.permutation(size) < most)
+    return reading.sampled(most, seed)
 
 
 class FairStage(Adjustment):

@@ -186,9 +186,8 @@ class Constraint(Stateful):
     def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
         table = self.table_of(batch, outcome)
-        counts = table.first_grid().rows.sum(1) * table.worth[:, 0]
-        counts = np.maximum(counts[counts > 0], 1) if counts.any() else np.ones(1)
-        error = outcome.std(1, dtype=np.float64) * math.sqrt(1 / counts.min() + 1 / counts.max())
+        fewest, most = table.extreme_sizes()
+        error = outcome.std(1, dtype=np.float64) * math.sqrt(1 / fewest + 1 / most)
         chance = Chance(self.kind.by_gap(error), self.kind.by_gap(table.noise()) * (not self.cells.tiled))
         if steer:
             self.recent.steer(table.sums())

@@ -173,14 +173,18 @@ class CellRates(NamedTuple):
         table = self.first_grid()
         return self.kind.variance(table.mean) @ divide(table.rows.sum(0), table.rows.sum())
 
-    def error(self) -> np.ndarray:
-        """(outputs,) The standard error of the gap between the smallest group and the largest."""
+    def extreme_sizes(self) -> tuple[float, float]:
+        """The independent rows of the smallest group that has any, and of the largest."""
         counts = self.first_grid().rows.sum(1) * self.worth[:, 0]
         counts = np.maximum(counts[counts > 0], 1) if counts.any() else np.ones(1)
-        variance = self.kind.variance(
-            self.first_grid().mean @ divide(rows := self.first_grid().rows.sum(0), rows.sum())
-        )
-        return np.sqrt((variance + 1 / counts.min()) * (1 / counts.min() + 1 / counts.max()))
+        return counts.min(), counts.max()
+
+    def error(self) -> np.ndarray:
+        """(outputs,) The standard error of the gap between the smallest group and the largest."""
+        table, (fewest, most) = self.first_grid(), self.extreme_sizes()
+        rows = table.rows.sum(0)
+        variance = self.kind.variance(table.mean @ divide(rows, rows.sum()))
+        return np.sqrt((variance + 1 / fewest) * (1 / fewest + 1 / most))
 
     def overall(self) -> tuple[np.ndarray, np.ndarray]:
         """(groups, outputs) Each group's signed gap from the rest, pooled over F, and its standard error."""

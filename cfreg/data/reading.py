@@ -147,6 +147,10 @@ class Reading:
         person = None if self.person is None else numbered(self.person[rows])
         return replace(self, cohort=self.cohort.take(np.flatnonzero(rows)), person=person)
 
+    def sampled(self, most: float, seed: int) -> "Reading":
+        """A random choice of at most so many rows."""
+        return self.take(np.random.default_rng(seed % 2**64).permutation(self.rows.size) < most)
+
     def drawn(self, share: float, generator: np.random.Generator, classes: np.ndarray | None = None) -> np.ndarray:
         """A mask of the rows of a random share of the people. It takes that share of each class, but never its last."""
         first = one_each(self.person, self.rows.size)

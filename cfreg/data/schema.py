@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import suspicions
+from .bands import in_days
 from .batch import Batch
 from .categories import Categories, on_host
 from .columns import MISSING, Column, Rows
@@ -329,7 +330,7 @@ def _quantity(column: Column) -> np.ndarray:
     """A date is a year with its fraction, and a duration is in days."""
     if (kind := column.values.dtype.kind) not in "mM":
         return column.values
-    days = (column.values - np.datetime64(0, "s") if kind == "M" else column.values) / np.timedelta64(1, "D")
+    days = in_days(column.values)[0]
     return np.where(column.there(), 1970 + days / 365.2425 if kind == "M" else days, MISSING)
 
 

@@ -75,7 +75,7 @@ def _terms(loop: Loop, outputs: int, head: Head | None = None, *, max_gap: Any, 
             "model's output with one of those targets. For several labels, finish each in turn, with select=."
         )
     return Terms.of(
-        target, outputs if outputs > 2 and head else 1, max_gap=max_gap, min_ratio=min_ratio,
+        target, outputs if outputs > 2 else 1, max_gap=max_gap, min_ratio=min_ratio,
         favourable=options.favourable, positive_rate=options.positive_rate, seed=options.seed,
         threshold=None if options.threshold == Options.threshold else options.threshold, **more,
     )  # fmt: skip

@@ -57,7 +57,7 @@ class LayerRows(NamedTuple):
 
     def fit(self, reading: Reading, options: Options, aim: float) -> Iterator[Adjustment]:
         most = c.MAX_VALUES // self.features.shape[1]
-        reading = reading.take(np.random.default_rng(options.seed % 2**64).permutation(reading.rows.size) < most)
+        reading = reading.sampled(most, options.seed)
         for narrow in Trainer.forms(self.features[reading.rows.positions]):
             yield FittedLayer(Part(self, reading), options, aim, narrow)
 

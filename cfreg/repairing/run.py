@@ -121,7 +121,7 @@ class ScoredTable(NamedTuple):
         encodings = features.fit(columns, reading.person, self.signs, self.additive, rough, unread)
         encodings = [encoding.profiled(*column) for encoding, column in zip(encodings, self.table, strict=True)]
         most = c.MAX_VALUES // sum(encoding.size for encoding in encodings)
-        reading = reading.take(np.random.default_rng(options.seed % 2**64).permutation(reading.rows.size) < most)
+        reading = reading.sampled(most, options.seed)
         fitted = FittedNetwork(Part(self, reading), options, aim, encodings)
         if unread:
             titles = listed([plain(self.table[at][0].title) for at in unread])
