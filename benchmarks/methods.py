@@ -200,7 +200,7 @@ METHODS = {
     "cfreg decision": Method(decision, (0.1, 0.08, 0.06, 0.045, 0.03, 0.02, None)),
     "cfreg representation": Method(representation, (0.3, 1, 2, 4, 8, 13, 20)),
     "Cooper": Method(constrained, (0.14, 0.1, 0.07, 0.05, 0.03, 0.015, 0)),
-    "LAFTR-CF": Method(laftr, (1, 3, 8, 13, 20, 32, 50)),
+    "LAFTR-CF": Method(laftr, (1, 3, 8, 20, 50, 200, 1_000)),
     "fairret per stratum": Method(partial(penalised, fairret_by_stratum), (0.1, 0.25, 0.45, 0.7, 1, 1.5, 2.2)),
     "batch gap penalty": Method(partial(penalised, batch_gap), (0.3, 0.6, 1.2, 2, 3, 4, 5.5)),
     "fairlearn reduction": Method(exponentiated_gradient, (0.1, 0.08, 0.06, 0.045, 0.03, 0.015, 0.002)),

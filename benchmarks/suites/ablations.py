@@ -32,9 +32,6 @@ MECHANISMS = {
     "the proportional gain": Mechanism({"PROPORTIONAL": 0}, promise="A model that follows slowly swings less and less"),
     "that of a cell's own error": Mechanism({"OWN_PROPORTIONAL": 0}, promise="The same, with opposite gaps"),
     "higher gains at the start": Mechanism({"EARLY": 1}, length=SHORTEST),
-    "an update at each of the first steps": Mechanism(
-        {"EAGER_STEPS": 1}, promise="The penalty acts from the second step", length=SHORTEST
-    ),
     "shrinking a cell's own error": Mechanism({"PRIOR": 1e-4}, promise="A stratum of few rows follows the others"),
     "taking back what exceeds the bound": Mechanism({"UNWIND": 0}, promise="A price falls soon after its gap turns"),
     "the largest price": Mechanism(

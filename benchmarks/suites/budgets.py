@@ -103,7 +103,8 @@ def run(task: str, seed: int, rounds: int, ours: bool) -> dict[str, Any]:
 
     def record(method: str, made: np.ndarray, **more: Any) -> None:
         accuracy = float((made == test.y.numpy()).mean())
-        found[method] = {"accuracy": round(accuracy, 5), "cf": round(_gap(made, test), 5), **more}
+        gaps = {"cf": _gap(made, test), "corrected": cfreg.audit(made, f=test.f, s=test.s, seed=seed).gap}
+        found[method] = {name: round(value, 5) for name, value in {"accuracy": accuracy, **gaps}.items()} | more
 
     def corrected(method: str, before: np.ndarray, after: np.ndarray, **more: Any) -> None:
         path = (before + strength * (after - before) > 0 for strength in np.linspace(0, 1.5, 16))
@@ -149,7 +150,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
         runs = results[results.task == name].sort_values("ours")
         for number, method in enumerate(dict.fromkeys(method for run in runs.methods for method in run)):
             found = pd.DataFrame([run[method] for run in runs.methods if method in run])
-            held = found.cf <= BUDGET[name]
+            held = found.corrected <= BUDGET[name]
             claim = None
             if "own" in found:
                 claim = f"its own metric held in {_count(found.own)}"
@@ -161,8 +162,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
                 {
                     "task, budget": "" if number else f"{TITLES[name]}, {BUDGET[name]}",
                     "method": method,
-                    "accuracy / ΔCF": f"{found.accuracy.mean():.3f} / {found.cf.mean():.3f}",
-                    "ΔCF within budget": _count(held),
+                    "accuracy / gap": f"{found.accuracy.mean():.3f} / {found.corrected.mean():.3f}",
+                    "raw ΔCF": found.cf.mean(),
+                    "gap within budget": _count(held),
                     "accuracy at the same gap": found.same_gap.mean() if "same_gap" in found else None,
                     "what it reported": claim,
                 }
@@ -172,12 +174,13 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 All methods get [the same trees](trees.md), the same budget, and the same rows: {TRAINING:,} to
 train on and {VALIDATION:,} more to meet the budget with (on Adult, 20,000 and the rest). S is not among the inputs.
 Each of {results.seed.nunique()} runs draws those rows anew, and is judged on the test rows.
+The gap is the audit's estimate, which takes out what chance adds to the raw ΔCF of a sample.
 
 oxonfair moves each group's threshold. It needs S for every decision, or else infers it with a second LightGBM model.
 It is given the budget on its conditional metric, in which strata may cancel. "Tuned" is the most accurate of its
 settings whose ΔCF meets the budget on the validation rows, or else the fairest that is not nearly constant.
 
-The ceiling is the best known rule that does not read S: Xian and Zhao's LinearPost with strata, on the same two
+The ceiling is the best rule that we know of among those that do not read S: Xian and Zhao's LinearPost with strata, on the same two
 LightGBM models. It gets the mildest price that meets the budget on the validation rows. The "same gap" is
 {SAME_GAP} times the budget on the test rows, which each method's strength is turned to afterwards.
 

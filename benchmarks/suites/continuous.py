@@ -35,6 +35,7 @@ VARIANTS: dict[str, Callable[..., Predictor]] = {
     "LAFTR-CF on 3 × 3 bins": partial(methods.laftr, weight=20, bins=3),
     "LAFTR-CF on 8 × 8 bins": partial(methods.laftr, weight=20, bins=8),
     "LAFTR-CF on 8 × 8 bins, weight 4": partial(methods.laftr, weight=4, bins=8),
+    "LAFTR-CF on 8 × 8 bins, weight 200": partial(methods.laftr, weight=200, bins=8),
     "batch gap penalty on 8 × 8 bins": _binned(methods.METHODS["batch gap penalty"].train, 3, 8),
     "batch gap penalty on 8 × 8 bins, weight 0.6": _binned(methods.METHODS["batch gap penalty"].train, 0.6, 8),
     "thresholds on 8 × 8 bins": _binned(methods.thresholds, 2, 8),

@@ -1,5 +1,6 @@
 """The representation target against LEACE, which erases S from a trained layer in closed form."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -62,10 +63,11 @@ def run(data_set: str, method: str, seed: int, quick: bool) -> dict[str, Any]:
 
 
 def section(results: pd.DataFrame, figures: Path) -> str:
+    means = results.groupby(["data_set", "method"]).mean()
     rows = [
-        {"data": name if method == "plain" else "", "method": method}
-        | {"accuracy": run.accuracy, "ΔCF": run.cf, "probe": run.probe, "probe, with noise": run.blurred}
-        for (name, method), run in results.groupby(["data_set", "method"], sort=False).mean().iterrows()
+        {"data": name, "method": method, "accuracy": run.accuracy, "ΔCF": run.cf}
+        | {"probe": run.probe, "probe, with noise": run.blurred}
+        for (name, method), run in means.reindex(list(itertools.product(SEEDS, METHODS))).dropna().iterrows()
     ]
     return f"""## A fair representation against LEACE
 

@@ -24,6 +24,7 @@ COLUMNS = {
 FAMILIES = ("DCFR", "LAFTR", "ALFR", "CFAIR")
 WEIGHTS = (0.1, 0.3, 1, 4, 20)
 FULL_WEIGHTS = (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4, 7, 10, 15, 20)
+BEYOND = (100, 500)  # Weights past the paper's range, at which the curve of LAFTR-CF ends.
 SEEDS = {"adult": 2, "dutch": 2, "compas": 3}  # of the ΔDP and ΔEO columns, unless `full`
 
 
@@ -33,7 +34,7 @@ def jobs(size: str) -> Iterator[Job]:
     for seed, name, system in itertools.product(range(seeds), ("adult",) if size == "quick" else SEEDS, paper.SYSTEMS):
         alone = (0,) if system == "UNFAIR" else weights if system == "DCFR-CF" else None
         if alone or system in COLUMNS["cf"] or size == "full" or seed < SEEDS[name]:
-            for weight in alone or [list(weights)]:
+            for weight in alone or [[*weights, *(BEYOND if system == "LAFTR-CF" and size != "quick" else ())]]:
                 epochs = 1 if size == "quick" else 400
                 yield {"data_set": name, "system": system, "weight": weight, "epochs": epochs, "seed": seed}
 
@@ -98,11 +99,12 @@ def section(results: pd.DataFrame, figures: Path) -> str:
         | {f"λ = {w:g}": f"{r.accuracy.mean():.3f} / {r.cf.mean():.3f}" for w, r in runs.groupby("weight")}
         for (name, system), runs in results[results.system.isin(COLUMNS["cf"])].groupby(["data_set", "system"])
     ]
-    weights = ", ".join(f"{weight:g}" for weight in sorted(set(results.weight) - {0}))
+    weights = ", ".join(f"{weight:g}" for weight in sorted(set(results.weight) - {0, *BEYOND}))
     return f"""## The paper's Figure 3
 
 Algorithm 1 with Table 2's networks, batch sizes, adversary steps and Adadelta; the last fifth of the training rows is
-held out for step II. λ is {weights}. Each panel names its epochs and seeds; the paper has 5 seeds, which `--full`
+held out for step II. λ is {weights}. LAFTR-CF also gets {BEYOND[0]} and {BEYOND[1]}, which the paper does not try, so
+that its curve ends. Each panel names its epochs and seeds; the paper has 5 seeds, which `--full`
 runs. DCFR and LAFTR are in each column's variant (-DP, -EO, -CF). Lines are Pareto fronts of the means on the test
 rows, and bars one standard deviation over the seeds.
 

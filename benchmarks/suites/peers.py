@@ -1,4 +1,4 @@
-"""cfreg against its peers at equal fairness."""
+"""cfreg against its peers, each under the same limits on the gap."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -84,7 +84,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
         axes.set_ylim(bottom=max(axes.get_ylim()[0], methods["cfreg decision"].accuracy.min() - 0.035))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     body = "\n\n".join(tables)
-    return f"""## Against the peers at equal fairness
+    return f"""## Against the peers, under the same limits
 
 Every method trains the standard loop's network, with S among its inputs. It gets
 {means.groupby(["data_set", "method"]).size().max()} settings of its one trade-off parameter and
@@ -93,6 +93,7 @@ Every method trains the standard loop's network, with S among its inputs. It get
 For each level, the table takes the most accurate setting that meets it on the validation rows, and gives its
 **test accuracy / test ΔCF**. The choice goes by the audit's corrected gap, because so few rows have a noise floor above
 the levels. A dash means that no setting met the level. "Fairest" is chosen on the validation rows too.
+The methods in one column meet the same limit, but their gaps are not equal, so read both figures of a cell.
 
 CPU time is that of one run on a busy machine, so it is only a guide.
 The figure shows every setting.

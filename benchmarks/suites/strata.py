@@ -21,7 +21,7 @@ SETTINGS: dict[str, tuple[float | None, ...]] = {
     "cfreg decision": (None,),
     "cfreg representation": (8, 20, 50),
     "Cooper": (0.05, 0.02, 0),
-    "LAFTR-CF": (8, 20, 50),
+    "LAFTR-CF": (50, 200, 1_000),
     "fairret per stratum": (0.15, 0.4, 1.2),
     "batch gap penalty": (0.25, 0.6, 1.5),
     "fairlearn reduction": (0.15, 0.05, 0.005),

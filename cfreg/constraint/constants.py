@@ -11,7 +11,6 @@ PRIOR = 0.08  # The information in a batch at which a cell's own error counts ha
 VARIANCE_FLOOR = 0.02  # Added to p (1 − p), so that a cell with no approvals still has a finite log odds ratio.
 UNWIND = 0.2  # The share of a price beyond its bound that is taken back in each step.
 STRIDE = 4  # The batches that are learnt from at a time. At 8, the delay makes a model that follows sharply swing.
-EAGER_STEPS = 48  # The first steps, in which the model moves too fast for that.
 
 # The bound on the prices.
 BOUND = 1.5  # At 1, a model that sees S can move two even groups' thresholds from ½ to 0 and 1. Others need more.

@@ -6,7 +6,7 @@ from . import constants as c
 
 T = TypeVar("T")
 
-FIRST_STEPS = 10  # At each of these, all that is measured only now and then is measured.
+FIRST_STEPS = 10  # The first steps. Each of them learns and measures everything, so that a run acts at once.
 SETTLED_STEPS, SELDOM = 500, 5  # After so many steps it changes slowly, and is measured so many times as seldom.
 
 
@@ -55,7 +55,7 @@ class Pace(NamedTuple):
 
     def learns(self, step: int) -> bool:
         """The prices move at the end of this step, counted from 0."""
-        return step < c.EAGER_STEPS or step % self.stride == self.stride - 1
+        return step < FIRST_STEPS or step % self.stride == self.stride - 1
 
     def due(self, step: int, every: int) -> bool:
         """For what is worth doing at each of the first steps, then at about every so many, and in the end more seldom.
