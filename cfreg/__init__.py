@@ -1,6 +1,7 @@
 """Make an existing PyTorch model conditionally fair, and show that it is."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from ._version import __version__
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from . import baselines, datasets, functional, metrics, training
     from . import boosting as boosting
     from .auditing import Audit, audit, compare, explain, probe, tradeoff
+    from .auditing import Check as Check
     from .data import Each, Indicators, Probabilities, Quantity
     from .loops.hooks import strip
     from .regularizer import ConditionalFairnessRegularizer
@@ -67,7 +69,7 @@ _NAMES = {
     "repairing.result": ("Repair", "load_repair"),
     "repairing.run": ("repair",),
 }
-retired.register()
+sys.meta_path.append(retired.Importer())  # It comes last, so it is asked only for modules that do not exist.
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""What cfreg says on the side: warnings, and progress bars."""
+"""Warnings and progress bars."""
 
 import inspect
 import warnings
@@ -6,12 +6,17 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
-DELAY = 3.0  # seconds; shorter work shows no bar
-_ON_THE_WAY = ("cfreg", "torch")  # the frames between the user's line and the warning
+DELAY = 3.0  # The seconds of work after which a progress bar shows.
+_ON_THE_WAY = ("cfreg", "torch")  # The packages whose frames lie between the user's line and a warning.
 
 
 class FairnessWarning(UserWarning):
-    """A result may not be as fair, or mean the same, as it seems. The message gives the remedy."""
+    """The class of all cfreg's warnings. A result may be less fair than it seems, and the message gives the remedy.
+
+    Examples:
+        >>> import warnings
+        >>> warnings.simplefilter("error", cfreg.FairnessWarning)  # stop a pipeline on any of them
+    """
 
 
 def warn(message: str) -> None:

@@ -38,27 +38,53 @@ class _Baseline(ConditionalFairnessRegularizer):
         options |= {"target": "representation", "weight": non_negative("weight", weight), "select": select}
         super().__init__(model, layer, **options)
         usual = self._loop
-        self._loop = Loop(replace(usual.given, rival=(self._method, bins)), usual.declared, usual.ranks)
+        self._loop = Loop(replace(usual.given, baseline=(self._method, bins)), usual.declared, usual.ranks)
         self._loop.capture = usual.capture
 
 
 class LAFTR(_Baseline):
-    """Madras et al. (2018): an adversary on z alone, under a squared error in which each cell of F and S counts alike.
+    """The baseline of Madras et al. (2018). Its adversary reads z alone, and each cell of F and S counts alike.
 
-    It is LAFTR-DP with `f=None`, LAFTR-EO with the labels as `f`, and otherwise LAFTR-CF. Each continuous column of F
-    is cut into `bins` of equal size.
+    It has the methods of `ConditionalFairnessRegularizer`. It is LAFTR-DP with `f=None`, LAFTR-EO with the labels as
+    `f`, and otherwise LAFTR-CF. The other arguments are those of `cfreg.ConditionalFairnessRegularizer`.
+
+    Args:
+        weight: The penalty's strength, λ.
+        bins: The number of equal bins into which each continuous column of F is cut.
+
+    Raises:
+        ValueError: `bins` is under 2, or the target is not a representation.
+
+    Examples:
+        >>> z, f, s = torch.randn(64, 8, requires_grad=True), torch.arange(64) % 4, torch.arange(64) // 32
+        >>> penalty = cfreg.baselines.LAFTR(weight=20)(z, f=f, s=s)
     """
 
     _method = "LAFTR"
 
 
 class ALFR(_Baseline):
-    """Edwards and Storkey (2016): an adversary on z alone, under a plain cross-entropy. F plays no part."""
+    """The baseline of Edwards and Storkey (2016). Its adversary reads z alone, under a plain cross-entropy.
+
+    F plays no part. The arguments and errors are those of `cfreg.baselines.LAFTR`.
+
+    Examples:
+        >>> z, s = torch.randn(64, 8, requires_grad=True), torch.arange(64) // 32
+        >>> penalty = cfreg.baselines.ALFR()(z, f=None, s=s)
+    """
 
     _method = "ALFR"
 
 
 class CFAIR(_Baseline):
-    """Zhao et al. (2020): a balanced cross-entropy for each label. Pass the labels as `f`, and balance your loss."""
+    """The baseline of Zhao et al. (2020). Its adversary has a balanced cross-entropy for each label.
+
+    Pass the labels as `f`, and balance your own loss by class. The arguments and errors are those of
+    `cfreg.baselines.LAFTR`.
+
+    Examples:
+        >>> z, y, s = torch.randn(64, 8, requires_grad=True), torch.arange(64) % 2, torch.arange(64) // 32
+        >>> penalty = cfreg.baselines.CFAIR()(z, f=y, s=s)
+    """
 
     _method = "CFAIR"

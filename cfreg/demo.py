@@ -14,7 +14,7 @@ from tqdm.auto import trange
 from . import ConditionalFairnessRegularizer, Repair, metrics
 from .datasets import Split, load_adult
 
-MAX_GAP, HELD_OUT = 0.08, 12_000
+MAX_GAP, HELD_OUT = 0.08, 12_000  # The budget, and the rows that are kept for the certificate.
 MODELS: dict[str, dict[str, Any] | None] = {
     "plain": None,
     "fair decisions": {"target": "decision", "max_gap": MAX_GAP},

@@ -1,10 +1,6 @@
 """The paper's quantities for a binary S, as pure functions of tensors. Equation numbers are those of Xu et al. (2020).
 
-Throughout, `h` is the adversary's output in [0, 1], `s` holds 0 or 1, and `propensity` is π = P(S=1 | F).
-All have shape (n,). `sample_weight` turns the means into weighted ones, so a small distribution can be
-enumerated as one row per outcome with its probability.
-
-The last three functions are the same formulas without checks or means. Training calls those, for any number of groups.
+`h` is the adversary's output, and `propensity` is π = P(S = 1 | F).
 """
 
 from typing import Any, TypeVar
@@ -21,18 +17,48 @@ Array = TypeVar("Array", Tensor, np.ndarray)
 
 
 def weights(s: Tensor, propensity: Tensor) -> Tensor:
-    """Equation 23: each row's weight is the probability of the other group given its F, |S − π|."""
+    """Return each row's weight |S − π|, which is the probability of the other group at its F (equation 23).
+
+    Args:
+        s: (n,) zeros and ones.
+        propensity: (n,) values of π.
+
+    Raises:
+        ValueError: The shapes differ, or a value is out of range.
+
+    Examples:
+        >>> cfreg.functional.weights(torch.tensor([0, 1]), torch.tensor([0.25, 0.25]))
+        tensor([0.2500, 0.7500])
+    """
     return contrast(_checked(s, propensity), propensity)
 
 
 def q(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
-    """Equations 17 and 21: Q(h) = E[(S − π) h]. It is 0 for every h exactly when Z ⟂ S given F."""
+    """Return Q(h) = E[(S − π) h], which is 0 for every h exactly when Z is independent of S given F (equation 17).
+
+    The other arguments and the errors are those of `cfreg.functional.weights`.
+
+    Args:
+        h: (n,) outputs of the adversary, from 0 to 1.
+        sample_weight: (n,) weights for the mean.
+
+    Examples:
+        >>> cfreg.functional.q(torch.tensor([0.0, 1.0]), torch.tensor([0, 1]), torch.tensor([0.5, 0.5]))
+        tensor(0.2500)
+    """
     _same_rows(h=h, s=s, sample_weight=sample_weight)
     return _mean((_checked(s, propensity) - propensity) * h, sample_weight)
 
 
 def q_surrogate(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tensor | None = None) -> Tensor:
-    """Equation 27: Q′(h) = C − E[|S − π| (h − S)²] with C = E[S (1 − π)] (22), an upper bound on Q(h)."""
+    """Return Q′(h) = C − E[|S − π| (h − S)²] with C = E[S (1 − π)], an upper bound on Q(h) (equation 27).
+
+    The arguments and errors are those of `cfreg.functional.q`.
+
+    Examples:
+        >>> cfreg.functional.q_surrogate(torch.tensor([0.5, 0.5]), torch.tensor([0, 1]), torch.tensor([0.5, 0.5]))
+        tensor(0.1250)
+    """
     _same_rows(h=h, s=s, sample_weight=sample_weight)
     s = s.to(h.dtype)
     weight = weights(s, propensity)
@@ -40,9 +66,16 @@ def q_surrogate(h: Tensor, s: Tensor, propensity: Tensor, *, sample_weight: Tens
 
 
 def empirical_propensity(*, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
-    """π by counting, as in equation 23: the share of the group that sorts last in each row's stratum of F.
+    """Return (n,) values of π by counting: the share of the group that sorts last, in each row's stratum.
 
-    Rows of weight 0, or of an unknown group, get 0.
+    Rows with a weight of 0 or an unknown group get 0. The arguments are those of `cfreg.metrics.delta_cf`.
+
+    Raises:
+        ValueError: `s` does not hold exactly two groups, or `f` is continuous.
+
+    Examples:
+        >>> cfreg.functional.empirical_propensity(f=["a", "a", "b"], s=[0, 1, 1])
+        tensor([0.5000, 0.5000, 1.0000])
     """
     rows = read({"f": f, "s": s}, sample_weight)
     schema, batch = encode_strata(rows, "f", Declared())

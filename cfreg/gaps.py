@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-MAX_CELLS = 20_000_000
+MAX_CELLS = 20_000_000  # The limit on groups × outputs × strata.
 
 # How the differences in several outputs make a gap: by total variation, as their mean, or as one gap each.
 Distance = Literal["classes", "mean", "each"]

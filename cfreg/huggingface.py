@@ -73,22 +73,31 @@ class _Stepping(TrainerCallback):
 
 
 class FairTrainer(Trainer):
-    """A `Trainer` with a few more keyword arguments.
+    """A Hugging Face `Trainer` that adds the penalty to the loss. It needs the `huggingface` extra.
+
+    A subclass may override `compute_loss`, and the penalty is added to what that returns. Evaluation reports the
+    model's own loss, and `eval_fairness_gap` if the set has the columns. All other arguments go to the `Trainer`.
 
     Args:
-        regularizer: One that hooks this model. Its state goes into each checkpoint as a file of its own, and never
-            into the saved model.
-        f: The data set's column of fair variables, several, or None for demographic parity.
-        s: The column of the sensitive attribute; several, for their intersections; `Each(["race", "sex"])`;
+        regularizer: One that hooks this model. Each checkpoint holds its state in a file of its own.
+        f: The name of the data set's column of fair variables, a list of names, or None for demographic parity.
+        s: The name of the column of groups, a list for their intersections, `Each(["race", "sex"])`
             or `Quantity("age")`.
-        sample_weight: A column of weights for the penalty.
-        steer_by: The held-out set whose gap is to be closed, at each evaluation during training: True for
-            `eval_dataset`, or its key if that is a dict. See `validate`.
-        best_within_budget: Under a budget, the best checkpoint is the best of those that meet it, with room for
-            their sampling error if any has that. False lets any be the best.
+        sample_weight: The name of a column of weights for the penalty.
+        steer_by: True closes the gap of `eval_dataset`, at each evaluation. If that is a dict, give the key.
+        best_within_budget: Under a budget, only a checkpoint that meets it can be the best one. False lets any.
 
-    A subclass may override `compute_loss`, and the penalty is added to what that returns.
-    Evaluation reports the model's own loss. If the set has the columns, it adds its gap, as `eval_fairness_gap`.
+    Raises:
+        ValueError: The regularizer does not hook the model, `model_init` is given, or one process sees several GPUs.
+
+    Examples:
+        >>> from transformers import BertConfig, BertForSequenceClassification, TrainingArguments
+        >>> model = BertForSequenceClassification(BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1))
+        >>> rows = [{"input_ids": [row % 9], "label": row % 2, "sex": row % 3 % 2} for row in range(64)]
+        >>> reg = cfreg.ConditionalFairnessRegularizer(model, target="decision")
+        >>> trainer = cfreg.huggingface.FairTrainer(
+        ...     model, TrainingArguments("runs", use_cpu=True), train_dataset=rows, regularizer=reg, f=None, s="sex"
+        ... )
     """
 
     def __init__(
@@ -113,7 +122,7 @@ class FairTrainer(Trainer):
         self.add_callback(self._stepping)
         self._own_loss, vars(self)["compute_loss"] = self.compute_loss, self._loss_with_penalty
         self._steering = self._steering_prefix(steer_by)
-        possible = bool(self.args.metric_for_best_model and regularizer._loop.options.goal)
+        possible = bool(self.args.metric_for_best_model and regularizer._loop.options.budget)
         self._best_within_budget = possible if best_within_budget is None else best_within_budget
         self._standing: dict[str, int] = {}  # of each evaluation set: over the budget, within, or within with room
         self._best_standing = 1
@@ -283,8 +292,8 @@ class FairTrainer(Trainer):
             output.metrics.update(
                 {name.replace("validation", f"{metric_key_prefix}_fairness", 1): value for name, value in found.items()}
             )
-            if "validation_gap" in found and loop.options.goal:
-                missed = unmet(found["validation_gap"], found.get("validation_ratio", 1.0), loop.options.goal, 1.0)
+            if "validation_gap" in found and loop.options.budget:
+                missed = unmet(found["validation_gap"], found.get("validation_ratio", 1.0), loop.options.budget, 1.0)
                 self._standing[f"{metric_key_prefix}_"] = (not missed) + self.regularizer.within_budget
         self._held_out = None
         return output

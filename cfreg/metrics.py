@@ -1,4 +1,4 @@
-"""The paper's plug-in gaps, on hard decisions (or on regression outputs, with `target="mean"`).
+"""The gaps as they are counted on the rows. Equation numbers are those of Xu et al. (2020).
 
 Strata that hold a single group are left out and the rest reweighted. With more than two groups a stratum's gap is
 its largest between any two, and with more than two classes it is their total variation. These values are biased
@@ -30,21 +30,51 @@ def delta_cf(
     target: Target = "decision",
     categorical: ColumnChoice = None,
 ) -> float:
-    """Equation 8: the gap between groups within each stratum of a categorical `f`, averaged over the rows.
+    """Return the gap between the groups within each stratum of `f`, averaged over the rows (equation 8).
 
-    Whole-valued floats count as categories, as do the columns named in `categorical`.
+    Args:
+        y_pred: (n,) hard decisions, unless `target` says otherwise.
+        f: Categorical fair variables: one column, or several. Whole-valued floats count as categories.
+        s: The groups, as in `cfreg.audit`, but not as probabilities.
+        sample_weight: (n,) weights.
+        target: "decision", "score", "labels" or "mean", as in `cfreg.audit`.
+        categorical: The names or positions of columns of `f` whose fractions are categories too, or True for all.
+
+    Raises:
+        ValueError: `f` is continuous, or no stratum holds two groups.
+
+    Examples:
+        >>> cfreg.metrics.delta_cf([1, 0, 1, 1], f=["a", "a", "b", "b"], s=[0, 1, 0, 1])
+        0.5
     """
     cohort = read_each({"y_pred": y_pred, "f": f, "s": s}, sample_weight)
     return _gap(cohort, cohort.everyone.columns["y_pred"], None, target, Declared(categorical))
 
 
 def delta_dp(y_pred: Any, *, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
-    """Equation 2, demographic parity: the gap between groups overall."""
+    """Return the gap between the groups overall, which is that of demographic parity (equation 2).
+
+    The arguments and errors are those of `cfreg.metrics.delta_cf`.
+
+    Examples:
+        >>> cfreg.metrics.delta_dp([1, 0, 1, 1], s=[0, 1, 0, 1])
+        0.5
+    """
     return delta_cf(y_pred, f=None, s=s, sample_weight=sample_weight, target=target)
 
 
 def delta_eo(y_pred: Any, *, y: Any, s: Any, sample_weight: Any = None, target: Target = "decision") -> float:
-    """Equation 4, equalized odds: the gap between groups given the true label. Each of several labels has its own."""
+    """Return the gap between the groups given the true label, which is that of equalized odds (equation 4).
+
+    The other arguments and the errors are those of `cfreg.metrics.delta_cf`.
+
+    Args:
+        y: The true labels, in the shape of `y_pred`.
+
+    Examples:
+        >>> cfreg.metrics.delta_eo([1, 0, 0, 0], y=[1, 1, 0, 0], s=[0, 1, 0, 1])
+        0.5
+    """
     cohort = read_each({"y_pred": y_pred, "y": y, "s": s}, sample_weight)
     decided, truth = (cohort.everyone.columns[name] for name in ("y_pred", "y"))
     if target != "labels":

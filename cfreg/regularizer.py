@@ -24,40 +24,46 @@ if TYPE_CHECKING:
 
 @public
 class ConditionalFairnessRegularizer(nn.Module):
-    """A penalty that makes z independent of a sensitive attribute `s` given fair variables `f`.
+    """A loss term that makes a model's output independent of a sensitive attribute `s`, given fair variables `f`.
 
-        reg = ConditionalFairnessRegularizer(model)
-        loss = criterion(model(x), y) + reg(f=occupation, s=sex)
-
-    It owns and trains its adversary and its estimate of P(S | F). None of that is registered as a parameter or a
-    buffer, so the user's optimizer and DDP never see it, and the model keeps its type and its keys.
+    The tensor that it reads is called z. Add `reg(f=..., s=...)` to the loss after each forward pass. The regularizer
+    has no parameters or buffers, so your optimizer and DDP never see it, and the model keeps its type and its keys.
+    `weight`, `max_gap`, `min_ratio` and `threshold` may be assigned during a run. The other options are fixed.
 
     Args:
         model: The model to hook. Without one, pass z to each call.
-        layer: The submodule whose output is z, or its dotted name. By default the model's own output.
-        target: What z is. "representation": anything, made independent of S given F (the paper's DCFR).
-            "decision": class scores, whose hard decisions are made fair. "labels": independent yes-or-no logits.
-            "score": one score, made fair at every cut-off. "mean": a regression output, whose means are made equal.
-            By default an option may call for "decision", and one column is a "score". For several, the first backward
-            pass decides: under a softmax loss two are a "score" and more a "decision". Else z is a "representation".
-        weight: By default the penalty finds the loss's scale, and the strength that it needs. A number is the paper's
-            λ, and 0 gives exactly the plain model. It may be reassigned, as may the next three.
-        max_gap: The gap to allow, for any target but "representation". The weight in force then adapts.
-        min_ratio: For decisions and labels, the least ratio to allow between two groups' adjusted favourable rates.
-        threshold: The probability above which a binary decision is positive, 0.5 by default. For labels, one or
-            one each.
-        positive_rate: In place of `threshold`, the share of rows to accept. `reg.threshold` then follows.
-        favourable: The class that `min_ratio` counts. By default the ratio must hold for each.
-        from_logits: False if z holds probabilities. Those straight from a sigmoid or a softmax need no such word.
-        select: Picks or pools z out of the hooked output. An output with `.logits` needs none.
-        propensity: "counts", "logistic", "mlp", "auto", or an estimator with `fit` and `predict_proba`.
-        categorical: Names or positions of columns of `f` that are categories whatever their dtype, or True for all.
-        continuous: The same for quantities. Otherwise floats are continuous and everything else is categorical.
-        adversary: `(in_features, out_features) -> nn.Module` giving logits, in place of the built-in network.
-        optimizer: `(parameters) -> Optimizer` for the representation adversary.
-        adversary_steps: Steps of the representation adversary per batch, 5 by default.
-        seed: Seeds a private generator; torch's global one is left as it was.
-        process_group: The ranks to agree with. By default all, if torch.distributed is running.
+        layer: The submodule whose output is z, or its dotted name. By default z is the model's own output.
+        target: What z holds. "decision" is for logits of shape (n,), (n, 1) or (n, classes). "score" is for one score
+            a row, which is made fair at every cut-off. "labels" is for (n, labels) independent logits. "mean" is for
+            regression outputs. "representation" is for any tensor with rows first, and uses the method DCFR.
+            By default the other options, the shape of z and the first backward pass decide.
+        weight: The penalty's strength. By default it follows the scale of your loss. 0 gives exactly the plain model.
+        max_gap: The largest gap to allow, such as 0.05. A representation takes no budget.
+        min_ratio: The least ratio of two groups' rates to allow, such as 0.8. It is for decisions and labels.
+        favourable: The class whose rates `min_ratio` compares. By default the ratio must hold for every class.
+        threshold: The probability above which a decision is positive, 0.5 by default. Labels may have a list.
+        positive_rate: The share of the rows to accept, in place of `threshold`. `reg.threshold` then follows.
+        from_logits: False if z holds probabilities. The output of a sigmoid or a softmax is recognised without it.
+        select: A function that picks or pools z from the hooked output. An output with `.logits` needs none.
+        propensity: How P(S | F) is estimated: "auto", "counts", "logistic", "mlp", or a scikit-learn classifier.
+        categorical: The names or positions of columns of `f` that are categories whatever their dtype, or True for all.
+        continuous: The same for quantities. Otherwise floats and dates are continuous, and all else is categorical.
+        adversary: For a representation, a function `(in_features, out_features) -> nn.Module` that builds your own
+            adversary. It reads z and then F, and gives one logit for two groups, or else one for each. It needs `fit`.
+        optimizer: For a representation, a function `(parameters) -> Optimizer` in place of the adversary's Adam.
+        adversary_steps: For a representation, the adversary's steps on each batch, 5 by default.
+        seed: The seed of a private generator. Torch's global one is left as it was.
+        process_group: The ranks that share each batch. By default it is all of them, if torch.distributed is running.
+
+    Raises:
+        ValueError: An option is out of range or does not apply to the target, or `layer` is not in the model.
+
+    Examples:
+        >>> rows = cfreg.datasets.load_adult()[0]
+        >>> model = torch.nn.Linear(rows.x.shape[1], 1)
+        >>> reg = cfreg.ConditionalFairnessRegularizer(model, target="decision")
+        >>> loss = torch.nn.functional.binary_cross_entropy_with_logits(model(rows.x)[:, 0], rows.y)
+        >>> (loss + reg(f=rows.f, s=rows.s)).backward()
     """
 
     def __init__(
@@ -99,7 +105,7 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @property
     def target(self) -> str | None:
-        """None until the first z, or the first backward pass, has settled it."""
+        """The target in use. It is None until the first z, or the first backward pass, has settled it."""
         self._loop.settle()
         return self._loop.options.target
 
@@ -117,19 +123,19 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @property
     def threshold(self) -> Any:
-        """A probability. With `positive_rate` it is the one that accepts that share of rows: ship it with the model.
+        """The probability above which a decision is positive. Ship it with the model.
 
-        Asking for that before it has been learnt is an error.
+        With `positive_rate` it is learnt, and asking for it before the first step is a RuntimeError.
         """
         return self._loop.threshold()
 
     @property
     def within_budget(self) -> bool:
         """The latest rows given to `validate` meet the budget, with room for their sampling error. False before any."""
-        if not self._loop.options.goal:
+        if not self._loop.options.budget:
             raise ValueError("within_budget needs a budget. Give the regularizer max_gap or min_ratio.")
         self._loop.settle()
-        return self._loop.validation.latest.within(self._loop.options.goal)
+        return self._loop.validation.latest.within(self._loop.options.budget)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ASSIGNABLE:
@@ -141,7 +147,21 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @outside_graphs
     def forward(self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None) -> Tensor:
-        """`penalty` and `adversary_step` in one. Where no gradient flows to z, it is 0 and changes nothing."""
+        """Return the penalty on a batch, and learn from that batch. This is `penalty` and `adversary_step` in one.
+
+        Args:
+            z: Floats with the n rows first. By default it is the hooked output of the latest forward pass.
+            f: The fair variables: one column of n values, a table or dict of columns, or None for demographic parity.
+            s: The groups: one column, several for their intersections, or an `Each`, `Quantity` or `Probabilities`.
+            sample_weight: (n,) weights. Rows with a weight of 0 are ignored.
+
+        Returns:
+            A scalar to add to the loss. Under `no_grad` it is 0, and nothing is learnt.
+
+        Raises:
+            ValueError: The lengths differ, a column has changed its kind, or z does not suit the target.
+            RuntimeError: The hook has captured nothing, or two forward passes feed one loss.
+        """
         loop = self._loop
         if not loop.learning(z, self.training):
             return loop.nothing(z)
@@ -152,18 +172,17 @@ class ConditionalFairnessRegularizer(nn.Module):
 
     @outside_graphs
     def penalty(self, z: Tensor | None, f: Any, s: Any, *, sample_weight: Any = None) -> Tensor:
-        """The weighted scalar to add to the loss. `z=None` takes the hooked one.
+        """Return the penalty on a micro-batch, and queue it for `adversary_step` if gradients flow to z.
 
-        Where gradients flow to z, the detached batch is queued for `adversary_step`. Otherwise nothing changes.
+        The arguments and errors are those of `forward`, and `z=None` takes the hooked output.
         """
         return self._loop.penalty(z, (f, s, sample_weight), self._loop.learning(z, self.training), later=True)
 
     @outside_graphs
     def adversary_step(self, z: Tensor | None = None, f: Any = ..., s: Any = ..., *, sample_weight: Any = None) -> None:
-        """Train the adversary and the running estimates, before or after the user's backward pass.
+        """Learn from all the queued batches, before or after your backward pass.
 
-        With no arguments it trains on all queued batches. Given a batch (`z=None`: freshly hooked), it trains on
-        that in place of the queue, also under `no_grad` or in eval mode.
+        Given a batch as in `forward`, it learns from that in place of the queue, also under `no_grad`.
         """
         if f is not ... and s is not ...:
             self._loop.replace_queue(z, (f, s, sample_weight))
@@ -172,9 +191,10 @@ class ConditionalFairnessRegularizer(nn.Module):
         self._loop.step()
 
     def fit(self, *, f: Any, s: Any, sample_weight: Any = None) -> "ConditionalFairnessRegularizer":
-        """Estimate P(S | F) from the whole training set, and freeze it for as long as no new label comes.
+        """Estimate P(S | F) from the whole training set, and return the regularizer.
 
-        Under torch.distributed every rank calls this, with its shard or with everything.
+        This is needed only if the batches are not shuffled, or with your own adversary or propensity model. The
+        estimate stays frozen until a new label comes. The arguments are those of `forward`. Every rank must call it.
         """
         self._loop.fit((f, s, sample_weight))
         return self
@@ -183,20 +203,22 @@ class ConditionalFairnessRegularizer(nn.Module):
     def validate(
         self, z: Tensor | None = None, *, f: Any, s: Any, sample_weight: Any = None, steer: bool | None = None
     ) -> None:
-        """Take in rows that the model does not train on, in one call or in many, after each forward pass on them.
+        """Measure the gap on rows that the model does not train on. Call it after each forward pass on them.
 
-        If they `steer`, the gap that is closed from then on is theirs, and they are spent: audit on others. By default
-        they do, unless z comes from a copy of the hooked model, or this step's steering has already been saved.
-        `stats()["validation_gap"]` is that of all the calls since the last training step that steer as the latest does.
-        Every rank must call this.
+        All calls since the last training step count as one set of rows, whose gap is `stats()["validation_gap"]`.
+        Every rank must call it. The other arguments and the errors are those of `forward`.
+
+        Args:
+            steer: Whether training closes the gap of these rows from now on. Audit on other rows if it does.
+                It is True by default, unless z comes from a copy of the model, or this step's state has been saved.
         """
         self._loop.validate(z, (f, s, sample_weight), steer)
 
     def stats(self) -> dict[str, float]:
-        """Running figures for any logger, NaN until known: `gap` or `adversary_accuracy`, `weight` and `coverage`.
+        """Return running figures for any logger: `gap` or `adversary_accuracy`, `weight` and `coverage`.
 
-        `min_ratio` adds `ratio`. `validate` adds the held-out rows' own, such as `validation_gap`. Under `Each` these
-        are the worst attribute's, and `gap/race` is one attribute's own.
+        Each is NaN until it is known. `min_ratio` adds `ratio`, and `validate` adds `validation_gap` and the like.
+        Under `Each` these are the worst attribute's, and a key such as `gap/race` is one attribute's own.
         """
         return self._loop.stats()
 
@@ -220,20 +242,15 @@ class ConditionalFairnessRegularizer(nn.Module):
     ) -> "Repair":
         """Correct the model's last linear layer in place until it meets the budget, and take the hook off.
 
-            record = reg.finish(held_out_x, f=f, s=s)
-            record.to_html("certificate.html")
-
-        The model need not have been trained with cfreg. If this raises, it is as it was. Under torch.distributed,
-        every rank calls this with its own rows.
+        The model need not have been trained with cfreg. If this raises, the model is unchanged. Under
+        torch.distributed, every rank calls it with its own rows. The other arguments are those of `cfreg.repair`.
 
         Args:
-            x: The model's input for rows that training has not seen, or a dict of its keywords. Without `f` and `s`,
-                batches such as a DataLoader's: each `(x, f, s)`, or a dict with those keys and any of "y", "cluster"
+            x: The model's input for n rows that training has not seen, or a dict of its keywords. Without `f` and `s`,
+                it is an iterable of batches. Each is `(x, f, s)`, or a dict with those keys and any of "y", "cluster"
                 and "sample_weight".
-            max_gap: With `min_ratio`, a budget in place of the regularizer's own. One of them must have one.
+            max_gap: A budget in place of the regularizer's own, as is `min_ratio`.
             batch_size: The rows of `x` in one forward pass.
-
-        The other arguments are those of `cfreg.repair`.
 
         Returns:
             The record. If it is not `certified`, the model has the best effort, and `rows_needed` says what is lacking.
@@ -250,9 +267,9 @@ class ConditionalFairnessRegularizer(nn.Module):
         )  # fmt: skip
 
     def remove(self) -> None:
-        """Take the hook off the model. Warn unless recent training rows show the gap to be within the budget, or .05.
+        """Take the hook off the model. The regularizer still works on a z that you pass in.
 
-        The regularizer still works on a z that is passed in.
+        It warns unless the recent training rows show the gap to be within the budget, or within 0.05 without one.
         """
         self._loop.unhook()
         self._loop.conclude()

@@ -20,7 +20,7 @@ Criterion = Callable[[Tensor, Tensor], Tensor]
 
 
 class Adversarial(Protocol):
-    """The two hooks. `ConditionalFairnessRegularizer` has them, and so do the baselines in benchmarks/."""
+    """The two hooks. `ConditionalFairnessRegularizer` has them, and so does each of `cfreg.baselines`."""
 
     def penalty(self, z: Tensor, f: Any, s: Any) -> Tensor: ...
 
@@ -52,14 +52,39 @@ def train(
     seed: int = 0,
     progress: bool = False,
 ) -> History:
-    """Train `head(encoder(x))` in place, and leave it in eval mode. The defaults are the paper's Table 2.
+    """Train `head(encoder(x))` in place by the paper's Algorithm 1, and leave it in eval mode.
 
-    Step I alternates an update of the model with one of the adversary. Step II, `fine_tune_head`, runs if
-    `validation=(x, y)` is given. It has no penalty, so it would undo the decision and mean targets. For those, pass
-    the whole model as `encoder`, `nn.Identity()` as `head`, and no `validation`.
+    Step I alternates an update of the model with one of the adversary. Step II, `fine_tune_head`, has no penalty, so it
+    suits only a representation. For another target, pass the whole model as `encoder` and `nn.Identity()` as `head`.
 
-    `sample_weight` goes to the regularizer alone.
-    `criterion` is by default the cross-entropy of one logit or of one per class. `regularizer=None` is the plain model.
+    Args:
+        encoder: The module whose output is z.
+        head: The module that turns z into one logit, or one for each class.
+        regularizer: Any object with `penalty(z, f, s)` and `adversary_step(z, f, s)`, or None for the plain model.
+        x: (n, ...) inputs.
+        y: (n,) classes, numbered from 0.
+        f: The fair variables, as the regularizer takes them.
+        s: The groups, likewise.
+        sample_weight: (n,) weights, for the regularizer alone.
+        validation: `(x, y)` of other rows. Step II runs only if they are given.
+        epochs: The epochs of step I, and the most of step II.
+        batch_size: The rows in a batch.
+        optimizer: A function `(parameters) -> Optimizer`.
+        criterion: A loss `(output, y) -> Tensor` in place of the cross-entropy.
+        seed: The seed of the batches' order.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        Each epoch's mean `loss` and `penalty` in step I, and its `validation_accuracy` in step II.
+
+    Raises:
+        ValueError: `y` does not suit the head, or `validation` is given for another target than a representation.
+
+    Examples:
+        >>> rows = cfreg.datasets.load_adult()[1]
+        >>> encoder, head = torch.nn.Linear(rows.x.shape[1], 16), torch.nn.Linear(16, 1)
+        >>> reg = cfreg.ConditionalFairnessRegularizer(target="representation", weight=20)
+        >>> history = cfreg.training.train(encoder, head, reg, x=rows.x, y=rows.y, f=rows.f, s=rows.s, epochs=2)
     """
     if criterion is None and getattr(regularizer, "target", None) == "mean":
         raise ValueError('target="mean" needs criterion=, such as a squared error: the default is a cross-entropy.')
@@ -119,9 +144,20 @@ def fine_tune_head(
     criterion: Criterion | None = None,
     seed: int = 0,
 ) -> list[float]:
-    """Step II: train the head on the frozen encoder until `patience` epochs bring no gain, and keep the best head.
+    """Train the head on the frozen encoder, and keep the one with the best validation accuracy. This is step II.
 
-    Returns the validation accuracy at the start and after each epoch.
+    The other arguments and the errors are those of `cfreg.training.train`.
+
+    Args:
+        patience: The epochs without a gain after which it stops.
+
+    Returns:
+        The validation accuracy at the start and after each epoch.
+
+    Examples:
+        >>> x, y, head = torch.randn(64, 4), torch.arange(64) % 2, torch.nn.Linear(4, 1)
+        >>> len(cfreg.training.fine_tune_head(torch.nn.Identity(), head, x=x, y=y, validation=(x, y), epochs=2))
+        3
     """
     y = _labels("y", y, x, encoder, head, classes=criterion is None)
     held_y = _labels("validation's y", validation[1], validation[0], encoder, head, classes=True)

@@ -71,7 +71,7 @@ def long_run(variant, parts, group):
 
 
 def many_steps(variant):
-    reg, expected, batch = long_run(variant, 2, None), long_run(variant, 1, ALONE), variant.batch(9)
+    reg, expected, batch = long_run(variant, 2, None), long_run(variant, 1, SINGLE_PROCESS), variant.batch(9)
     dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
     assert_same(*states)
     ours, theirs = (response(each, variant.z(batch), batch.f, batch.s)[1] for each in (reg, expected))
@@ -100,7 +100,7 @@ def validation_on_uneven_shards(variant):
         return reg
 
     for coding in (np.array, probable)[: 1 if variant.target == "representation" else 2]:
-        reg, expected, batch = run(2, None, coding), run(1, ALONE, coding), variant.batch(9)
+        reg, expected, batch = run(2, None, coding), run(1, SINGLE_PROCESS, coding), variant.batch(9)
         dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
         assert_same(*states)
         assert reg.stats() == pytest.approx(expected.stats(), abs=1e-3)
@@ -120,7 +120,7 @@ def each_attribute(variant):
             (reg.validate if step == 5 else reg)(variant.z(batch)[mine], f=batch.take(mine).f, s=s[mine])
         return reg
 
-    reg, expected = run(2, None), run(1, ALONE)
+    reg, expected = run(2, None), run(1, SINGLE_PROCESS)
     dist.all_gather_object(states := [None, None], dict(reg.state_dict()))
     assert_same(*states)
     assert reg.stats() == pytest.approx(expected.stats(), abs=1e-3)
@@ -140,7 +140,7 @@ def sharded(model):
 
 def matches_one_process(variant, wrap, **options):
     model, reg = run(variant, wrap, **options)
-    expected, expected_reg = run(variant, None, ALONE, **options)
+    expected, expected_reg = run(variant, None, SINGLE_PROCESS, **options)
     states = [None, None]
     dist.all_gather_object(states, dict(reg.state_dict()))
     assert_same(*states)
@@ -264,7 +264,7 @@ def a_quantity(variant):
 
     (ours, coverage), (alone, expected) = (
         stats(None, lambda old: old.numpy() == dist.get_rank()),
-        stats(ALONE, lambda old: slice(None)),
+        stats(SINGLE_PROCESS, lambda old: slice(None)),
     )
     assert ours == alone and coverage == pytest.approx(expected, abs=0.01)
 
@@ -295,7 +295,7 @@ def tier(check, variant):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo" if torch.cuda.is_available() else None, timeout=timedelta(seconds=60))
-    ALONE, outcomes = dist.new_subgroups(1)[0], {}
+    SINGLE_PROCESS, outcomes = dist.new_subgroups(1)[0], {}
     for check in CHECKS:
         for variant in (variant for variant in VARIANTS if tier(check, variant) == sys.argv[2]):
             try:

@@ -48,8 +48,8 @@ def test_two_gloo_ranks(outcomes, check, variant):
         ("cuda:nccl", "cpu", "cuda"),
     ],
 )
-def test_the_hosts_numbers_travel_on_a_device_that_the_backend_takes(monkeypatch, config, model, carrier):
+def test_the_hosts_numbers_travel_on_a_device_that_the_backend_takes(monkeypatch, config, model, transfer_device):
     monkeypatch.setattr(torch.distributed, "get_backend_config", lambda group: config)
     ranks = Ranks()
     ranks.device = torch.device(model)
-    assert ranks.carrier() == torch.device(carrier)
+    assert ranks.transfer_device() == torch.device(transfer_device)

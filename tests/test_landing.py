@@ -7,11 +7,11 @@ from lightgbm import LGBMClassifier
 from cfreg import FairnessWarning
 from cfreg.boosting import FairClassifier
 from cfreg.boosting.libraries import trees_of
-from cfreg.boosting.margins import _forgotten
+from cfreg.boosting.margins import _without_own_influence
 from cfreg.boosting.stage import BoosterRows
 from cfreg.data import Declared, Reading
 from cfreg.metrics import delta_cf
-from cfreg.repairing.landing import _blur
+from cfreg.repairing.tuning import _bandwidth
 
 
 def booster(**settings):
@@ -33,7 +33,7 @@ def test_a_classifiers_own_rows_are_made_to_show_the_gap_and_the_volume_of_new_o
     model = booster(class_weight=class_weight).fit(x[trained], 1 * y[trained])
     inputs = BoosterRows(trees_of(model), x, None)
     reading, first = Reading.of(groups, Declared()), np.arange(66_000) < 6_000
-    mended = _forgotten(inputs, reading.take(first), reading.take(~first), 1 * y)
+    mended = _without_own_influence(inputs, reading.take(first), reading.take(~first), 1 * y)
 
     def figures(source, rows):
         decisions = source.margins(rows)[0] > 0
@@ -54,7 +54,7 @@ def test_a_volume_under_a_budget_holds_on_new_rows(class_weight):
 def test_scores_that_are_far_from_the_cut_off_do_not_widen_its_blur():
     z = np.random.default_rng(0).normal(0, 2, (1, 2_500))
     certain = np.where(np.abs(z) > 2, 36 * np.sign(z), z)  # as a forest's probabilities of 0 and 1 are
-    assert _blur(z) < _blur(certain) < 3 * _blur(z) < 0.7
+    assert _bandwidth(z) < _bandwidth(certain) < 3 * _bandwidth(z) < 0.7
 
 
 @pytest.mark.slow

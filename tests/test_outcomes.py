@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import cfreg
-from cfreg.constraint import Pace, Processes
+from cfreg.constraint import Processes, Schedule
 from cfreg.constraint.targets.quantiles import Quantiles
 from cfreg.metrics import delta_cf
 from tests.support import Regularizer, Variant, assert_same, probable, response
@@ -150,7 +150,7 @@ def test_a_running_quantile_is_unbiased_and_follows_a_jump(size):
     quantiles.start(generator.normal(size=size), None, Processes())
     for step in range(3_000):
         values = generator.exponential(size=size) + 500 * (step > 200)
-        quantiles.learn(quantiles.count(values, None), size, Pace.batches().memory)
+        quantiles.learn(quantiles.count(values, None), size, Schedule.batches().memory)
         found.append(quantiles.values()[0])
     assert np.mean(found[2_000:]) == pytest.approx(500 + np.log(20), abs=0.1)
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from cfreg import functional
 from cfreg.constraint.propensity.network import Network
-from cfreg.representation.constants import BLUR_STEPS
+from cfreg.representation.constants import NOISE_STEPS
 from tests.support import Regularizer, Variant, assert_same, response, slow
 
 VARIANT = Variant("representation", "mixed")
@@ -114,7 +114,7 @@ def test_a_saturated_adversary_still_gives_a_gradient():
 def test_a_z_that_depends_on_f_alone_is_not_penalised(groups):
     def settled(leak):
         generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
-        for _ in range(4 * BLUR_STEPS):
+        for _ in range(4 * NOISE_STEPS):
             f = torch.randint(4, (256,), generator=generator)
             s = (f + torch.randint(4, (256,), generator=generator)) * groups // 7
             z = torch.randn(256, 3, generator=generator) + (f + leak * s)[:, None]
@@ -201,7 +201,7 @@ def test_swapping_the_groups_does_not_pay():
 
 def test_a_leak_in_a_faint_direction_counts_only_once_the_blur_has_faded():
     generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
-    for _ in range(7 * BLUR_STEPS + 100):
+    for _ in range(7 * NOISE_STEPS + 100):
         z, s = leaking(generator, 4, scale=0.1)
         penalties.append(reg(z, f=None, s=s).item())
     assert np.mean(penalties[80:100]) < 0.02 and np.mean(penalties[-20:]) > 0.15

@@ -33,7 +33,9 @@ MECHANISMS = {
     "that of a cell's own error": Mechanism({"OWN_PROPORTIONAL": 0}, promise="The same, with opposite gaps"),
     "higher gains at the start": Mechanism({"EARLY": 1}, length=SHORTEST),
     "shrinking a cell's own error": Mechanism({"PRIOR": 1e-4}, promise="A stratum of few rows follows the others"),
-    "taking back what exceeds the bound": Mechanism({"UNWIND": 0}, promise="A price falls soon after its gap turns"),
+    "taking back what exceeds the bound": Mechanism(
+        {"ANTI_WINDUP": 0}, promise="A price falls soon after its gap turns"
+    ),
     "the largest price": Mechanism(
         {"LARGEST": 1e3},
         cases=("groups", "races", "small group", "500"),

@@ -180,7 +180,8 @@ oxonfair moves each group's threshold. It needs S for every decision, or else in
 It is given the budget on its conditional metric, in which strata may cancel. "Tuned" is the most accurate of its
 settings whose ΔCF meets the budget on the validation rows, or else the fairest that is not nearly constant.
 
-The ceiling is the best rule that we know of among those that do not read S: Xian and Zhao's LinearPost with strata, on the same two
+The ceiling is the best rule that we know of among those that do not read S.
+It is Xian and Zhao's LinearPost with strata, on the same two
 LightGBM models. It gets the mildest price that meets the budget on the validation rows. The "same gap" is
 {SAME_GAP} times the budget on the test rows, which each method's strength is turned to afterwards.
 

@@ -5,8 +5,8 @@
 - `engines` has a table's own engine add it up or sample it, and `counts` reads rows that stand for several people.
 - `result` holds `Audit` and `Comparison`.
 - `rendering/` shows figures as text, a page and plots. `records` and `performance` put estimates under users' labels.
-- `privacy` takes out of figures what must not be filed.
-- `verdict` holds bounds against limits, and gives a `check`. `doubts` finds rows that are no evidence.
+- `privacy` takes out of figures what must not be published.
+- `verdict` holds bounds against limits, and gives a `check`. `validity` finds rows that are no evidence.
 - `estimators/` is the statistics, on arrays; `decided` and `figures` are plain data.
 - `constants` names the numbers.
 """

@@ -13,7 +13,7 @@ from ..data import Column, Reading
 from ..data.each import described
 from ..data.labels import apart, shown
 from ..gaps import check_cells, divide
-from . import doubts, performance, records
+from . import performance, records, validity
 from .codes import with_codes
 from .constants import CONFIDENCE, MAX_SCORES
 from .decided import Decided
@@ -41,8 +41,8 @@ class Auditor:
         return Decided.read(y_pred, self.target, self.given.favourable, People.of(self.given.rows).mass, self.labels)
 
     @cached_property
-    def filed(self) -> "Auditor":
-        """The auditor of the rows that a page or a saved repair may be about."""
+    def publishable(self) -> "Auditor":
+        """The auditor of those rows that a page or a saved repair may be about."""
         reading = self.given.to_show()
         return self if reading is self.given else Auditor(reading, self.target, self.seed, self.labels)
 
@@ -62,12 +62,12 @@ class Auditor:
     def audit(self, y_pred: list[Column] | None = None, brief: bool = False) -> Audit:
         """A `brief` one has the same intervals and verdicts, but no table of strata and no resampling test."""
         y_pred = y_pred or self.given.rows.columns["y_pred"]
-        decided, twin = self.decided(y_pred), None
-        if not brief and self.filed is not self:
-            kept = self.given.rows.positions.searchsorted(self.filed.given.rows.positions)
-            twin = self.filed.audit([column.take(kept) for column in y_pred])
+        decided, publishable = self.decided(y_pred), None
+        if not brief and self.publishable is not self:
+            kept = self.given.rows.positions.searchsorted(self.publishable.given.rows.positions)
+            publishable = self.publishable.audit([column.take(kept) for column in y_pred])
         audits = {name: own.audit(decided, y_pred, brief) for name, own in self.attributes.items()}
-        return replace(of_attributes(audits), _twin=twin)
+        return replace(of_attributes(audits), _publishable=publishable)
 
 
 class AttributeAuditor:
@@ -115,7 +115,7 @@ class AttributeAuditor:
     def audit(self, decided: Decided, y_pred: list[Column], brief: bool) -> Audit:
         rows, schema, design = self.reading.with_columns(y_pred=y_pred).rows, self.schema, self.design
         parts = decided.parts()
-        overall, served = performance.served(rows, design, decided, brief)
+        overall, measured = performance.measure(rows, design, decided, brief)
         # Of several labels or cut-offs, only the worst gets tables of strata.
         judge = self.judge(decided) if decided.outcome.each or brief else None
         (outcome, output, *_), findings = parts[worst := judge.worst if judge else 0], None
@@ -124,7 +124,7 @@ class AttributeAuditor:
             judge = judge or self._judge([findings.bounds], decided)
         assert judge is not None
         gap, each = judge.gap, records.by_part(judge, design, decided.outcome) if judge.each else [{}]
-        for number, (record, (figures, errors)) in enumerate(zip(each, served, strict=True)):
+        for number, (record, (figures, errors)) in enumerate(zip(each, measured, strict=True)):
             by_group = records.by_group(judge, number, design, output, self.groups, bool(outcome.labels))
             for ours, more in zip(by_group, errors, strict=False):
                 ours |= more
@@ -173,7 +173,7 @@ class AttributeAuditor:
     def _judge(self, parts: list[Bounds], decided: Decided) -> Judge:
         each, names, reading = decided.outcome.each.replace("cutoff", "cut-off"), decided.outcome.names, self.reading
         count = self.people.counts[self.known]
-        found = *reading.doubts, doubts.memorised(reading.rows), doubts.alike(decided.outcome, self.known, count)
+        found = *reading.doubts, validity.memorised(reading.rows), validity.alike(decided.outcome, self.known, count)
         return Judge(
             parts,
             [f"“{group}”" if reading.bands(self.name) else shown(group) for group in self.groups],

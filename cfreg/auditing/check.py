@@ -12,7 +12,7 @@ from .constants import MIN_COVERAGE, POWER
 
 Result = Literal["pass", "fail", "undecided"]
 NOT_SHOWN = f"Too small to decide or to show, with fewer than {FEWEST_SHOWN} people"
-GRAVITY = ["fail", "undecided", "pass"]
+SEVERITY = ["fail", "undecided", "pass"]
 
 
 @recorded
@@ -51,11 +51,23 @@ class Limits:
 @recorded
 @dataclass(frozen=True, repr=False)
 class Check:
-    """A verdict. It is true only on "pass"."""
+    """The verdict that `Audit.check` returns. It is truthy only on a pass.
+
+    Attributes:
+        outcome: "pass", "fail" or "undecided".
+        reasons: The findings in words, the most serious first.
+        rows_needed: The rows, in all, for an 80% chance of passing if the estimates are true. It is None if more
+            rows cannot help.
+
+    Examples:
+        >>> verdict = cfreg.audit([1, 0] * 100, f=None, s=["a"] * 100 + ["b"] * 100).check(max_gap=0.05)
+        >>> verdict.outcome, bool(verdict)
+        ('undecided', False)
+    """
 
     outcome: Result
-    reasons: list[str]  # the gravest first
-    rows_needed: int | None  # in all, for an 80% chance of passing if the estimates are true; None if rows cannot help
+    reasons: list[str]
+    rows_needed: int | None
     limits: Limits
 
     def __bool__(self) -> bool:
@@ -95,7 +107,7 @@ def together(checks: dict[str, Check]) -> Check:
     """Of each attribute's. A pass needs them all, so it needs no allowance for their number."""
     if "" in checks:
         return checks[""]
-    ordered = sorted(checks.items(), key=lambda item: GRAVITY.index(item[1].outcome))
+    ordered = sorted(checks.items(), key=lambda item: SEVERITY.index(item[1].outcome))
     first, needed = ordered[0][1], [check.rows_needed or math.inf for check in checks.values()]
     reasons = [f"{plain(name)}: {reason}" for name, check in ordered for reason in check.reasons]
     rows = None if math.inf in needed else int(max(needed))

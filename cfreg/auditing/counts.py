@@ -8,7 +8,7 @@ from ..data import Cohort, Reading, Rows
 from ..data.spelling import respelt
 from .constants import MAX_SAMPLE
 
-MAX_TOTAL = 2**53  # the whole numbers that a float holds
+MAX_TOTAL = 2**53  # The most people in a table, which is the largest count that a float holds exactly.
 
 
 def sample_note(drawn: int, total: int, what: str = "rows") -> str:
@@ -38,7 +38,7 @@ def counted(reading: Reading, seed: int) -> Reading:
         drawn = np.random.default_rng(seed).choice(int(total), MAX_SAMPLE, replace=False)
         count = np.bincount(count.cumsum().searchsorted(drawn, "right"), minlength=len(count))
         notes = *notes, sample_note(MAX_SAMPLE, int(total), "people")
-    return replace(reading, cohort=_written_out(cohort, count), notes=notes)
+    return replace(reading, cohort=_expanded(cohort, count), notes=notes)
 
 
 def _spelt(rows: Rows, count: np.ndarray) -> Rows:
@@ -50,7 +50,7 @@ def _spelt(rows: Rows, count: np.ndarray) -> Rows:
     return rows._replace(columns=columns)
 
 
-def _written_out(cohort: Cohort, count: np.ndarray) -> Cohort:
+def _expanded(cohort: Cohort, count: np.ndarray) -> Cohort:
     row = np.arange(len(count)).repeat(count)
 
     def of(rows: Rows) -> Rows:

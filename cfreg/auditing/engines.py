@@ -1,4 +1,4 @@
-"""`audit(data=...)`: the engine that holds a table adds it up, or else draws a sample. narwhals speaks to it."""
+"""`audit(data=...)`: the engine that holds a table adds it up, or else draws a sample, through narwhals."""
 
 from dataclasses import replace
 from functools import reduce
@@ -11,17 +11,17 @@ import numpy as np
 from ..data import Column, Declared, Quantity, Reading, read_each
 from ..data.named import Named
 from ..data.outcomes import MAX_CLASSES
+from ..data.plausibility import MAX_GROUPS
 from ..data.quantity import quantities, replaced
 from ..data.schema import MAX_STRATA
-from ..data.suspicions import MAX_GROUPS
 from .constants import EXACT_ROWS, LARGE_CLUSTER, MAX_SAMPLE
 from .counts import sample_note
 from .estimators.people import output_bins, weight_bins
 
-MAX_SUMS = 2_000_000  # rows that come back
-MAX_VALUES = 200_000  # of a quantity that come back, to find its tenths
-SPELLINGS = 4  # that a label may have, before the limit on labels applies
-FIRST_ROWS = 2 * MAX_STRATA  # that are looked at for a column of ids, before the engine groups by it
+MAX_SUMS = 2_000_000  # The most rows of sums that an engine may return.
+MAX_VALUES = 200_000  # The most values of a quantity that it returns, to find the tenths.
+SPELLINGS = 4  # The spellings that each label may have before the limit on labels applies.
+FIRST_ROWS = 2 * MAX_STRATA  # The rows that are checked for a column of ids, before the engine groups by it.
 
 
 def read(
@@ -230,7 +230,7 @@ def _cluster_left_out(table: Named, sample: Any) -> tuple[str, ...]:
 
 
 def _drawn(frame: Any, share: float, seed: int, key: str) -> Any:
-    """Each row, or each value of `key`, with that chance. narwhals has no word for it, so each engine hears its own."""
+    """Each row, or each value of `key`, with that chance. narwhals cannot do that, so each engine has a branch."""
     native, engine, most = frame.to_native(), frame.implementation, int(share * 2**64)
     if engine.is_duckdb():
         lot = f"hash(hash({key or 'row_number() over ()'}, {seed})) as lot"

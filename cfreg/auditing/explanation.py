@@ -23,7 +23,7 @@ from .rendering.tables import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PRINTED = 15  # inputs for each group, in the terminal and in the plot
+_PRINTED = 15  # The inputs that are shown for each group, in the terminal and in the plot.
 _METHOD = (
     "Each figure is a group's mean contribution less the reference's, at the same F, with its 95% interval. They sum "
     "to the difference in the model's score. They say how this model comes by its gap, and not what would happen "
@@ -102,12 +102,24 @@ def explain(
 ) -> Explanation:
     """Split each group's difference in a model's score, given `f`, among the model's inputs.
 
-    Args:
-        contributions: (rows, inputs), what each input adds to each row's score: SHAP values or SHAP's `Explanation`,
-            a booster's own contributions, or a linear model's terms.
-        inputs: Their names, if `contributions` has none. A booster's last column, its base value, needs none.
+    A group that is too small to be judged is left out. The other arguments are those of `cfreg.audit`.
 
-    The other arguments are those of `audit`. A group that is too small to be judged is left out.
+    Args:
+        contributions: (n, inputs), what each input adds to each row's score. These may be SHAP values, SHAP's
+            `Explanation`, a booster's own contributions, or a linear model's terms.
+        inputs: Their names, if `contributions` has none. A booster's last column, its base value, needs no name.
+
+    Returns:
+        A result whose `by_input` has a dict for each `input` and `group`, with its `difference` from the reference and
+            a `difference_interval`, the largest first. It has `totals`, `plot()`, `to_dict()` and `to_html(path)`.
+
+    Raises:
+        ValueError: `contributions` holds several classes, or no group can be compared with the reference.
+
+    Examples:
+        >>> terms = {"tenure": [0.5] * 200 + [0.0] * 200, "debt": [0.1, -0.1] * 200}
+        >>> cfreg.explain(terms, f=None, s=["a"] * 200 + ["b"] * 200).by_input[0]["input"]
+        'tenure'
     """
     if hasattr(contributions, "feature_names"):  # SHAP's
         contributions, inputs = contributions.values, contributions.feature_names if inputs is None else inputs

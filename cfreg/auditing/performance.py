@@ -17,19 +17,19 @@ from .estimators.errors import auc, calibration_error, error_rates
 from .estimators.gap import plain_gap
 from .figures import Record
 
-_FEW_CLASSES = 10  # among more, a sample may well miss a label on each side
+_FEW_CLASSES = 10  # The most classes at which unshared labels show another coding. Among more, a sample may miss some.
 
 
-class Served(NamedTuple):
+class Performance(NamedTuple):
     overall: Record
     by_group: list[Record]
 
 
-def served(rows: Rows, design: Design, decided: Decided, brief: bool) -> tuple[Record, list[Served]]:
-    """The figures of the whole model, and those of each of its parts. A brief audit has none for each cut-off."""
+def measure(rows: Rows, design: Design, decided: Decided, brief: bool) -> tuple[Record, list[Performance]]:
+    """The figures of the whole model, and then those of each of its parts. A brief audit has none for each cut-off."""
     parts, each, truth = decided.parts(), decided.outcome.each, rows.columns.get("y")
     if not truth or (brief and each):
-        return {}, [Served({}, [])] * len(parts)
+        return {}, [Performance({}, [])] * len(parts)
     if not all(column.there().any() for column in truth):
         raise ValueError("y is missing in every row. Leave it out.")
     if not decided.outcome.labels or (each == "cutoff" and len(np.unique(truth[0].values[truth[0].there()])) > 2):
@@ -69,25 +69,25 @@ def _few(design: Design, label: np.ndarray) -> list[bool]:
     return ((people > 0) & ~may_show(people)).any(1).tolist()
 
 
-def _squared_errors(rows: Rows, design: Design) -> Served:
+def _squared_errors(rows: Rows, design: Design) -> Performance:
     outputs, truth = (read_outcome(rows.columns[name], "mean").values for name in ("y_pred", "y"))
     if len(truth) > 1:
         raise ValueError(f"y must be one value per row, but has {len(truth)} columns.")
     squares, there = np.square(outputs - truth), rows.columns["y"][0].there()
     overall, design = math.sqrt(design.people.take(there).mean(squares[0, there])), design.take(there[design.order])
     if design.chances is not None:
-        return Served({"rmse": overall}, [])
+        return Performance({"rmse": overall}, [])
     each = zip(
         np.sqrt(design.means(squares[:, design.order])[np.argsort(design.groups), 0]).tolist(),
         _few(design, 0 * design.group),
         strict=True,
     )
-    return Served(
+    return Performance(
         {"rmse": overall}, [{"rmse": None if math.isnan(own) else own, "few_labelled": few} for own, few in each]
     )
 
 
-def _errors(rows: Rows, design: Design, decided: Decided, confidence: float) -> Served:
+def _errors(rows: Rows, design: Design, decided: Decided, confidence: float) -> Performance:
     """Among the rows that have a label. With Probabilities there is only the accuracy, as they may be off given y."""
     (outcome, output, *_), there = decided, rows.columns["y"][0].there()
     predicted, truth, design = (
@@ -99,12 +99,12 @@ def _errors(rows: Rows, design: Design, decided: Decided, confidence: float) -> 
     _check_coding(labels, np.unique(predicted))
     overall = {"accuracy": design.people.take(there).mean(predicted[there] == truth)}
     if design.chances is not None or not len(design.group):
-        return Served(overall, [])
+        return Performance(overall, [])
     check_cells(len(design.groups), len(outcome.values), len(labels))
     stratum = stratum[np.cumsum(there) - 1]  # Rows without a label get any, and the design leaves them out.
     deserved = (labels == outcome.labels[output])[stratum]
     by_group = _by_group(rows, design, outcome.values[output], deserved, confidence)
-    return Served(overall | {"delta_eo": plain_gap(design, outcome.values, stratum)}, by_group)
+    return Performance(overall | {"delta_eo": plain_gap(design, outcome.values, stratum)}, by_group)
 
 
 def _check_coding(labels: np.ndarray, decisions: np.ndarray) -> None:

@@ -34,10 +34,26 @@ def probe(
     continuous: ColumnChoice = None,
     seed: int = 0,
 ) -> Probe:
-    """Train new adversaries to tell `s` from `z` and `f`, and score them on rows that they have not seen.
+    """Train new adversaries to guess `s` from `z` and `f`, and score them on rows that they have not seen.
 
-    The better of a linear model and boosted trees counts, with each group played against the rest. An accuracy above
-    the baseline shows that z leaks S. One at the baseline shows only that these adversaries found no leak.
+    The better of a linear model and boosted trees counts. The other arguments are those of `cfreg.audit`.
+
+    Args:
+        z: A representation, with the n rows first.
+        s: One attribute, with each row's own group.
+
+    Returns:
+        The `accuracy` from z and F, and the `baseline` from F alone. 0.5 is chance. More than the baseline shows
+            that z leaks S. One at the baseline shows only that these two models found no leak.
+
+    Raises:
+        TypeError: `s` is an `Each` or `Probabilities`.
+        ValueError: Fewer than two groups have 25 rows, or `f` determines `s`.
+
+    Examples:
+        >>> s = torch.arange(400) % 2
+        >>> cfreg.probe(torch.randn(400, 3) + 5 * s[:, None], f=None, s=s).accuracy > 0.95
+        True
     """
     if getattr(z, "ndim", 0) > 2:
         z = z.reshape(len(z), -1)

@@ -30,10 +30,14 @@ class _Shown:
         return page.summary(self._named())
 
     def to_html(self, path: str | PathLike[str], check: Check | None = None) -> Path:
-        """Write one self-contained page. Its plots need matplotlib.
+        """Write one self-contained page, which holds no figure of fewer than 10 people. Its plots need matplotlib.
 
-        With `check`, the page opens with the verdict. In a comparison, every audit is held against its limits.
-        The page holds no figure of fewer than 10 people.
+        Args:
+            path: The file to write.
+            check: A verdict to open the page with. In a comparison, every audit is judged by its limits.
+
+        Raises:
+            ValueError: `check` is the verdict of another audit.
         """
         audits = self._named()
         if check is not None:
@@ -51,15 +55,30 @@ class _Shown:
 @records.recorded
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Audit(Figures, _Shown):
-    """What `cfreg.audit` found. Where nothing can be compared, the estimates are NaN and `coverage` is 0."""
+    """What `cfreg.audit` found. It prints as a table, and renders in a notebook.
+
+    Where nobody can be compared, the estimates are NaN. The manual's page "Reading an audit" lists every attribute.
+
+    Attributes:
+        gap (float): The gap given F, corrected for what chance adds to it.
+        interval (tuple[float, float]): The 95% interval of the true gap.
+        coverage (float): The share of the rows that have anyone to be compared with.
+        by_group (list[dict]): Each group's rates, and their difference and ratio to the reference's.
+        by_attribute (dict[str, Audit]): Under `Each`, each attribute's own audit.
+
+    Examples:
+        >>> found = cfreg.audit([1, 0] * 2000, f=None, s=["a"] * 2000 + ["b"] * 2000)
+        >>> found.check(max_gap=0.05).outcome
+        'pass'
+    """
 
     # These are no fields, so that the fields stay plain data.
     _judge: InitVar[Judge | None] = None
-    _twin: InitVar["Audit | None"] = None  # the same audit without the people of small groups, if there are any
+    _publishable: InitVar["Audit | None"] = None  # the same audit without the people of small groups, if there are any
     _is_withheld: InitVar[bool] = False
 
-    def __post_init__(self, _judge: Judge | None, _twin: "Audit | None", _is_withheld: bool) -> None:
-        vars(self).update(_judge=_judge, _twin=_twin, _is_withheld=_is_withheld)
+    def __post_init__(self, _judge: Judge | None, _publishable: "Audit | None", _is_withheld: bool) -> None:
+        vars(self).update(_judge=_judge, _publishable=_publishable, _is_withheld=_is_withheld)
 
     @property
     def _bounds(self) -> Judge | None:
@@ -84,13 +103,16 @@ class Audit(Figures, _Shown):
         min_coverage: float = MIN_COVERAGE,
         pairs: str = "all",
     ) -> Check:
-        """Hold the intervals against limits. The result is true only on "pass", which under `Each` all must.
+        """Compare the intervals with your limits. They apply to every attribute, label and cut-off.
 
         Args:
-            max_gap: The largest ΔCF allowed. Both limits apply to every label, and at every cut-off.
-            min_ratio: The least ratio of adjusted rates allowed between any two groups, whatever the reference.
+            max_gap: The largest gap allowed.
+            min_ratio: The least ratio of adjusted rates allowed between any two groups.
             min_coverage: The share of every group that must have been compared with each other group.
-            pairs: With "reference", `min_ratio` is for each group's rate over the reference's, and from below only.
+            pairs: With "reference", `min_ratio` applies only to each group's rate over the reference's.
+
+        Raises:
+            ValueError: No limit is given, or a ratio needs `favourable` or `reference` and the audit had none.
         """
         limits, judge = Limits(max_gap, min_ratio, min_coverage, pairs), self._bounds
         if self.by_attribute:
@@ -115,7 +137,7 @@ class Audit(Figures, _Shown):
         """As a page or a saved repair may hold it."""
         if vars(self)["_is_withheld"]:
             return self
-        audit: Audit = vars(self)["_twin"] or self
+        audit: Audit = vars(self)["_publishable"] or self
         if each := audit.by_attribute:
             audit = of_attributes({name: own._withheld(each.values()) for name, own in each.items()})
             return replace(audit, _is_withheld=True)
@@ -123,8 +145,15 @@ class Audit(Figures, _Shown):
 
     def _described(self, about: dict[str, str]) -> "Audit":
         """With more of what was audited."""
-        twin, each = vars(self)["_twin"], {name: own._described(about) for name, own in self.by_attribute.items()}
-        kept = {"_judge": self._bounds, "_twin": twin and twin._described(about), "by_attribute": each}
+        publishable, each = (
+            vars(self)["_publishable"],
+            {name: own._described(about) for name, own in self.by_attribute.items()},
+        )
+        kept = {
+            "_judge": self._bounds,
+            "_publishable": publishable and publishable._described(about),
+            "by_attribute": each,
+        }
         return replace(self, about=about | self.about, **kept)
 
     def _without_bounds(self) -> "Audit":
@@ -165,7 +194,21 @@ class Comparison(_Shown):
 
 
 def compare(audits: Mapping[str, Audit] | None = None, /, **named: Audit) -> Comparison:
-    """Audits side by side: `compare(before=a, after=b)`, or a dict for other names. It prints and saves as one does."""
+    """Put audits side by side. The result prints, and has `to_dict()` and `to_html(path, check=None)`.
+
+    Args:
+        audits: The audits by name, for names that are not identifiers.
+        **named: The same as keywords.
+
+    Raises:
+        TypeError: An audit has no name, or a value is not an audit.
+
+    Examples:
+        >>> s = ["a"] * 200 + ["b"] * 200
+        >>> old, new = (cfreg.audit(made, f=None, s=s) for made in ([1] * 150 + [0] * 250, [1, 0] * 200))
+        >>> list(cfreg.compare(old=old, new=new).to_dict())
+        ['old', 'new']
+    """
     if not isinstance(audits, Mapping | None):
         raise TypeError(
             f"compare needs a name for each audit, as in compare(before=a, after=b), not a {type(audits).__name__}."

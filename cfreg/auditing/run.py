@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data import ColumnChoice, Declared, Probabilities, Reading
 from ..data.each import attributes
-from . import counts, doubts, engines, recoding
+from . import counts, engines, recoding, validity
 from .auditor import Auditor
 from .constants import SCORE_LIKE
 from .result import Audit
@@ -33,34 +33,47 @@ def audit(
     threshold: float | None = None,
     y_favourable: Any = None,
 ) -> Audit:
-    """Estimate how far any model's decisions depend on `s` given `f`, overall and for each group.
+    """Estimate how far a model's decisions depend on `s` given `f`, overall and for each group.
 
-    Use rows that the model was not trained on. `.check(...)` holds the result against limits.
+    Use rows that played no part in training or choosing the model. Each column argument has one value for each of the
+    n rows, and may be a tensor, an array, a list, a Series or a table.
 
     Args:
-        y_pred: Hard decisions, one per row, unless `target` says otherwise.
-        f: The fair variables: categorical, continuous, mixed, or None for demographic parity.
-        s: The groups. Several columns mean their intersections, and `cfreg.Each` judges each on its own. A row whose
-            group is missing is counted, and left out of the gap. `cfreg.Probabilities` gives each row's chances.
-        y: The true labels, to report accuracy, ΔEO and each group's error rates (for regression, the RMSE) as well.
+        y_pred: (n,) hard decisions, unless `target` or `threshold` says otherwise.
+        f: The fair variables: one column, a table or dict of columns, or None for demographic parity.
+        s: The groups: one column, several for their intersections, or an `Each`, `Quantity`, `Indicators` or
+            `Probabilities`. A row whose group is missing is counted, and left out of the gap.
+        y: The true labels, for the accuracy and each group's error rates. A regression gets the RMSE.
             A row whose label is missing is left out of those figures alone.
-        sample_weight: Importance weights. Rows of weight 0 are ignored; a weight does not count as more rows.
-        target: "score" for scores, judged at 19 cut-offs; "labels" for a column of yes-or-no decisions for each label;
-            "mean" for regression outputs. The gap of the first two is the worst cut-off's or label's.
-        categorical: Columns of `f` that are categories whatever their dtype, by name or position, or True for all.
-        continuous: The same for quantities.
-        seed: Fixes the folds, permutations and models, and so the whole report.
-        reference: The group that the others are set against; by default the largest. For several columns, a tuple;
-            under `Each`, a dict by attribute.
-        favourable: The label of the good decision, or a list of several; for a score, 1 is above the cut-off and 0 is
-            not. Without it a ratio must hold for both of two decisions, and cannot be checked if the labels are text,
-            or more than two.
-        cluster: One id per row, where rows of one id (a customer's applications) are not independent.
-        scores: The probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
-        count: The number of people that each row stands for.
-        data: A table of pandas, Polars, Arrow, DuckDB, Dask or Spark. The arguments above then name its columns.
-        threshold: `y_pred` is a score, and the decision is 1 above this value and 0 otherwise.
+        sample_weight: (n,) weights. Rows with a weight of 0 are ignored. A larger weight is not more evidence.
+        target: "decision"; "score" for (n,) scores, which are judged at 19 cut-offs; "labels" for (n, labels)
+            yes-or-no decisions; or "mean" for (n,) regression outputs.
+        categorical: The names or positions of columns of `f` that are categories whatever their dtype, or True for all.
+        continuous: The same for quantities. Otherwise floats and dates are continuous, and all else is categorical.
+        seed: It fixes the folds, the permutations and the models, and so the whole result.
+        reference: The group that the others are compared with, by default the largest. It is a tuple for several
+            columns, and a dict by attribute under `Each`.
+        favourable: The label of the good decision, or a list of several. For a score, 1 is above the cut-off.
+            Without it, a ratio must hold for both of two decisions, and cannot be checked for text or more classes.
+        cluster: (n,) ids, where the rows of one id belong together, as one customer's applications do.
+        scores: (n,) probabilities behind the decisions. With `y`, they add each group's AUC and calibration error.
+        count: (n,) the number of people that each row stands for.
+        data: A table of pandas, Polars, Arrow, DuckDB, Dask or Spark. The column arguments then name its columns.
+        threshold: With this, `y_pred` is a score, and the decision is 1 above this value and 0 otherwise.
         y_favourable: The value of `y`, or several, that goes with the good decision, where `y` is coded otherwise.
+
+    Returns:
+        The figures. Its `check` compares them with your limits.
+
+    Raises:
+        ValueError: The lengths differ, `y_pred` does not suit the target, a named label does not occur, or a column
+            of `f` is the decision itself.
+
+    Examples:
+        >>> approved = [1, 1, 1, 0] * 250 + [1, 1, 0, 0] * 250
+        >>> found = cfreg.audit(approved, f=None, s=["men"] * 1000 + ["women"] * 1000)
+        >>> round(found.gap, 2)
+        0.25
     """
     if scores is not None and (y is None or target != "decision"):
         raise ValueError('scores give each group\'s AUC and calibration error, which need y and target="decision".')
@@ -87,7 +100,7 @@ def audit(
         reading = counts.counted(reading, seed)
     about = _about(reading, y_favourable)
     reading = recoding.recoded(reading, target, y_favourable)
-    doubts.refuse_outcome_in_f(reading, target)
+    validity.refuse_outcome_in_f(reading, target)
     column = reading.rows.columns["y_pred"][0]
     numbers = target == "decision" and not (column.text or column.typed_category)
     if numbers and (classes := len(np.unique(column.values))) >= SCORE_LIKE:

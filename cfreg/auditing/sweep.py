@@ -96,14 +96,29 @@ def tradeoff(
     seeds: int | Iterable[int] = 3,
     **options: Any,
 ) -> Tradeoff:
-    """Train each method at each of its settings and seeds, and audit the result.
+    """Train each method at each of its settings and seeds, and audit the results.
 
     Args:
-        run: `run(setting, seed)` trains a model, and returns its decisions on the test rows.
+        run: A function `run(setting, seed)` that trains a model, and returns its (n,) decisions on the test rows.
         methods: Each method's name, and its list of settings. A setting is anything that `run` understands.
-        f: The test rows' fair variables. `s` and `y` are theirs too.
-        seeds: Their number, or the seeds themselves.
-        options: For `audit`, such as `continuous`, `sample_weight` or `target="mean"`.
+        f: The fair variables of the n test rows.
+        s: Their groups.
+        y: Their true labels.
+        seeds: The number of seeds, or the seeds themselves.
+        **options: For `cfreg.audit`, such as `continuous`, `sample_weight` or `target="mean"`.
+
+    Returns:
+        A result whose `rows` have each setting's `method`, `setting`, mean `accuracy` and `gap`, and their standard
+            deviations as `accuracy_spread` and `gap_spread`. It has `plot()`, `to_dict()` and `to_html(path)`.
+
+    Raises:
+        TypeError: A method has no list of settings, or `run` returns None.
+
+    Examples:
+        >>> score, s = torch.linspace(0, 1, 400), torch.arange(400) % 2
+        >>> found = cfreg.tradeoff(lambda cut, seed: score > cut, {"cut": [0.5, 0.75]}, f=None, s=s, y=score > 0.5)
+        >>> [row["accuracy"] for row in found.rows]
+        [1.0, 0.75]
     """
     if not isinstance(methods, Mapping) or not all(
         hasattr(own, "__iter__") and not isinstance(own, str | Mapping) for own in methods.values()

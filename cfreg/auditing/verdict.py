@@ -12,14 +12,14 @@ from scipy.special import pdtrc
 from ..data.anonymity import may_show
 from ..data.labels import listed, shown
 from ..storage.records import recorded
-from .check import GRAVITY, NOT_SHOWN, Check, Limits, Result
+from .check import NOT_SHOWN, SEVERITY, Check, Limits, Result
 from .constants import CONFIDENCE, FEWEST_TO_DECIDE, POWER
 from .estimators import Bounds, Coverage, Worst, shared
 from .estimators.pairs import Pairs
 from .figures import ratio_text
 
-_GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # the multiples of today's rows that `rows_needed` tries
-_ANY = Limits(max_gap=1)  # for the caveats that hold whatever the limits
+_GROWTH = 2 ** np.arange(-12, 24, 1 / 16)  # The multiples of today's rows that `rows_needed` tries.
+_ANY = Limits(max_gap=1)  # A limit that everything meets, for the caveats that hold whatever the limits.
 ASSUMED = (
     "S is only probable, so this assumes that the probabilities are calibrated given F, and that they tell nothing of "
     "the outcome that S and F do not. That fails if the model reads what they were made from, such as location."
@@ -32,7 +32,7 @@ SMOOTH = (
 )
 
 
-class _Point(NamedTuple):
+class _Finding(NamedTuple):
     outcome: Result
     reason: str
 
@@ -92,14 +92,14 @@ class Judge:
         return Check(outcome, reasons, needed, limits)
 
     def _finding(self, limits: Limits, confidence: float, number: Callable[[float], str]) -> tuple[Result, list[str]]:
-        points, notes = [_Point("undecided", caveat) for caveat in self.caveats(limits)], [*self.notes]
+        points, notes = [_Finding("undecided", caveat) for caveat in self.caveats(limits)], [*self.notes]
         if (gap := self.gap) and limits.max_gap is not None:
             points.append(self._gap(gap, limits.max_gap, confidence, number))
             if points[-1].outcome == "pass":
                 points += self._widest_pair(limits.max_gap, shared(confidence, len(self.parts)), number)
         if gap and limits.min_ratio is not None:
             points += self._either_ratio(limits, shared(confidence, len(self.parts)))
-        points.sort(key=lambda point: GRAVITY.index(point.outcome))
+        points.sort(key=lambda point: SEVERITY.index(point.outcome))
         notes += self.scope() if points[0].outcome == "pass" else [ASSUMED] * self.probable
         return points[0].outcome, [point.reason for point in points] + notes
 
@@ -217,7 +217,7 @@ class Judge:
         large = self.bounds.pairs.rows >= FEWEST_TO_DECIDE
         return self.coverage.thin(limits.min_coverage) & self._compared(limits) & large & large[:, None]
 
-    def _widest_pair(self, limit: float, confidence: float, number: Callable[[float], str]) -> list[_Point]:
+    def _widest_pair(self, limit: float, confidence: float, number: Callable[[float], str]) -> list[_Finding]:
         """A rare group is in few strata, so the gap may be small however that group is treated."""
         found = []
         for pairs in (pairs for part in self.parts for pairs in part.differences):
@@ -233,19 +233,19 @@ class Judge:
             f"Where they share an F, {self.names[group]} and {self.names[other]} differ by {number(difference)} "
             f"({number(least)} to {number(most)}), which {'is' if least > limit else 'may be'} above {limit:g}."
         )
-        return [_Point("undecided", reason)]
+        return [_Finding("undecided", reason)]
 
-    def _gap(self, gap: Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Point:
+    def _gap(self, gap: Worst, limit: float, confidence: float, number: Callable[[float], str]) -> _Finding:
         low, high = gap.interval(confidence)
         whose = f"worst {self.each}'s " if self.each else ""
         found = f"The {whose}gap is {number(gap.value)} ({number(low)} to {number(high)})"
         if high <= limit:
-            return _Point("pass", f"{found}, within {limit:g}.")
+            return _Finding("pass", f"{found}, within {limit:g}.")
         band = gap.band(confidence)
         which = self._which([at for at, ends in enumerate(band) if ends[0 if low > limit else 1] > limit])
         if low > limit:
-            return _Point("fail", f"{found}, above {limit:g}.{which}")
-        return _Point("undecided", f"{found}, and may lie on either side of {limit:g}.{which}")
+            return _Finding("fail", f"{found}, above {limit:g}.{which}")
+        return _Finding("undecided", f"{found}, and may lie on either side of {limit:g}.{which}")
 
     def _which(self, parts: list[int]) -> str:
         if not self.each:
@@ -256,7 +256,7 @@ class Judge:
         span = " to ".join(dict.fromkeys(names[:1] + names[-1:]))
         return f" Cut-offs concerned: {len(names)} of {len(self.parts)}, at {span}."
 
-    def _either_ratio(self, limits: Limits, confidence: float) -> list[_Point]:
+    def _either_ratio(self, limits: Limits, confidence: float) -> list[_Finding]:
         """The first point says what was counted. A column of denials must not pass for one of approvals."""
         every = [part.pairs for part in self.parts]
         points, against = self._every_ratio(every, limits, confidence), []
@@ -268,30 +268,30 @@ class Judge:
             others = self._every_ratio([pairs.opposite() for pairs in every], limits, confidence)
             for reason in [point.reason for point in others if point.outcome != "pass"][:1]:
                 text = f"{UNNAMED} For {opposite[0]}, {reason[0].lower()}{reason[1:]} Pass {' or '.join(options)}."
-                against.append(_Point("undecided", text))
+                against.append(_Finding("undecided", text))
             note += f" They hold for {opposite[0]} too." * (not against)
-        return [*against, *(_Point(outcome, f"{reason} {note}") for outcome, reason in points[:1]), *points[1:]]
+        return [*against, *(_Finding(outcome, f"{reason} {note}") for outcome, reason in points[:1]), *points[1:]]
 
     def _decision(self, label: Any) -> str:
         if self.each == "cut-off":
             return f"a score {'above' if label else 'at or below'} the cut-off"
         return f"the decision {shown(label)}"
 
-    def _every_ratio(self, every: list[Pairs], limits: Limits, confidence: float) -> list[_Point]:
-        """Of several labels or cut-offs, the points of the gravest, and the names of all that end as it does."""
+    def _every_ratio(self, every: list[Pairs], limits: Limits, confidence: float) -> list[_Finding]:
+        """Of several labels or cut-offs, the points of the most serious, and the names of all that end as it does."""
         found = [list(self._ratios(pairs, limits, confidence)) for pairs in every]
         if not self.each or not found[0]:
             return found[0]
-        gravity = [min(GRAVITY.index(point.outcome) for point in points) for points in found]
-        alike = [at for at, grave in enumerate(gravity) if grave == min(gravity)]
+        severity = [min(SEVERITY.index(point.outcome) for point in points) for points in found]
+        alike = [at for at, own in enumerate(severity) if own == min(severity)]
         worst = min(alike, key=lambda at: every[at].least_ratio(confidence, self._judged(limits)))
         first, *others = (
-            _Point(outcome, f"For the {self.each} {self.part_names[worst]}, t{reason[1:]}")
-            for outcome, reason in sorted(found[worst], key=lambda point: GRAVITY.index(point.outcome))
+            _Finding(outcome, f"For the {self.each} {self.part_names[worst]}, t{reason[1:]}")
+            for outcome, reason in sorted(found[worst], key=lambda point: SEVERITY.index(point.outcome))
         )
         return [first._replace(reason=first.reason + self._which(alike) * (len(alike) > 1)), *others]
 
-    def _ratios(self, pairs: Pairs, limits: Limits, confidence: float) -> Iterator[_Point]:
+    def _ratios(self, pairs: Pairs, limits: Limits, confidence: float) -> Iterator[_Finding]:
         """One point for each group that may be beyond the limit, against the group that shows it best."""
         met, limit = pairs.met & self._judged(limits), limits.min_ratio or 0
         if not met.any():
@@ -306,11 +306,11 @@ class Judge:
 
         if least.min() >= limit:
             kind = "pairs" if limits.pairs == "all" else "ratios to the reference"
-            yield _Point("pass", f"The {found(*divmod(least.argmin(), len(met)))}. All {kind} are above {limit:g}.")
+            yield _Finding("pass", f"The {found(*divmod(least.argmin(), len(met)))}. All {kind} are above {limit:g}.")
             return
         failed = strict.min(1) < limit
         for group in np.flatnonzero(failed):
-            yield _Point("fail", f"The {found(group, strict[group].argmin())}, below {limit:g}.")
+            yield _Finding("fail", f"The {found(group, strict[group].argmin())}, below {limit:g}.")
         # An open pair is reported under its smaller group, whose noise it mostly is.
         size = np.argsort(np.argsort(pairs.rows, kind="stable"))
         unsure = (least < limit) & ~failed[:, None]
@@ -320,7 +320,7 @@ class Judge:
                 other = np.where(mine, size, -1).argmax()
                 pair = (group, other) if least[group, other] <= least[other, group] else (other, group)
                 allowing = ", allowing for the number of pairs" if high[pair] < limit else ""
-                yield _Point("undecided", f"The {found(*pair)}, and may lie on either side of {limit:g}{allowing}.")
+                yield _Finding("undecided", f"The {found(*pair)}, and may lie on either side of {limit:g}{allowing}.")
 
     def _rows_needed(self, limits: Limits, confidence: float, passed: bool) -> int | None:
         gap, pairs, every = self.gap, self.bounds.pairs, [part.pairs for part in self.parts]

@@ -30,7 +30,7 @@ from .margins import FEWEST_ROWS, as_if_new
 from .stage import BoosterRows, FairStage
 from .trees import ELSEWHERE, as_margins, by_output, by_row
 
-HELD = 0.25  # of the people, where a budget comes with no validation rows
+HELD = 0.25  # The share of the people that is held out, where a budget comes with no validation rows.
 _OFFSET = {"lightgbm": "init_score", "xgboost": "base_margin"}
 _RAW = {"lightgbm": "raw_score", "xgboost": "output_margin"}
 _PARTIAL = ("start_iteration", "num_iteration", "iteration_range", "pred_early_stop")
@@ -92,11 +92,21 @@ class _Fair(BaseEstimator):
         validation: Any = None,
         **fit_params: Any,
     ) -> Any:
-        """The estimator's own `fit`, which gets `fit_params`, and then the fair trees.
+        """Run the estimator's own `fit`, add the fair trees, and return this estimator.
 
-        A budget is held on `validation`, which is `(X, f, s)` of rows that are not trained on, then their offset and
-        their clusters if there are any. Without it, a quarter of the people are kept out of training for that.
-        `cluster` is an id for each row, where one person has several.
+        Args:
+            X: (n, inputs), in any container that the library takes.
+            y: (n,) labels or values.
+            f: The fair variables, as in `cfreg.audit`.
+            s: The groups, as in `cfreg.audit`.
+            sample_weight: (n,) weights, which count in both the loss and the gap.
+            cluster: (n,) ids, where one person has several rows.
+            validation: `(X, f, s)` of other rows, followed by their offset and their clusters if there are any. The
+                fair trees' strength is tuned on them. Under a budget, the default is a quarter of the people.
+            **fit_params: For the estimator's `fit`.
+
+        Raises:
+            ValueError: The lengths differ, an option does not suit the target, or there are too few rows to hold out.
         """
         name, X = self._library(), table(X)
         reading, labels, classes = self._read(
@@ -182,15 +192,15 @@ class _Fair(BaseEstimator):
 
     def _finish(self, estimator: Any, driver: Driver) -> None:
         """Put the fair trees into the library's estimator."""
-        stage, (strength, self._missed) = driver.fitted, driver.land()
+        stage, (strength, self._missed) = driver.fitted, driver.tune()
         assert isinstance(stage, FairStage)
-        stage.rounds.review(None if driver.lander else 1.0)
+        stage.rounds.review(None if driver.tuner else 1.0)
         both = stage.correction(strength, driver.threshold).trees
         estimator._Booster = both.booster  # neither library has a public way that keeps its other attributes
         estimator.n_estimators = both.rounds  # ONNX's converter counts the classes by it
         self._estimator, self._link, self._steepness = estimator, stage.link, getattr(both, "steepness", 1.0)
         self.threshold_, self.stats_ = driver.threshold, driver.stats()
-        self._record = driver if driver.lander and driver.terms.limits else None
+        self._record = driver if driver.tuner and driver.terms.limits else None
         if self.booster_ is not both.booster:
             raise RuntimeError(f"This release of {library(estimator)} keeps its booster elsewhere. Upgrade cfreg.")
 
@@ -329,12 +339,31 @@ class _Fair(BaseEstimator):
 
 
 class FairClassifier(ClassifierMixin, _Fair):
-    """An `LGBMClassifier` or `XGBClassifier`, fitted as usual, with fair trees on top.
+    """A scikit-learn classifier that fits LightGBM or XGBoost as usual, and then adds trees that close the gap.
 
-        model = FairClassifier(XGBClassifier(n_estimators=200), max_gap=0.05).fit(x, y, f=f, s=s)
+    The other arguments are those of `cfreg.ConditionalFairnessRegularizer`. `threshold` and `positive_rate` are about
+    `classes_[1]`, the label that sorts last.
 
-    The options are the regularizer's. `favourable` is one of y's labels. `threshold` and `positive_rate` are about
-    `classes_[1]`, the one that sorts last.
+    Args:
+        estimator: An `LGBMClassifier` or an `XGBClassifier`. It is cloned.
+        target: "decision" or "score".
+        weight: The penalty's strength. 0 gives the plain model.
+        favourable: The label in `y` whose rates `min_ratio` compares.
+        reference: The group that the others are compared with.
+        pairs: With "reference", `min_ratio` applies only to each group's rate over the reference's.
+
+    Attributes:
+        threshold_ (float): The probability above which a decision is positive.
+        stats_ (dict[str, float]): The final figures, as from the regularizer's `stats`.
+
+    Raises:
+        TypeError: In `fit`, the estimator is not a classifier of those libraries.
+
+    Examples:
+        >>> from lightgbm import LGBMClassifier
+        >>> train, test = cfreg.datasets.load_adult()
+        >>> model = cfreg.boosting.FairClassifier(LGBMClassifier(verbose=-1))
+        >>> decisions = model.fit(train.x.numpy(), train.y, f=train.f, s=train.s).predict(test.x.numpy())
     """
 
     def _labels(self, labels: Column) -> np.ndarray:
@@ -368,6 +397,7 @@ class FairClassifier(ClassifierMixin, _Fair):
         return found if own else by_row(found)
 
     def predict_proba(self, X: Any, **options: Any) -> np.ndarray:
+        """(n, classes). Each method that predicts takes `offset=`, and the library's own options."""
         found, own = self._outputs(X, options)
         if own:
             return found
@@ -386,7 +416,17 @@ class FairClassifier(ClassifierMixin, _Fair):
 
 
 class FairRegressor(RegressorMixin, _Fair):
-    """An `LGBMRegressor` or `XGBRegressor`, fitted as usual, with fair trees on top, for "mean" or "score"."""
+    """The same for an `LGBMRegressor` or an `XGBRegressor`. The target is "mean", or "score" for every cut-off.
+
+    For a mean, `max_gap` is in the units of `y`, and the overall mean is kept. The arguments and errors are those of
+    `cfreg.boosting.FairClassifier`.
+
+    Examples:
+        >>> from lightgbm import LGBMRegressor
+        >>> rows = cfreg.datasets.load_adult()[1]
+        >>> model = cfreg.boosting.FairRegressor(LGBMRegressor(verbose=-1))
+        >>> expected = model.fit(rows.x.numpy(), rows.y, f=rows.f, s=rows.s).predict(rows.x[:5].numpy())
+    """
 
     def __init__(
         self,

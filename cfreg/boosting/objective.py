@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..constraint import Options, Pace, Penalty
+from ..constraint import Options, Penalty, Schedule
 from ..data import ColumnChoice, Declared, Reading, stand_in
 from ..repairing.terms import TARGETS
 from .rounds import Rounds
@@ -19,15 +19,26 @@ _OTHER_ROWS = (
 
 
 class FairObjective:
-    """A logistic or squared loss plus the penalty, on a booster's raw margin.
+    """A custom objective for `lightgbm.train` and `xgboost.train`: a logistic or squared loss, plus the penalty.
 
-        booster = lightgbm.train({"objective": FairObjective(f=f, s=s)}, lightgbm.Dataset(x, y))
-        booster = xgboost.train({}, xgboost.DMatrix(x, y), 200, obj=FairObjective(f=f, s=s))
+    The booster then predicts raw margins. The loss is logistic for decisions, and for a score whose labels are 0 or 1.
+    The other arguments are those of `cfreg.ConditionalFairnessRegularizer`.
 
-    `f` and `s` hold the data set's rows, in its order. Labels and weights come from the data set. The loss is logistic
-    for decisions, and for a score whose labels are 0 or 1. Each new run of training starts afresh.
+    Args:
+        f: The fair variables of the data set's n rows, in its order.
+        s: Their groups.
+        target: "decision", "score" or "mean".
 
-    The options are those of `ConditionalFairnessRegularizer`, with "decision", "score" or "mean" as the target.
+    Raises:
+        ValueError: In training, the rows are not those of `f` and `s`, or a setting such as early stopping would undo
+            the penalty.
+
+    Examples:
+        >>> import lightgbm
+        >>> rows = cfreg.datasets.load_adult()[1]
+        >>> objective = cfreg.boosting.FairObjective(f=rows.f, s=rows.s)
+        >>> data = lightgbm.Dataset(rows.x.numpy(), rows.y.numpy())
+        >>> booster = lightgbm.train({"objective": objective, "verbose": -1}, data, 100)
     """
 
     def __init__(
@@ -56,7 +67,7 @@ class FairObjective:
         self._f, self._s, self._declared = f, s, Declared(categorical, continuous)
         self._rounds: Rounds | None = None
         self._data: Any = lambda: None  # a weak reference to the data set
-        self._left = 0  # rounds of this run, if the library has let on
+        self._left = 0  # rounds of this run, where that is known
         self._first = np.zeros(0)  # the margins that the run began with
 
     @property
@@ -111,7 +122,7 @@ class FairObjective:
                 'or for a regression pass target="mean".'
             )
         cohort = reading.cohort._replace(attributes=reading.to_fit().cohort.attributes)  # Everyone stays in the loss.
-        penalty, batches = Penalty.on(cohort, reading.declared, self._options, Pace.rounds())
+        penalty, batches = Penalty.on(cohort, reading.declared, self._options, Schedule.rounds())
         check = penalty.label_check
         check.differing += check.count(labels[check.pairs(next(iter(batches.parts.values())))])
         return Rounds(penalty, batches, "logistic" if logistic else "identity", labels[None])

@@ -9,9 +9,10 @@ from ..constraint import Monitor, Penalty, diagnostics
 from ..data import Batches
 from ..repairing.links import Link, derivative, response
 
-_APPLY = ("overlap", "faint")  # the concerns that make sense for trees
-_TALLIED, _TALLY_ROUNDS = ("budget", "constant", "rare"), 50  # and those that do once the first rounds have faded
-_OPEN = 0.05  # a gap, beyond its noise, that does not count as closed
+_APPLY = ("overlap", "faint")  # The concerns that make sense for trees.
+# The concerns that also do after a number of rounds, and that number.
+_TALLIED, _TALLY_ROUNDS = ("budget", "constant", "rare"), 50
+_OPEN = 0.05  # The gap beyond its noise that no longer counts as closed.
 
 
 class Rounds:
@@ -37,10 +38,10 @@ class Rounds:
 
     def _slope(self, z: np.ndarray) -> np.ndarray:
         """The penalty's, on the scale of a loss that is summed over the rows. Then a step."""
-        quote = self.penalty.quote(z, self.batches, self.penalty.weight() * self.batches.total_weight)
-        slope = self.penalty.slope(z, quote)[1]
-        self.monitor.update(self.monitor.sums(z, quote))
-        self.penalty.step(z, quote)
+        pricing = self.penalty.price_batch(z, self.batches, self.penalty.weight() * self.batches.total_weight)
+        slope = self.penalty.slope(z, pricing)[1]
+        self.monitor.update(self.monitor.sums(z, pricing))
+        self.penalty.step(z, pricing)
         return slope
 
     def review(self, slack: float | None = 1.0) -> None:
@@ -56,13 +57,13 @@ class Rounds:
             )
 
     def missed(self, slack: float, closed: float = _OPEN) -> str:
-        goal, unit = self.options.goal, self.penalty.target.unit
+        budget, unit = self.options.budget, self.penalty.target.unit
         for name, constraint in self.penalty.constraints.items():
             found, noise = constraint.summary(), constraint.table().noise().max() * (not constraint.cells.tiled)
             gap = float(found.gaps.max())
             beyond = math.sqrt(max(gap**2 - 2 * noise**2, 0))  # less what luck adds
-            missed = diagnostics.unmet(beyond * unit, found.ratio(), goal, slack)
-            if not goal and self.penalty.weight() >= 1 and gap > closed + noise:
+            missed = diagnostics.unmet(beyond * unit, found.ratio(), budget, slack)
+            if not budget and self.penalty.weight() >= 1 and gap > closed + noise:
                 missed = f"the gap is still {gap * unit:.3g}"
             if missed:
                 return f"{missed} for {name}" if name else missed

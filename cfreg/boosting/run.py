@@ -38,18 +38,31 @@ def repair(
     continuous: ColumnChoice = None,
     seed: int = 0,
 ) -> Repair:
-    """Add as few points to a booster's margins as a budget allows, and certify that. The result's `.booster` ships.
+    """Add trees to a trained booster until it meets a budget, and certify that on rows that they were not fitted on.
+
+    The other arguments are those of `cfreg.repair`.
 
     Args:
         booster: A trained model of LightGBM or XGBoost, or its estimator. It is left as it is.
-        x: Rows as the booster reads them. The certifying ones must be new to it.
-        favourable: The number of the good class, or its text among an estimator's `classes_`.
+        x: (n, inputs), as the booster reads them. The certifying rows must be new to it.
         offset: The `init_score` or `base_margin` of these rows, if the booster is used with one.
-        target: By default "decision" for a logistic or softmax link, and otherwise "mean".
-        from_logits: Whether the result, when called with a classifier's scores, takes margins or probabilities. A
-            regression's are always its predictions.
+        target: By default it is "decision" for a logistic or softmax link, and otherwise "mean".
+        from_logits: Whether the result, when you call it, takes a classifier's margins or its probabilities.
+        favourable: The number of the good class, or its text among an estimator's `classes_`.
 
-    The other arguments are those of `cfreg.repair`.
+    Returns:
+        The record. Its `booster` is the library's own kind of model, with the new trees.
+
+    Raises:
+        TypeError: The model cannot take more trees.
+        ValueError: There is no budget, or there are fewer than 100 rows to fit or to certify.
+
+    Examples:
+        >>> from lightgbm import LGBMClassifier
+        >>> train, test = cfreg.datasets.load_adult()
+        >>> trained = LGBMClassifier(verbose=-1).fit(train.x.numpy(), train.y)
+        >>> cfreg.boosting.repair(trained, test.x.numpy(), f=test.f, s=test.s, max_gap=0.1).certified
+        True
     """
     trees, x = trees_of(booster), table(x)
     trees.link = trees.link or ("softmax" if trees.outputs > 1 else "logistic" if target == "decision" else None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..constraint import Options, Pace
+from ..constraint import Options, Schedule
 from ..data import Reading
 from ..repairing import population
 from ..repairing.adjustment import Adjustment, Part
@@ -17,17 +17,18 @@ from .libraries import library, trees_of
 from .rounds import Rounds
 from .trees import Trees
 
-MOST_ROWS = 60_000  # that it grows on. With more, a stage that is this small gains nothing
-MOST_POINTS = 20_000  # where F is continuous, whose rounds cost more, and whose strata need no rows of their own
-ROWS_PER_CELL = 1_000  # but so many for each group in each stratum, if there are
+MOST_ROWS = 60_000  # The most rows that the trees grow on. A stage this small gains nothing from more.
+MOST_POINTS = 20_000  # The same for a continuous F, whose rounds cost more and which has no strata to fill.
+ROWS_PER_CELL = 1_000  # The rows for each group in each stratum, which raise those limits where the strata are many.
+# The rounds before the gap is first checked, between two checks, and in all at most.
 FIRST_ROUNDS, MORE_ROUNDS, MOST_ROUNDS = 60, 20, 400
-HASTE = 2.0  # times as fast the prices move, where there is no budget for them to overshoot
-REACHED = 1.25  # times the aim, at which no more rounds are needed
-CLOSED = 0.01  # beyond chance, where there is no budget
+GAIN_WITHOUT_BUDGET = 2.0  # The factor on the integral gain where there is no budget to overshoot.
+REACHED = 1.25  # The multiple of the aim at which no more rounds are needed.
+CLOSED = 0.01  # The gap beyond chance at which none are needed, where there is no budget.
 
 
 class BoosterRows:
-    """A frozen booster on a table. Margins are worked out only for the rows that are asked for, since they are dear.
+    """A frozen booster on a table. Margins are worked out only for the rows that are asked for, since they are slow.
 
     `known` is some rows, which ascend, and their margins. They are `memorised` if they lean to those rows' labels.
     `from_logits` says whether a classifier's repair is to be called with margins.
@@ -75,8 +76,12 @@ def _sampled(reading: Reading, seed: int) -> Reading:
 
 class FairStage(Adjustment):
     def __init__(self, rows: BoosterRows, reading: Reading, options: Options, aim: float) -> None:
-        pace = Pace.rounds() if options.goal else Pace.rounds()._replace(integral=HASTE * Pace.rounds().integral)
-        super().__init__(Part(rows, reading), options, aim, pace)
+        schedule = (
+            Schedule.rounds()
+            if options.budget
+            else Schedule.rounds()._replace(integral=GAIN_WITHOUT_BUDGET * Schedule.rounds().integral)
+        )
+        super().__init__(Part(rows, reading), options, aim, schedule)
         self.rows, self.memorised, margins = rows, rows.memorised, self.margins
         self.description = (
             f"A {library(rows.trees.booster)} booster of {rows.trees.rounds:,} rounds, corrected by more trees"
@@ -88,7 +93,7 @@ class FairStage(Adjustment):
         self.trees = rows.trees.stage(picked(rows.x, reading.rows.positions), options.seed)
         self.grow(FIRST_ROUNDS if options.weight else 1)
         while options.weight and self.penalty.steps < MOST_ROUNDS and self.rounds.missed(REACHED, CLOSED):
-            self.grow(MORE_ROUNDS if options.goal else MORE_ROUNDS // 2)
+            self.grow(MORE_ROUNDS if options.budget else MORE_ROUNDS // 2)
 
     def grow(self, rounds: int) -> None:
         def derivatives(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,7 +111,10 @@ class FairStage(Adjustment):
         return self.trees.sums(picked(part.model.x, part.reading.rows.positions)), 1.0
 
     def correction(self, strength: float, threshold: float) -> BoosterCorrection:
-        frozen, bands = self.rows.trees, population.bands(population.telling(self.margins), self.part.reading.person)
+        frozen, bands = (
+            self.rows.trees,
+            population.bands(population.single_logit(self.margins), self.part.reading.person),
+        )
         both = trees_of(frozen.extended(self.trees.booster, strength, self.bias(strength)), frozen.settings)
         from_logits = self.rows.from_logits and self.link in ("logistic", "softmax") and self.options.target != "mean"
         return BoosterCorrection(both, frozen.rounds, self.link, from_logits, threshold, bands, self.trees.booster)

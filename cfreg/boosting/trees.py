@@ -11,9 +11,9 @@ T = TypeVar("T")
 Derivatives = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # of the stage's sums. All are (outputs, n)
 
 # The fair trees. They need little detail, and more would let them learn which rows belong to which group.
-LEAVES, RATE, BINS = 31, 0.15, 255
-ROWS_PER_LEAF = 500  # on average
-LEAF_SHARE, LEAF_ROWS = 0.002, 20  # the least in a leaf
+LEAVES, RATE, BINS = 31, 0.15, 255  # The most leaves, the learning rate and the bins of a column.
+ROWS_PER_LEAF = 500  # The rows in a leaf, on average.
+LEAF_SHARE, LEAF_ROWS = 0.002, 20  # The least size of a leaf, as a share of the rows and as a count.
 
 ELSEWHERE = "Correct its scores with cfreg.repair, which takes any model."
 
@@ -56,7 +56,7 @@ class Trees:
 
     @classmethod
     def fitted(cls, estimator: Any, x: Any, y: Any, params: dict[str, Any]) -> tuple["Trees", np.ndarray | None]:
-        """Runs the estimator's `fit`. Also gives those rows' margins if it ends with them, as they are dear anew."""
+        """Runs the estimator's `fit`. Also gives those rows' margins if it ends with them, to save predicting them."""
         raise NotImplementedError
 
     def margins(self, x: Any, offset: np.ndarray | None = None) -> np.ndarray:

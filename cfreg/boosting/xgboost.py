@@ -22,7 +22,7 @@ LINKS: dict[str, Link] = {
     **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"), "log"),
 }
 _TREES = '"trees":['
-FEWEST_SPLITS = 20  # that must all agree, for a constraint to be read from the trees. Chance would break one
+FEWEST_SPLITS = 20  # The splits that must all agree for a constraint to be read from the trees. Chance would break one.
 
 
 class XGBoost(Trees):

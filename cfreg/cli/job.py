@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..alerts import warn
 from ..auditing import Audit, audit, compare
-from ..auditing.check import GRAVITY, Limits
+from ..auditing.check import SEVERITY, Limits
 from ..auditing.engines import with_bands
 from ..data import Each, Probabilities, Quantity
 from ..data.each import attributes
@@ -24,12 +24,12 @@ from ..storage import files
 from . import dates, reading
 from .table import INDICATED, table
 
-MAX_PERIODS = 24
+MAX_PERIODS = 24  # The limit on the periods of --by.
 _YES, _NO = ("true", "yes", "1"), ("false", "no", "0")
 
 
 def run(options: Namespace) -> str:
-    """The gravest outcome."""
+    """The most serious outcome."""
     limits = {name: value for name in Limits.__dataclass_fields__ if (value := getattr(options, name)) is not None}
     if limits:
         Limits(**limits)
@@ -58,7 +58,7 @@ def run(options: Namespace) -> str:
     report = str(found).replace("pass favourable=.", "pass --favourable.")
     print(report, *(f"{plain(name)}: {check}" if name else check for name, check in checks.items()), sep="\n\n")
     outcomes = [check.outcome for check in checks.values()] + ["undecided"] * bool(lost and limits)
-    return min(outcomes, key=GRAVITY.index, default="pass")
+    return min(outcomes, key=SEVERITY.index, default="pass")
 
 
 def _check_outputs(options: Namespace) -> None:

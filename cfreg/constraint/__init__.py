@@ -8,9 +8,9 @@ comes last. A binary decision is one output, and k classes are k indicators.
 """
 
 from .diagnostics import Monitor
-from .learner import Learner, Quote
+from .learner import Learner, Pricing
 from .options import Options
-from .pace import Pace, Processes
 from .penalty import Penalty
+from .schedule import Processes, Schedule
 
-__all__ = ["Learner", "Monitor", "Options", "Pace", "Penalty", "Processes", "Quote"]
+__all__ = ["Learner", "Monitor", "Options", "Penalty", "Pricing", "Processes", "Schedule"]

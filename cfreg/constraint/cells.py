@@ -18,9 +18,9 @@ from ..data.columns import MISSING
 from ..data.ranks import Scale
 from ..storage.stateful import Stateful
 from . import constants as c
-from .pace import Processes
+from .schedule import Processes
 
-_STEPS = 32  # A rank is read in so many steps. A tile is 4 of them wide, or 8 in a grid of two columns.
+_STEPS = 32  # The steps in which a rank is read. A tile is 4 of them wide, or 8 in a grid of two columns.
 _STEP_OF = np.r_[_STEPS + 8, :_STEPS]  # A missing value lies beyond the last tile.
 _LEVELS = ndtri(np.arange(1, _STEPS) / _STEPS + 1e-6)  # Just off any row's own rank, where rounding would decide.
 _FINE, _COARSE, _WHOLE = 2, 3, 6  # The bits by which a step is shifted to give its tile.
@@ -129,7 +129,7 @@ class Grids(Stateful):
             self.grid = np.r_[self.grid, np.tile(self._stratum_grid, new)]
             self._derive()
 
-    def notice(self, batch: Batch, scale: Scale, processes: Processes) -> None:
+    def add_common_values(self, batch: Batch, scale: Scale, processes: Processes) -> None:
         """Give a cell to each whole number that these rows repeat, the commonest first."""
         room = c.COMMON_VALUES - (self.common_values < _OTHERS).sum()
         columns = [column for column, knots in enumerate(scale.knots) if room and _whole(knots).size]

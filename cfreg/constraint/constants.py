@@ -9,7 +9,7 @@ EARLY = 4.0  # How many times as high the integral gain starts, so that it acts 
 EARLY_STEPS = 150  # The step at which it is half way down.
 PRIOR = 0.08  # The information in a batch at which a cell's own error counts half, so that few rows move little.
 VARIANCE_FLOOR = 0.02  # Added to p (1 − p), so that a cell with no approvals still has a finite log odds ratio.
-UNWIND = 0.2  # The share of a price beyond its bound that is taken back in each step.
+ANTI_WINDUP = 0.2  # The share of a price beyond its bound that is taken back in each step.
 STRIDE = 4  # The batches that are learnt from at a time. At 8, the delay makes a model that follows sharply swing.
 
 # The bound on the prices.

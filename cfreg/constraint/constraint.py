@@ -12,14 +12,14 @@ from . import constants as c
 from .cells import Grids
 from .controller import Controller
 from .options import Options
-from .pace import ALONE, Pace, Processes
 from .propensity import Counts, Propensity
 from .recent import Recent
-from .summary import CellRates, Chance, Goal, OutcomeKind, Summary
+from .schedule import SINGLE_PROCESS, Processes, Schedule
+from .summary import Budget, CellRates, OutcomeKind, SamplingError, Summary
 from .tabulators import Counter, Regressor, Rows, Sums
 
 FEWEST_PROBABLE = 10  # The expected rows of a group in a cell, under which its rate from probabilities is all noise.
-NOTICING_STEPS = 800  # The steps in which common values are looked for.
+COMMON_VALUE_STEPS = 800  # The steps in which common values are looked for.
 BINDING = 0.02  # The share of the rows at which the prices must be at their bound for a budget to raise it.
 RANK_EVERY = 24  # The steps between two counts of a continuous F's ranks.
 _TILED_STRATUM = 80  # The numbers that a mixed F keeps for one stratum, where a categorical F keeps a few.
@@ -33,17 +33,17 @@ class Constraint(Stateful):
 
     saved = ("cells", "tabulator", "controller", "recent", "pending", "pending_steps", "pending_rows", "chance")
 
-    def __init__(self, propensity: Propensity, kind: OutcomeKind, options: Options, pace: Pace) -> None:
-        schema, self.kind, self.goal = propensity.schema, kind, options.goal
+    def __init__(self, propensity: Propensity, kind: OutcomeKind, options: Options, schedule: Schedule) -> None:
+        schema, self.kind, self.budget = propensity.schema, kind, options.budget
         self.cells = cells = Grids(schema, options.seed)
         self.tabulator = (Regressor if cells.tiled or schema.probable else Counter)(propensity, cells, kind.outputs)
-        self.controller = Controller(kind.outputs, kind.gaps, cells, pace)
-        self.recent = Recent(kind, cells, pace.memory)
-        self.controller.bound *= c.START if self.goal else 1
+        self.controller = Controller(kind.outputs, kind.gaps, cells, schedule)
+        self.recent = Recent(kind, cells, schedule.memory)
+        self.controller.bound *= c.START if self.budget else 1
         self.waiting: list[Rows] = []  # Each batch's, followed by its outcomes.
         self.pending: Sums = ()  # Over the batches since the prices last moved, but for those that wait.
         self.pending_steps, self.pending_rows = 0, 0.0
-        self.chance = Chance(np.zeros(kind.gaps), np.zeros(kind.gaps))  # Of the held-out rows that steer.
+        self.chance = SamplingError(np.zeros(kind.gaps), np.zeros(kind.gaps))  # Of the held-out rows that steer.
 
     @property
     def propensity(self) -> Propensity:
@@ -57,7 +57,7 @@ class Constraint(Stateful):
     @property
     def overdue(self) -> bool:
         """The next batch fills a stride. An attribute that some batches lack may miss every step that learns."""
-        return self.pending_steps + 1 >= self.controller.pace.stride
+        return self.pending_steps + 1 >= self.controller.schedule.stride
 
     @staticmethod
     def check_size(outputs: int, schema: Schema) -> None:
@@ -73,21 +73,21 @@ class Constraint(Stateful):
         empty = self.tabulator.resize()
         self.pending = tuple(padded(old, *new.shape) for old, new in zip(self.pending or empty, empty, strict=True))
 
-    def retune(self, goal: Goal) -> None:
-        if goal and not self.goal:
+    def retune(self, budget: Budget) -> None:
+        if budget and not self.budget:
             self.controller.bound = np.full_like(self.controller.bound, c.START)
-        self.goal = goal
+        self.budget = budget
 
     def calibrate(self, batch: Batch) -> None:
         """Learn from a whole set of rows what batches would show only in time."""
-        self._notice(batch, ALONE)
+        self._add_common_values(batch, SINGLE_PROCESS)
         if (stand_in := self.tabulator.stand_in) and not stand_in.seen:
             stand_in.learn(self._clarity_sums(batch), batch.total_rows)
 
-    def _notice(self, batch: Batch, processes: Processes) -> None:
+    def _add_common_values(self, batch: Batch, processes: Processes) -> None:
         self._add_up()
         size = self.cells.size
-        self.cells.notice(batch, self.propensity.scale, processes)
+        self.cells.add_common_values(batch, self.propensity.scale, processes)
         if self.cells.size > size:
             self.resize(self.propensity.schema)
 
@@ -115,9 +115,9 @@ class Constraint(Stateful):
         propensity, sums = self.propensity, None
         if not (propensity.frozen or isinstance(propensity, Counts)):
             sums = propensity.measure(batch)
-        elif self.cells.tiled and self.controller.pace.due(step, RANK_EVERY):
+        elif self.cells.tiled and self.controller.schedule.due(step, RANK_EVERY):
             sums = propensity.scale.count(batch.continuous, batch.weights())
-        return sums, self._clarity_sums(batch) if self.controller.pace.memory else None
+        return sums, self._clarity_sums(batch) if self.controller.schedule.memory else None
 
     def _clarity_sums(self, batch: Batch) -> Any:
         return self.tabulator.clarity_sums(batch, _relative(batch, batch.weight))
@@ -143,22 +143,22 @@ class Constraint(Stateful):
         batches, overshoot = self.tabulator.learn(self.pending, self.pending_rows)
         usual = self.recent.add(batches, steps, rows)
         if bound is None:
-            goal = self.goal._replace(max_gap=self.goal.max_gap and self.goal.max_gap / unit)
+            budget = self.budget._replace(max_gap=self.budget.max_gap and self.budget.max_gap / unit)
             reached = ((overshoot != 0) & (usual.share * (1 - usual.share) > 0)[:, None]).any(0) @ usual.rows
             binding = self.kind.by_gap(reached) > BINDING * rows * self.cells.grids
             table, chance = self.table(shifted=True), self.chance
-            if goal.min_ratio and not self.recent.steered and controller.pace.memory:
+            if budget.min_ratio and not self.recent.steered and controller.schedule.memory:
                 # A ratio of rare decisions rests on few rows, however many there are in all.
                 chance = chance._replace(error=self.kind.by_gap(table.error()))
-            used = goal.used(table.summary(goal), chance)
-            controller.spend(used, binding, steps)
-        elif not self.goal:
+            used = budget.used(table.summary(budget), chance)
+            controller.update_bound(used, binding, steps)
+        elif not self.budget:
             controller.bound = np.full_like(controller.bound, bound)
         controller.update(batches, overshoot, usual, steps)
         self._learn_slowly(batch, sums, processes)
         self.pending, self.pending_steps, self.pending_rows = tuple(map(np.zeros_like, self.pending)), 0, 0.0
-        if self.cells.tiled and controller.steps < NOTICING_STEPS and controller.pace.memory:
-            self._notice(batch, processes)
+        if self.cells.tiled and controller.steps < COMMON_VALUE_STEPS and controller.schedule.memory:
+            self._add_common_values(batch, processes)
 
     def _table(self, rows: np.ndarray, rates: np.ndarray, worth: float) -> CellRates:
         stand_in = self.tabulator.stand_in
@@ -175,7 +175,7 @@ class Constraint(Stateful):
 
     def summary(self) -> Summary:
         """Of recent batches."""
-        return self.table().summary(self.goal)
+        return self.table().summary(self.budget)
 
     def table_of(self, batch: Batch, outcome: np.ndarray) -> CellRates:
         """Of a whole set."""
@@ -183,16 +183,16 @@ class Constraint(Stateful):
         sums = self.tabulator.whole(batch, outcome, weight)
         return self._table(sums.total, sums.rates(), 1.0 if weight is None else len(weight) / (weight @ weight))
 
-    def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, Chance]:
+    def hold_out(self, batch: Batch, outcome: np.ndarray, steer: bool) -> tuple[Summary, SamplingError]:
         """The gap on a whole held-out set. With `steer`, it is the one to close from now on."""
         table = self.table_of(batch, outcome)
         fewest, most = table.extreme_sizes()
         error = outcome.std(1, dtype=np.float64) * math.sqrt(1 / fewest + 1 / most)
-        chance = Chance(self.kind.by_gap(error), self.kind.by_gap(table.noise()) * (not self.cells.tiled))
+        chance = SamplingError(self.kind.by_gap(error), self.kind.by_gap(table.noise()) * (not self.cells.tiled))
         if steer:
             self.recent.steer(table.sums())
             self.chance = chance
-        return table.summary(self.goal), chance
+        return table.summary(self.budget), chance
 
     def state(self) -> dict[str, Any]:
         self._add_up()

@@ -19,12 +19,12 @@ from ..gaps import CellSums
 from ..storage.stateful import Stateful, padded
 from . import constants as c
 from .cells import Grids
-from .pace import Pace
+from .schedule import Schedule
 
 _sum = np.add.reduce  # Over the first axis, without the Python frame of ndarray.sum.
 
 
-class Usual(NamedTuple):
+class CellMoments(NamedTuple):
     """What recent batches say of each cell."""
 
     rows: np.ndarray  # (cells,) In one batch.
@@ -59,8 +59,8 @@ class Controller(Stateful):
 
     saved = ("shared", "own", "bound", "given_label", "steps")
 
-    def __init__(self, outputs: int, gaps: int, cells: Grids, pace: Pace) -> None:
-        self.cells, self.pace, self.steps = cells, pace, 0
+    def __init__(self, outputs: int, gaps: int, cells: Grids, schedule: Schedule) -> None:
+        self.cells, self.schedule, self.steps = cells, schedule, 0
         # Along the first axis, the integral and the proportional part.
         self.shared, self.own = np.zeros((2, 0, outputs, 1)), np.zeros((2, 0, outputs, 0))
         self.bound = np.ones((gaps, 1))  # On each gap's prices. Under a budget, it is the Lagrange multiplier.
@@ -89,43 +89,47 @@ class Controller(Stateful):
         within = limited(a, np.minimum(self.bound / (2 * share * (1 - share) + 1e-9), largest))
         return within - _sum(share * within), a - within
 
-    def update(self, batches: CellSums, overshoot: np.ndarray, usual: Usual, steps: int) -> None:
+    def update(self, batches: CellSums, overshoot: np.ndarray, usual: CellMoments, steps: int) -> None:
         """Move a, given the table of the last few steps."""
-        pace, cells, groups = self.pace, self.cells, len(usual.share)
+        schedule, cells, groups = self.schedule, self.cells, len(usual.share)
         self.steps += steps
-        haste = self._haste()
+        early_gain = self._early_gain()
 
         # Peto's one-step estimate of a log odds ratio is (observed − expected) / information.
         centred = batches.sums - batches.total[:, None] * (usual.mean - usual.shift)
         excess = (centred - usual.share[:, None] * _sum(centred)) * ((1 - 1 / groups) / steps)
         information = (usual.rows * usual.share * (1 - usual.share))[:, None] * usual.variance
-        prior = pace.prior * haste  # A higher gain brings more noise, so it is kept from the cells with few rows.
+        prior = (
+            schedule.prior * early_gain
+        )  # A higher gain brings more noise, so it is kept from the cells with few rows.
         shared, own = partially_pooled(excess, information, prior, cells)
 
         # Each grid answers the same rows. Their own errors are partly alike, so each takes only part of a step.
         part = 1 / math.sqrt(cells.grids)
         shared_back, own_back = partially_pooled(overshoot * information, information, prior, cells)
-        gain, unwind = steps * pace.integral * haste, min(steps * c.UNWIND, part)
+        gain, unwind = steps * schedule.integral * early_gain, min(steps * c.ANTI_WINDUP, part)
         self.shared[0] += gain * shared - unwind * shared_back
         self.own[0] += part * (gain * own - unwind * own_back)
 
-        self.shared[1] = pace.proportional * math.sqrt(haste) * shared
-        self.own[1] += min(1.0, steps / pace.own_steps) * (pace.own_proportional * part * own - self.own[1])
+        self.shared[1] = schedule.proportional * math.sqrt(early_gain) * shared
+        self.own[1] += min(1.0, steps / schedule.own_steps) * (schedule.own_proportional * part * own - self.own[1])
         self._add_up()
 
-    def spend(self, used: np.ndarray, binding: np.ndarray, steps: int) -> None:
+    def update_bound(self, used: np.ndarray, binding: np.ndarray, steps: int) -> None:
         """Move the bound, given the share of its budget that each gap uses.
 
         It rises only where the prices reach it. Otherwise it would be far too high by the time that they do.
         """
         over = np.log(np.clip(used, 1 / 4, 4))
-        step = steps * self.pace.budget * math.sqrt(self._haste()) * np.where(binding, over, np.minimum(over, 0))
+        step = (
+            steps * self.schedule.budget * math.sqrt(self._early_gain()) * np.where(binding, over, np.minimum(over, 0))
+        )
         self.bound = np.clip(self.bound * np.exp(step)[:, None], c.LOWEST, c.HIGHEST)
 
     def largest(self) -> float:
         """About the largest size of a, without its proportional part."""
         return float(np.abs(self.shared[0] + self.own[0] * math.sqrt(self.cells.grids)).max(initial=0))
 
-    def _haste(self) -> float:
+    def _early_gain(self) -> float:
         """High gains act within a short run, and low ones wander less in a long one."""
-        return 1 + (self.pace.early - 1) / (1 + (self.steps / c.EARLY_STEPS) ** 2)
+        return 1 + (self.schedule.early - 1) / (1 + (self.steps / c.EARLY_STEPS) ** 2)

@@ -1,4 +1,4 @@
-"""Notices a run whose figures cannot be taken at their word. It only reads: nothing here changes a price."""
+"""Warns of a run whose figures would mislead. It only reads: nothing here changes a price."""
 
 import math
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from ..storage.stateful import Stateful
 from . import constants as core
 from . import thresholds as c
 from .constraint import Constraint
-from .learner import HeldOut, Learner, Quote
-from .pace import SELDOM, SETTLED_STEPS
+from .learner import HeldOut, Learner, Pricing
 from .penalty import Penalty
-from .stand_in import FAINTEST
-from .summary import ONE_SIDED, Goal
+from .regression_calibration import LEAST_EXPLAINED
+from .schedule import SELDOM, SETTLED_STEPS
+from .summary import ONE_SIDED, Budget
 from .tally import Tally
 from .targets import Decision
 
@@ -51,14 +51,14 @@ class Monitor(Stateful):
         super().restore(state)
         self.tally = state["tally"] and Tally(*state["tally"])
 
-    def sums(self, z: Any, quote: Quote) -> Tally | None:
+    def sums(self, z: Any, pricing: Pricing) -> Tally | None:
         """Before a step, for the processes to add up."""
         penalty = self.learner
-        if not penalty.pace.due(penalty.steps, c.WATCH_EVERY):
+        if not penalty.schedule.due(penalty.steps, c.TALLY_EVERY):
             return None
         if not isinstance(penalty, Penalty) or not isinstance(penalty.target, Decision):
             return None
-        return Tally.of(penalty.target, *quote.usable(z))
+        return Tally.of(penalty.target, *pricing.usable(z))
 
     def update(self, tally: Tally | None) -> None:
         if tally is not None:
@@ -86,9 +86,9 @@ class Monitor(Stateful):
         self.warn_once(concern.name, concern.message)
 
     def conclude(self, held: HeldOut) -> None:
-        """At the end of a run, however short, nothing has time left to mend itself."""
+        """At the end of a run, however short, every concern that is left is final."""
         learner = self.learner
-        if not learner.steps or learner.options.weight == 0 or learner.options.rival:
+        if not learner.steps or learner.options.weight == 0 or learner.options.baseline:
             return
         for name in learner.names if learner.rows >= c.FEWEST_ROWS else ():
             self._require_groups(name)
@@ -106,24 +106,24 @@ class Monitor(Stateful):
 
     def _left_open(self, held: HeldOut) -> str:
         """Words for a gap that the rows do not show to be closed."""
-        learner, goal = self.learner, self.learner.options.goal
+        learner, budget = self.learner, self.learner.options.budget
         if not isinstance(learner, Penalty):
             accuracy = learner.stats()[learner.statistic]
             error = math.sqrt(0.25 / (learner.rows / learner.steps * min(learner.steps / 4, c.TALLIED_STEPS)))
             if accuracy - 0.5 > c.LEAK + c.SURE * error:
                 return f"its gap is still open: the adversary guesses S with an accuracy of {accuracy:.2f}"
             return _TOO_FEW.format("") * (learner.rows < c.REVIEW_ROWS or learner.steps < c.REVIEW_STEPS)
-        if goal and self.validated == learner.steps:  # the held-out rows have seen the final model
-            missed = unmet(held.stats["gap"], held.stats.get("ratio", 1.0), goal, 1.0)
+        if budget and self.validated == learner.steps:  # the held-out rows have seen the final model
+            missed = unmet(held.stats["gap"], held.stats.get("ratio", 1.0), budget, 1.0)
             return missed and f"its budget is missed on the held-out rows: {missed}"
         unit = learner.target.unit
-        limits = goal or Goal(c.OPEN * unit)
+        limits = budget or Budget(c.OPEN * unit)
         for name in learner.names:
             whose = f" for {described(name)}" if name else ""
             if name not in learner.constraints:
                 return _TOO_FEW.format(whose)
             table = learner.constraints[name].table(shifted=True)
-            found, room = table.summary(goal), ONE_SIDED * table.kind.by_gap(table.error())
+            found, room = table.summary(budget), ONE_SIDED * table.kind.by_gap(table.error())
             gap, (shortfall, spare) = float(found.gaps.max()), found.shortfall(room)
             # Chance inflates the gap that rows show, so with few of them it cannot seem closed.
             most, least = float(np.hypot(found.gaps, room).max()), 1 - float(np.hypot(shortfall, spare).max(initial=0))
@@ -133,7 +133,7 @@ class Monitor(Stateful):
                 return _TOO_FEW.format(whose)
             return (
                 f"its budget{whose} is missed: {missed}"
-                if goal
+                if budget
                 else f"its gap{whose} is still open, at about {gap * unit:.2g}"
             )
         return ""
@@ -151,17 +151,19 @@ class Monitor(Stateful):
         if learner.options.weight == 0:
             return
         if isinstance(learner, Penalty) and learner.width and isinstance(learner.target, Decision):
-            yield from _starved(learner.target)
+            yield from _collapsed(learner.target)
         if not (self.validated or self.reported) and (sign := self._memorised()):
             yield Concern("memorised", _MEMORISED.format(sign), c.BRIEF_PATIENCE)
 
     def _memorised(self) -> str:
         learner, left = self.learner, self.learner.strength.left()
-        if left < c.VANISHED and self.tally is None:  # decisions have signs that a student of soft labels lacks
+        if (
+            left < c.VANISHED_GRADIENT and self.tally is None
+        ):  # decisions have signs that a student of soft labels lacks
             return "the loss's gradient has all but vanished"
         if self.tally is not None and (sure := self.tally.sure()):
             return f"{sure:.0%} of its logits lie far from the threshold, and they keep growing"
-        if isinstance(learner, Penalty) and not left > c.FALLEN:
+        if isinstance(learner, Penalty) and not left > c.FALLEN_GRADIENT:
             for constraint in learner.constraints.values():
                 if not (constraint.kind.rates and constraint.recent.seen > c.REVIEW_ROWS):
                     continue
@@ -169,9 +171,11 @@ class Monitor(Stateful):
                 given = table.variance()
                 along = constraint.kind.variance(table.mean @ table.rows.sum(0) / (table.rows.sum() or 1)) - given
                 if learner.options.target == "score":  # one cut-off lies near the base rate, though not at it
-                    unvaried = (given < 2.5 * c.UNVARIED * along)[along > c.VARIED].any()
+                    unvaried = (given < 2.5 * c.LEAST_WITHIN_VARIANCE * along)[along > c.LEAST_BETWEEN_VARIANCE].any()
                 else:
-                    unvaried = given.sum() < c.UNVARIED * along.sum() and along.sum() > c.VARIED
+                    unvaried = (
+                        given.sum() < c.LEAST_WITHIN_VARIANCE * along.sum() and along.sum() > c.LEAST_BETWEEN_VARIANCE
+                    )
                 if unvaried:
                     return "its decisions no longer vary within a stratum"
         return ""
@@ -204,22 +208,22 @@ class Monitor(Stateful):
             )
 
 
-def unmet(gap: float, ratio: float, goal: Goal, slack: float) -> str:
+def unmet(gap: float, ratio: float, budget: Budget, slack: float) -> str:
     """Words for a limit that is used up more than `slack` times, if there is one."""
-    if goal.max_gap is not None and gap > slack * goal.max_gap:
-        return f"the gap is {gap:.3g}, over max_gap={goal.max_gap:g}"
-    if goal.min_ratio is not None and 1 - ratio > slack * (1 - goal.min_ratio):
-        return f"the ratio of the worst pair of groups is {ratio:.3g}, under min_ratio={goal.min_ratio:g}"
+    if budget.max_gap is not None and gap > slack * budget.max_gap:
+        return f"the gap is {gap:.3g}, over max_gap={budget.max_gap:g}"
+    if budget.min_ratio is not None and 1 - ratio > slack * (1 - budget.min_ratio):
+        return f"the ratio of the worst pair of groups is {ratio:.3g}, under min_ratio={budget.min_ratio:g}"
     return ""
 
 
 def _of_constraint(penalty: Penalty, constraint: Constraint) -> Iterator[Concern]:
     options, target = penalty.options, penalty.target
-    if options.weight != 0 and options.goal:
-        yield from _budget(constraint, options.goal, target.unit, target.steered)
+    if options.weight != 0 and options.budget:
+        yield from _budget(constraint, options.budget, target.unit, target.steered)
     yield from _small_groups(constraint, target.unit)
     stand_in = constraint.tabulator.stand_in
-    if stand_in and (clarity := stand_in.clarity) < FAINTEST and stand_in.seen > c.REVIEW_ROWS:
+    if stand_in and (clarity := stand_in.clarity) < LEAST_EXPLAINED and stand_in.seen > c.REVIEW_ROWS:
         yield Concern(
             "faint",
             f"The probabilities in s say almost nothing beyond F: they explain {clarity:.1%} of what tells "
@@ -230,12 +234,12 @@ def _of_constraint(penalty: Penalty, constraint: Constraint) -> Iterator[Concern
         )
 
 
-def _starved(target: Decision) -> Iterator[Concern]:
+def _collapsed(target: Decision) -> Iterator[Concern]:
     """One group has so few rows near the cut-off that no price could keep the volume."""
     if target.volume is None or not (rows := target.volume.counts[0]).all():
         return
     for words, (made, natural) in (("accepting", yes := target.volume.counts[1:3] / rows), ("refusing", 1 - yes)):
-        for label in np.flatnonzero((made < c.RARE) & (made * c.STARVED + 3 / rows < natural))[:1]:
+        for label in np.flatnonzero((made < c.RARE) & (made * c.COLLAPSED + 3 / rows < natural))[:1]:
             labels = target.options.target == "labels"
             yield Concern(
                 "rare",
@@ -247,20 +251,20 @@ def _starved(target: Decision) -> Iterator[Concern]:
             )
 
 
-def _budget(constraint: Constraint, goal: Goal, unit: float, steered: bool) -> Iterator[Concern]:
+def _budget(constraint: Constraint, budget: Budget, unit: float, steered: bool) -> Iterator[Concern]:
     table, capped = constraint.table(shifted=True), constraint.controller.bound.max() >= core.HIGHEST
-    found = table.summary(goal)
+    found = table.summary(budget)
     gap, chance = float(found.gaps.max()) * unit, float(table.noise().max()) * unit
-    if goal.max_gap is not None and chance > goal.max_gap and goal.max_gap < gap < 2 * chance:
+    if budget.max_gap is not None and chance > budget.max_gap and budget.max_gap < gap < 2 * chance:
         rows, more = ("the held-out rows", "their number") if steered else ("these batches", "the batch size")
         yield Concern(
             "budget",
-            f"The budget max_gap={goal.max_gap:g} lies below what {rows} can resolve: chance alone shows a gap of "
+            f"The budget max_gap={budget.max_gap:g} lies below what {rows} can resolve: chance alone shows a gap of "
             f"about {chance:.2g}, so the penalty grows and chases noise. Raise max_gap or {more}, give f fewer "
             "columns or levels, merge rare groups, or leave max_gap out to close the gap as far as it will go.",
             c.LONG_PATIENCE,
         )
-    elif missed := unmet(gap, found.ratio(), goal, 1 if capped else 2):
+    elif missed := unmet(gap, found.ratio(), budget, 1 if capped else 2):
         yield Concern(
             "budget",
             f"The budget is not being met: {missed}. Train longer, merge groups that are too rare "

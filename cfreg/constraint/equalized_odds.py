@@ -8,7 +8,7 @@ from ..data import Batch
 from ..storage.stateful import Stateful
 
 FEWEST_PAIRS = 10  # The pairs of rows that must differ in their label before anything can be said.
-SHARE = 0.1  # F holds the label if rows with the same F differ in it less than this part as often as others.
+SHARE = 0.1  # How often rows with the same F may differ in their label, relative to others, if F holds it.
 
 
 class LabelCheck(Stateful):

@@ -12,19 +12,19 @@ from ..data import Batch, Batches, Schema
 from ..data.each import described
 from ..storage.stateful import Stateful
 from . import propensity
+from .auto_weight import AutoWeight
 from .equalized_odds import LabelCheck
 from .options import Options
-from .pace import ALONE, Pace, Processes
-from .strength import Strength
-from .summary import Goal
+from .schedule import SINGLE_PROCESS, Processes, Schedule
+from .summary import Budget
 
 Stats = dict[str, float]
-Z_LIMIT = 1e15  # a larger z counts as non-finite, since its square soon would be
+Z_LIMIT = 1e15  # The size from which z counts as non-finite, since its square soon would be.
 
 
 @dataclass(slots=True)
-class Quote:
-    """What pricing a batch worked out, and its step needs again."""
+class Pricing:
+    """A batch's prices, and the intermediate results that its step needs again."""
 
     batches: Batches
     parts: dict[str, Any]  # for each attribute
@@ -52,35 +52,39 @@ class HeldOut(NamedTuple):
     stats: Stats
     bounds: tuple[float, ...] = ()  # the most gap and the least ratio, with room for their sampling error
 
-    def within(self, goal: Goal) -> bool:
+    def within(self, budget: Budget) -> bool:
         gap, ratio = self.bounds or (math.nan, math.nan)
-        return (goal.max_gap is None or gap <= goal.max_gap) and (goal.min_ratio is None or ratio >= goal.min_ratio)
+        return (budget.max_gap is None or gap <= budget.max_gap) and (
+            budget.min_ratio is None or ratio >= budget.min_ratio
+        )
 
     def named(self) -> Stats:
         return {f"validation_{name}": value for name, value in self.stats.items()}
 
 
 class Learner(Stateful):
-    """Keeps each attribute's labels and propensity. A subclass says what plays against the model."""
+    """Keeps each attribute's labels and propensity. A subclass supplies the penalty."""
 
     saved = ("names", "steps", "rows", "strength", "label_check")
     statistic: str  # the name of its main figure
     corrects_propensity = False  # along continuous columns, so that counting the strata will do
 
-    def __init__(self, options: Options, pace: Pace | None = None, processes: Processes = ALONE) -> None:
-        self.options, self.pace, self.processes = options, pace or Pace.batches(), processes
+    def __init__(
+        self, options: Options, schedule: Schedule | None = None, processes: Processes = SINGLE_PROCESS
+    ) -> None:
+        self.options, self.schedule, self.processes = options, schedule or Schedule.batches(), processes
         self.names: list[str] = []  # of all the attributes. The two dicts have those that were known for some row
         self.propensities: dict[str, propensity.Propensity] = {}
         self.constraints: dict[str, Any] = {}
         self.width = self.steps = 0  # the width of z is known from the first batch on
-        self.rows, self.strength, self.label_check = 0.0, Strength(), LabelCheck()
+        self.rows, self.strength, self.label_check = 0.0, AutoWeight(), LabelCheck()
 
     @property
     def schemas(self) -> dict[str, Schema]:
         return {name: found.schema for name, found in self.propensities.items()}
 
     @property
-    def playing(self) -> dict[str, Schema]:
+    def active_schemas(self) -> dict[str, Schema]:
         """The schemas of the attributes whose constraints can price a row."""
         return {name: found.propensity.schema for name, found in self.constraints.items() if found.propensity.rows}
 
@@ -93,7 +97,9 @@ class Learner(Stateful):
         if self.options.weight is not None:
             return self.options.weight
         scale = self.strength.scale
-        return self.strength.boost * (scale / force if scale and (force := self._force()) else 1.0)
+        return self.strength.boost * (
+            scale / reference_scale if scale and (reference_scale := self._reference_scale()) else 1.0
+        )
 
     def reads(self) -> bool:
         """This step reads sums that may be on a device."""
@@ -206,11 +212,11 @@ class Learner(Stateful):
     def threshold(self) -> Any:
         return self.options.threshold
 
-    def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
+    def price_batch(self, z: Any, batches: Batches, factor: float) -> Pricing:
         """Price these rows, for a penalty times `factor`. Changes no state."""
         raise NotImplementedError
 
-    def step(self, z: Any, quote: Quote, also: Any = None) -> None:
+    def step(self, z: Any, pricing: Pricing, also: Any = None) -> None:
         """Learn from a batch, whose z may hold non-finite rows. `also` holds more sums to add up in its collective."""
         raise NotImplementedError
 
@@ -219,14 +225,14 @@ class Learner(Stateful):
         raise NotImplementedError
 
     def centred(self, z: Any) -> Any:
-        """A copy of a tensor of (n, width), as `pull` needs it."""
+        """A copy of a tensor of (n, width), as `gradient_sizes` needs it."""
         return z.clone()
 
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+    def gradient_sizes(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         """For each row of (width, n): the size of a loss's gradient, its signed part, and the usual loss's size."""
         raise NotImplementedError
 
-    def _force(self) -> float:
+    def _reference_scale(self) -> float:
         """The scale of the loss that a weight of 1 suits."""
         raise NotImplementedError
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .summary import Goal
+from .summary import Budget
 
 _RATES = ("max_gap", "threshold", "from_logits", "min_ratio", "favourable")
 USES = {  # the options that only some targets take
@@ -40,7 +40,7 @@ class Options:
     min_ratio: float | None = None
     favourable: int | None = None
     paired: bool = False  # z holds two class logits, and the score is their difference
-    rival: tuple[str, int] | None = None  # a baseline's name and bins, in place of the paper's game
+    baseline: tuple[str, int] | None = None  # a baseline's name and bins, in place of the paper's game
 
     @classmethod
     def given(cls, threshold: Any = None, **others: Any) -> "Options":
@@ -114,14 +114,14 @@ class Options:
             raise TypeError(f"propensity must be a name, or an instance with fit and predict_proba, but is {choice!r}.")
 
     @cached_property
-    def goal(self) -> Goal:
-        return Goal(self.max_gap, self.min_ratio, self.favourable)
+    def budget(self) -> Budget:
+        return Budget(self.max_gap, self.min_ratio, self.favourable)
 
     def signature(self) -> dict[str, Any]:
         """What a saved state must share with the regularizer that loads it."""
         return {
             "target": self.target,
-            "method": self.rival and "{} with {} bins".format(*self.rival),
+            "method": self.baseline and "{} with {} bins".format(*self.baseline),
             "positive_rate": self.positive_rate,
             "favourable": self.favourable,
             "paired": self.paired,

@@ -11,10 +11,10 @@ from ..data.each import described
 from ..gaps import output_scale
 from . import constants as c
 from .constraint import Constraint
-from .learner import HeldOut, Learner, Quote, Stats
+from .learner import HeldOut, Learner, Pricing, Stats
 from .options import Options
-from .pace import ALONE, Pace
 from .propensity import Propensity
+from .schedule import SINGLE_PROCESS, Schedule
 from .summary import Summary
 from .targets import TARGETS, Target
 from .targets.base import Priced
@@ -32,13 +32,13 @@ class Penalty(Learner):
 
     @classmethod
     def on(
-        cls, cohort: Cohort, declared: Declared, options: Options, pace: Pace, width: int = 1
+        cls, cohort: Cohort, declared: Declared, options: Options, schedule: Schedule, width: int = 1
     ) -> "tuple[Penalty, Batches]":
         """For a set of rows that is all at hand."""
         cohort.require_groups()
         encoded = {name: encode_all(rows, declared) for name, rows in cohort.attributes.items()}
         schemas, batches = {name: e[0] for name, e in encoded.items()}, {name: e[1] for name, e in encoded.items()}
-        (penalty := cls(options, pace)).fit(list(schemas), schemas, batches)
+        (penalty := cls(options, schedule)).fit(list(schemas), schemas, batches)
         penalty.width, whole = width, Batches.of(batches, cohort.everyone)
         return penalty.restarted(options, whole), whole
 
@@ -54,20 +54,20 @@ class Penalty(Learner):
         batches, sizes = Batches.of(parts, cohort.everyone), [(s.groups.size, s.strata.size) for s in schemas.values()]
         if sizes == [(s.groups.size, s.strata.size) for s in self.schemas.values()]:
             return self, batches
-        (grown := Penalty(self.options, self.pace)).width = self.width
+        (grown := Penalty(self.options, self.schedule)).width = self.width
         grown.fit(self.names, schemas, {name: Batch.join([own.parts[name], parts[name]]) for name in parts})
         return grown.restarted(self.options, batches), batches
 
     def new_target(self, z: np.ndarray, batches: Batches) -> Target:
         """One whose running figures are those of this z alone."""
-        target = type(self.target)(self.width, self.options, self.pace)
+        target = type(self.target)(self.width, self.options, self.schedule)
         if not target.started:
-            target.start(z, batches.weight, batches.total_rows, ALONE)
+            target.start(z, batches.weight, batches.total_rows, SINGLE_PROCESS)
         return target
 
     def restarted(self, options: Options, batches: Batches) -> "Penalty":
         """With these fitted propensities, and constraints that have learnt nothing."""
-        penalty = Penalty(options, self.pace)
+        penalty = Penalty(options, self.schedule)
         penalty.propensities = self.propensities
         penalty.prepare(self.names, self.schemas, self.width or 1)
         for name, batch in batches.parts.items():
@@ -80,68 +80,68 @@ class Penalty(Learner):
 
     def prepare(self, names: list[str], schemas: Mapping[str, Schema], width: int) -> None:
         if not self.width:
-            self.target = TARGETS[str(self.options.target)](width, self.options, self.pace)
+            self.target = TARGETS[str(self.options.target)](width, self.options, self.schedule)
             self._scale = output_scale(self.target.kind.outputs, self.target.kind.distance)
         super().prepare(names, schemas, width)
 
     def _constraint(self, found: Propensity) -> Constraint:
-        return Constraint(found, self.target.kind, self.options, self.pace)
+        return Constraint(found, self.target.kind, self.options, self.schedule)
 
     def retune(self, options: Options) -> None:
         if self.width:
             self.target.retune(options)
         for constraint in self.constraints.values():
-            constraint.retune(options.goal)
+            constraint.retune(options.budget)
             if options.threshold != self.options.threshold:
                 constraint.recent.forget()
         self.options = options
 
-    def quote(self, z: Any, batches: Batches, factor: float) -> Quote:
+    def price_batch(self, z: Any, batches: Batches, factor: float) -> Pricing:
         """Each attribute's gap is a mean over the rows whose group it knows, so each has its own share of a row."""
         target, parts = self.target, {}
         factor *= target.unit
         price: Any = None
-        charge: Any = None
+        coefficient: Any = None
         for name, batch in batches.parts.items():
             constraint = self.constraints[name]
             own, parts[name] = constraint.tabulator.price(batch, constraint.controller)
-            charged = own * (factor * self._scale * batch.share())
+            weighted = own * (factor * self._scale * batch.share())
             if batch.keep is not None:
-                own, charged = _spread(np.array([own, charged]), batch.keep, batches.size)
-            price, charge = (own, charged) if price is None else (price + own, charge + charged)
+                own, weighted = _spread(np.array([own, weighted]), batch.keep, batches.size)
+            price, coefficient = (own, weighted) if price is None else (price + own, coefficient + weighted)
         if price is None:
-            price = charge = np.zeros((target.kind.outputs, batches.size))
+            price = coefficient = np.zeros((target.kind.outputs, batches.size))
         if target.common is not None:
-            charge = charge + target.common * (factor / (self._relative() or 1) * batches.share())
-        return Quote(batches, parts, target.terms(price, charge), price)
+            coefficient = coefficient + target.common * (factor / (self._relative() or 1) * batches.share())
+        return Pricing(batches, parts, target.terms(price, coefficient), price)
 
-    def slope(self, z: np.ndarray, quote: Quote) -> tuple[Any, np.ndarray]:
+    def slope(self, z: np.ndarray, pricing: Pricing) -> tuple[Any, np.ndarray]:
         """The penalty, and its derivative by z."""
-        terms = [term if isinstance(term, float) else term.astype(z.dtype, copy=False) for term in quote.terms]
-        if quote.finite(z):
+        terms = [term if isinstance(term, float) else term.astype(z.dtype, copy=False) for term in pricing.terms]
+        if pricing.finite(z):
             return self.target.surrogate(np, z, *terms)
         with np.errstate(all="ignore"):  # a z that has overflowed gives NaN, and a GradScaler then skips the step
             return self.target.surrogate(np, z, *terms)
 
-    def step(self, z: np.ndarray, quote: Quote, also: Any = None) -> None:
-        batches, target, processes, constraints = quote.batches, self.target, self.processes, self.constraints
+    def step(self, z: np.ndarray, pricing: Pricing, also: Any = None) -> None:
+        batches, target, processes, constraints = pricing.batches, self.target, self.processes, self.constraints
         if self.start(batches):
-            quote = self.quote(z, batches, 0.0)
-        z, weight = quote.usable(z)
+            pricing = self.price_batch(z, batches, 0.0)
+        z, weight = pricing.usable(z)
         if not target.started:
             target.start(z, weight, batches.total_rows, processes)
-        outcome, learns, alone = target.hard(z), self.pace.learns(self.steps), processes.size == 1
+        outcome, learns, alone = target.hard(z), self.schedule.learns(self.steps), processes.size == 1
         sums, slow = {}, {}
         for name, batch in batches.parts.items():
             own, own_weight = (outcome, weight) if batch.keep is None else _kept(outcome, weight, batch.keep)
             due = learns or constraints[name].overdue
             if alone and weight is None:
-                constraints[name].add(batch, (*quote.parts[name], own))
+                constraints[name].add(batch, (*pricing.parts[name], own))
             else:
-                sums[name] = constraints[name].sums(batch, quote.parts[name], own, own_weight)
+                sums[name] = constraints[name].sums(batch, pricing.parts[name], own, own_weight)
             if due:
                 slow[name] = constraints[name].measure(batch, self.steps)
-        figures = target.sums(z, weight, Priced(self.steps, quote.price, self._push))
+        figures = target.sums(z, weight, Priced(self.steps, pricing.price, self._price_effect))
         if not alone:
             processes.add_up(*sums.values(), *slow.values(), figures, also)
         for name, own_sums in sums.items():
@@ -152,7 +152,7 @@ class Penalty(Learner):
             target.update(figures, batches.total_rows)
         self.steps, self.rows = self.steps + 1, self.rows + batches.total_rows
 
-    def _push(self) -> float:
+    def _price_effect(self) -> float:
         return self._relative() * self.strength.followed()
 
     def _relative(self) -> float:
@@ -162,7 +162,7 @@ class Penalty(Learner):
     def _learn(self, batches: Batches, sums: dict[str, Any]) -> None:
         target, options = self.target, self.options
         bound: float | None = c.BOUND if target.common is None else c.RARE_BOUND
-        if options.goal and target.unit and options.weight != 0:
+        if options.budget and target.unit and options.weight != 0:
             bound = None
         for name, own in sums.items():
             self.constraints[name].controller.given_label = self.label_check.holds_label
@@ -178,7 +178,7 @@ class Penalty(Learner):
         but gives the label away. Gaps that are opposed do not count, since closing those costs the ranking.
         """
         each, hidden = self.constraints.values(), self.strength.hidden
-        if hidden and self.options.goal:
+        if hidden and self.options.budget:
             strong, weak = False, any(own.controller.bound.max() > c.HIGHEST / 2 for own in each)
         elif hidden:
             largest = max(own.controller.largest() for own in each)
@@ -189,20 +189,20 @@ class Penalty(Learner):
             strong, weak = gap <= 0, gap * self.strength.boost > c.WIDE_GAP and not self.options.min_ratio
         else:
             return
-        self.strength.press(SEARCH_FACTOR ** (weak - strong / 2), 1.0, c.MOST_BOOST)
+        self.strength.multiply_boost(SEARCH_FACTOR ** (weak - strong / 2), 1.0, c.MOST_BOOST)
 
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
-        return self.target.pull(xp, z, gradient)
+    def gradient_sizes(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+        return self.target.gradient_sizes(xp, z, gradient)
 
-    def _force(self) -> float:
-        return self.target.force
+    def _reference_scale(self) -> float:
+        return self.target.reference_scale
 
     def overlap(self, name: str) -> tuple[float, np.ndarray]:
         return self.constraints[name].tabulator.overlap() if name in self.constraints else super().overlap(name)
 
     def hold_out(self, z: np.ndarray, batches: Batches, steer: bool) -> HeldOut:
         if not self.target.started:
-            self.target.start(z, batches.weight, batches.total_rows, ALONE)
+            self.target.start(z, batches.weight, batches.total_rows, SINGLE_PROCESS)
         if steer:
             self.target.follow(z, batches.weight)
         outcome, found, bounds = self.target.hard(z), {}, dict.fromkeys(self.names, (math.nan, math.nan))
@@ -215,7 +215,7 @@ class Penalty(Learner):
 
     def _progress(self, name: str) -> Stats:
         constraint = self.constraints[name]
-        weight = self.weight() * (float(constraint.controller.bound.max()) if self.options.goal else 1.0)
+        weight = self.weight() * (float(constraint.controller.bound.max()) if self.options.budget else 1.0)
         return self.figures(constraint.summary()) | {"weight": weight}
 
     def figures(self, found: Summary) -> Stats:

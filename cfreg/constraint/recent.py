@@ -8,7 +8,7 @@ from ..gaps import CellSums, divide
 from ..storage.stateful import Stateful, padded
 from . import constants as c
 from .cells import Grids
-from .controller import Usual, partially_pooled
+from .controller import CellMoments, partially_pooled
 from .summary import OutcomeKind
 
 ROWS_PER_CELL, WINDOW_STEPS = 100, 20  # The window is at least so long, where cells are many or batches large.
@@ -48,7 +48,7 @@ class Recent(Stateful):
     def forget(self) -> None:
         self.seen = 0.0
 
-    def add(self, batches: CellSums, steps: int, rows: float) -> Usual:
+    def add(self, batches: CellSums, steps: int, rows: float) -> CellMoments:
         """Take in the table of some steps, which had so many rows each."""
         longest = max(c.WINDOW_ROWS, WINDOW_STEPS * rows, ROWS_PER_CELL * batches.total.size / self.cells.grids)
         earlier = self.memory and min(max(self.memory * self.seen, min(self.seen, FEWEST_ROWS)), longest)
@@ -62,7 +62,9 @@ class Recent(Stateful):
         if self.steered:  # A model that knows its rows by heart has no variance left on them.
             shift = self.shift[1]
             variance = np.maximum(variance, self.kind.variance(divide(_sum(self.held.sums), _sum(self.held.total))))
-        return Usual(mass * (rows / self.window), self.table.total / mass, mean, variance + c.VARIANCE_FLOOR, shift)
+        return CellMoments(
+            mass * (rows / self.window), self.table.total / mass, mean, variance + c.VARIANCE_FLOOR, shift
+        )
 
     def steer(self, held: CellSums) -> None:
         """Held-out rows meet today's model, and the recent batches an older one. Their difference therefore holds the

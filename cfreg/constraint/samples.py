@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Mix(NamedTuple):
+class GroupShares(NamedTuple):
     """π at some places in F."""
 
     probability: np.ndarray  # (groups, places)
@@ -21,7 +21,7 @@ class PointSample:
     weight: np.ndarray | None  # (n,), or None for all 1
     count: float
     total_weight: float
-    mix: Mix  # at each row
+    mix: GroupShares  # at each row
     member: np.ndarray  # (groups, n) S
     stratum: np.ndarray  # (n,)
     scores: np.ndarray  # (columns, n) the continuous columns, each spread like a standard normal

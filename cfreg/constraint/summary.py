@@ -50,7 +50,7 @@ class Summary(NamedTuple):
         return 1 - float(self.shortfall()[0].max(initial=0))
 
 
-class Chance(NamedTuple):
+class SamplingError(NamedTuple):
     """What sampling does to each gap on a set of held-out rows."""
 
     error: np.ndarray  # (gaps,) Its standard error.
@@ -62,7 +62,7 @@ class Chance(NamedTuple):
         return float(most.max()), 1 - float(np.add(*found.shortfall(ONE_SIDED * self.error)).max(initial=0))
 
 
-class Goal(NamedTuple):
+class Budget(NamedTuple):
     """What is allowed. With neither limit, the gap is closed as far as it will go."""
 
     max_gap: float | None = None
@@ -72,7 +72,7 @@ class Goal(NamedTuple):
     def __bool__(self) -> bool:
         return self.max_gap is not None or self.min_ratio is not None
 
-    def used(self, found: Summary, chance: Chance) -> np.ndarray:
+    def used(self, found: Summary, chance: SamplingError) -> np.ndarray:
         """For each gap, the share of the tighter limit's aim that it uses.
 
         The aim lies inside the limit, since the model wanders and held-out rows have a sampling error.
@@ -125,7 +125,7 @@ class CellRates(NamedTuple):
     def sums(self) -> CellSums:
         return CellSums(self.rows, self.rates * self.rows[:, None])
 
-    def summary(self, goal: Goal) -> Summary:
+    def summary(self, budget: Budget) -> Summary:
         """With one grid, the gap is counted as the metrics count it.
 
         With more, it is that of the worst grid, less what chance shows there. A grid that chance explains is left out.
@@ -143,18 +143,18 @@ class CellRates(NamedTuple):
             gaps = np.maximum(
                 gaps, largest_gaps(overall[..., None], self.rows.sum(1, keepdims=True) > 0, self.kind.distance)[:, 0]
             )
-        return Summary(gaps if mass.any() else gaps * np.nan, self.first_grid()._adjusted(goal))
+        return Summary(gaps if mass.any() else gaps * np.nan, self.first_grid()._adjusted(budget))
 
     def _by_grid(self, values: np.ndarray) -> np.ndarray:
         sums = [np.bincount(self.grid, row) for row in values.reshape(-1, len(self.grid))]
         return np.array(sums).reshape(*values.shape[:-1], -1)
 
-    def _adjusted(self, goal: Goal) -> np.ndarray:
-        if goal.min_ratio is None:
+    def _adjusted(self, budget: Budget) -> np.ndarray:
+        if budget.min_ratio is None:
             return np.zeros((0, 0, 0, self.kind.gaps))
         rates, present = self.rates.clip(0, 1), self.present
         decisions = rates[:, :, None] if self.kind.distance == "classes" else np.stack([1 - rates, rates], 1)
-        decisions = decisions if goal.favourable is None else decisions[:, [goal.favourable]]
+        decisions = decisions if budget.favourable is None else decisions[:, [budget.favourable]]
         return np.einsum("gdoc,hc->ghdo", decisions * (present * self.mass())[:, None, None], present)
 
     def _noise(self) -> np.ndarray:
@@ -201,7 +201,7 @@ class CellRates(NamedTuple):
 
     def beyond_chance(self, errors: float = 3.0) -> np.ndarray:
         """For each gap, the part that so many standard errors cannot explain: in each cell, or over all F."""
-        local = np.nan_to_num(self.summary(Goal()).gaps) - errors * self.kind.by_gap(self.noise())
+        local = np.nan_to_num(self.summary(Budget()).gaps) - errors * self.kind.by_gap(self.noise())
         overall, error = self.overall()
         return np.maximum(local, self.kind.by_gap(np.abs(overall) - errors * error)).clip(0)
 

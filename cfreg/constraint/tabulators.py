@@ -16,7 +16,7 @@ from .cells import Grids, Index
 from .controller import Controller, partially_pooled
 from .propensity import Propensity
 from .propensity.constants import OVERLAP
-from .stand_in import StandIn
+from .regression_calibration import RegressionCalibration
 
 Sums = tuple[np.ndarray, ...]
 Rows = tuple[np.ndarray, ...]  # What pricing has worked out for some rows. Each array has them along its last axis.
@@ -27,7 +27,7 @@ _sum = np.add.reduce
 class Tabulator(Stateful):
     """The weights of the rows have a mean of 1, or are None."""
 
-    stand_in: StandIn | None = None
+    stand_in: RegressionCalibration | None = None
 
     def __init__(self, propensity: Propensity, cells: Grids, outputs: int) -> None:
         self.propensity, self.cells, self.outputs = propensity, cells, outputs
@@ -106,7 +106,7 @@ class Regressor(Tabulator):
 
     def __init__(self, propensity: Propensity, cells: Grids, outputs: int) -> None:
         super().__init__(propensity, cells, outputs)
-        self.stand_in = StandIn() if propensity.schema.probable else None
+        self.stand_in = RegressionCalibration() if propensity.schema.probable else None
         self.shared, self.own = np.zeros((outputs, 1)), np.zeros((outputs, 0))  # The outputs' means, then the groups'.
         self.seen, self.mass, self.coverage, self.distance = 0.0, np.zeros(0), 0.0, np.zeros(0)
 

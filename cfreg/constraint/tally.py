@@ -1,4 +1,4 @@
-"""When a model's decisions are fair in a way that the user cannot want, or only on the rows it trains on."""
+"""Running counts of the decisions, which show a constant model, probabilities read as logits, and memorisation."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
         return cls(yes[None] if target.classes else np.column_stack([z.shape[1] - yes, yes]), spread, margins)
 
     def followed_by(self, new: "Tally") -> "Tally":
-        kept = 1 - 2 * c.WATCH_EVERY / c.PATIENCE
+        kept = 1 - 2 * c.TALLY_EVERY / c.PATIENCE
         margins = self.margins * np.array([[kept**4], [kept]]) + new.margins
         return Tally(kept * self.counts + new.counts, self.spread + new.spread, margins)
 
@@ -57,4 +57,4 @@ class Tally(NamedTuple):
         (near, distance), (_, before) = self.margins[:, 1:] / np.maximum(self.margins[:, :1], 1)
         others = 1 - self.counts.max(1) / max(self.counts[0].sum(), 1)
         # A rare decision also leaves few rows near the cut-off, but not few beside those that get it.
-        return float(1 - near) * bool(near < c.UNSURE * others.mean() and distance > before)
+        return float(1 - near) * bool(near < c.LEAST_NEAR * others.mean() and distance > before)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-FEWEST_SHOWN = 10
+FEWEST_SHOWN = 10  # The fewest people that a figure may be about.
 
 
 def may_show(people: np.ndarray | float, totals: tuple[int, ...] = (), overlapping: bool = False) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-_TABLE_SPAN = 1 << 16  # integer labels within this span are looked up directly
+_TABLE_SPAN = 1 << 16  # The widest span of integer labels that is looked up in a table, and not searched.
 
 
 class _Index:

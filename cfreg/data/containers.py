@@ -39,29 +39,26 @@ class PerRow:
         return self._take(np.flatnonzero(at) if at.dtype == bool else at.astype(np.int64, copy=False))
 
 
-class Chances(PerRow):
-    """What the readers need of `Probabilities`."""
-
-    groups: np.ndarray  # their labels
-    values: np.ndarray  # (groups, n), each row summing to 1, or NaN if it is unknown
-    index: Any  # of the pandas table that they came from, or None
+class PerRowArray(PerRow):
+    values: np.ndarray  # With the rows along its last axis.
+    index: Any  # Of the pandas object that they came from, or None.
 
     def __len__(self) -> int:
-        return self.values.shape[1]
-
-
-class OneColumn(PerRow):
-    values: np.ndarray  # (n,)
-    index: Any  # of the pandas object that they came from, or None
-
-    def __len__(self) -> int:
-        return len(self.values)
+        return self.values.shape[-1]
 
     def _take(self, rows: np.ndarray) -> Any:
         part = copy.copy(self)
-        part.values, part.index = self.values[rows], None if self.index is None else self.index[rows]
+        part.values, part.index = self.values[..., rows], None if self.index is None else self.index[rows]
         return part
 
+
+class Chances(PerRowArray):
+    """What the readers need of `Probabilities`. Its values are (groups, n), and NaN where a row's group is unknown."""
+
+    groups: np.ndarray  # Their labels.
+
+
+class OneColumn(PerRowArray):
     def _joined(self, parts: list[Any]) -> Any:
         whole = copy.copy(self)
         whole.values, whole.index = np.concatenate([part.values for part in parts]), None

@@ -13,8 +13,8 @@ from .categories import joint, numbered
 from .containers import split
 
 FEWEST_COPIES = 0.01  # The share of the rows below which copies move no interval.
-COPIES_AGREE = 0.25  # Tied rows are copies if their groups differ less than this part as often as chance has it.
-FEWEST_FRACTIONS = 100  # A column with no more different fractions may be codes that were rescaled.
+COPIES_AGREE = 0.25  # How often tied rows may differ in their group, relative to chance, and still be copies.
+FEWEST_FRACTIONS = 100  # The different fractions that a column needs. With fewer, it may be codes that were rescaled.
 SAMPLE = 20_000  # The rows in which those are counted.
 
 

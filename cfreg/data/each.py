@@ -8,18 +8,26 @@ import numpy as np
 from ..storage.records import public
 from .containers import Measured, PerRow, as_table, concatenate, indexable, is_names, length, take
 
-MAX_ATTRIBUTES = 32
+MAX_ATTRIBUTES = 32  # The limit on attributes.
 
 
 @public
 class Each(PerRow):
-    """Pass it as `s`, and each attribute is made fair, and judged, on its own. A budget holds for each.
+    """Several sensitive attributes, each of which is made fair and judged on its own. Pass it as `s`.
 
-        s = Each({"race": table.race, "sex": table.sex, "62 or older": table.age >= 62})
+    A budget holds for each attribute. `s[rows]` picks rows by position.
 
-    It takes a dict or a table, and `s[rows]` picks rows by position. A value may be `Probabilities` or a `Quantity`,
-    and a missing one means that the row's group is unknown. Where `s` names columns, as in `FairTrainer`, it takes a
-    list of names.
+    Args:
+        columns: A dict or a table of up to 32 attributes, with n values each. An attribute may be `Probabilities` or a
+            `Quantity`, and a missing value is an unknown group. Where `s` names columns, pass a list of names.
+
+    Raises:
+        ValueError: The lengths differ, or there are too many attributes.
+
+    Examples:
+        >>> s = cfreg.Each({"sex": ["F", "M", None], "62 or older": [False, True, False]})
+        >>> len(s[:2])
+        2
     """
 
     def __init__(self, columns: Any) -> None:

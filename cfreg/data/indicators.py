@@ -7,18 +7,27 @@ import numpy as np
 from ..storage.records import public
 from .columns import read_with_gaps
 from .containers import Indicated
+from .plausibility import MAX_GROUPS
 from .spelling import text_array
-from .suspicions import MAX_GROUPS
 
 
 @public
 class Indicators(Indicated):
     """One attribute that is kept as a column of 0 and 1 for each group. Pass it as `s`.
 
-        s = Indicators(table[["white", "Black", "Asian"]])
+    A row with several ones is in a group of its own, such as "Black and Asian". A row of zeros is in the group
+    "none of these", and a row that is all missing is unknown. `s[rows]` picks rows by position.
 
-    The first column's group is the reference. A row with several ones is in a group of its own, such as
-    "Black and Asian". A row of zeros is in the group "none of these", and one that is all missing is unknown.
+    Args:
+        columns: A dict or a table of (n, groups). The first column's group is the reference.
+
+    Raises:
+        ValueError: The columns have no names, or hold other values than 0 and 1.
+
+    Examples:
+        >>> s = cfreg.Indicators({"white": [1, 0, 0], "Black": [0, 1, 1], "Asian": [0, 0, 1]})
+        >>> len(s)
+        3
     """
 
     def __init__(self, columns: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from .columns import MISSING, read
 from .spelling import folded
 
-MAX_NAMED = 10  # labels in one sentence
+MAX_NAMED = 10  # The most labels that one sentence names.
 
 
 def joined(combinations: list[tuple[Any, ...]]) -> list[Any]:

@@ -12,7 +12,7 @@ from .probabilities import Probabilities
 from .quantity import Quantity, quantities
 from .spelling import folded
 
-_LISTED = 50  # columns, in an error
+_LISTED = 50  # The most columns that an error lists.
 
 
 def resolved(name: str, columns: Sequence[Any], what: str = "column", where: str = "") -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from ..gaps import Distance
 from .columns import Column
 
-MAX_CLASSES = 1_000
-MANY_CLASSES = 20  # more than this are numbered from 0 or 1, unless they are a score
-MAX_INDICATORS = 100_000_000  # rows × classes
-CUTOFFS = 19  # one at every twentieth of the rows, so that the gap can rise by little between two of them
+MAX_CLASSES = 1_000  # The limit on classes.
+MANY_CLASSES = 20  # The number of values beyond which integers are a score, unless they start at 0 or 1.
+MAX_INDICATORS = 100_000_000  # The limit on rows × classes.
+CUTOFFS = 19  # The cut-offs of a score. With one at every twentieth of the rows, the gap can rise little between two.
 
 
 class Outcome(NamedTuple):

@@ -1,6 +1,5 @@
 """S that is only probable."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,28 @@ from ..storage.records import public
 from .columns import read, read_with_gaps
 from .containers import Chances, concatenate, is_names
 
-MAX_GROUPS = 32  # a matrix of groups × groups is kept for each stratum
-OFF_ONE = 0.01  # as when probabilities were rounded to a few digits
+MAX_GROUPS = 32  # The limit on groups, since each stratum keeps a matrix of groups × groups.
+OFF_ONE = 0.01  # The most by which a row may miss 1, as when it was rounded to a few digits.
 
 
 @public
 class Probabilities(Chances):
-    """Each row's chances of being in each group, from BISG say. Pass it as `s`.
-
-        s = Probabilities({"white": table.p_white, "Black": table.p_black, "other": table.p_other})
-
-    It takes a dict of columns or a DataFrame, and `s[rows]` picks rows by position. A row that is all missing is
-    unknown. Where `s` names columns, it takes their names: a list, or a dict from each group to its column.
+    """Each row's probability of being in each group, as estimated from surname and address, say. Pass it as `s`.
 
     Every figure made from it rests on two assumptions. The probabilities are calibrated given F. And they tell nothing
     about the decision that S and F do not, which fails if the model reads what they were made from, such as location.
+    `s[rows]` picks rows by position.
+
+    Args:
+        columns: A dict or a table of (n, groups), for 2 to 32 groups. A row that is all missing is unknown.
+            Where `s` names columns, pass a list of names, or a dict from each group to its column's name.
+
+    Raises:
+        ValueError: The columns have no names, a value is negative, or a row does not sum to 1 within 0.01.
+
+    Examples:
+        >>> cfreg.Probabilities({"minority": [0.9, 0.2], "others": [0.1, 0.8]})
+        Probabilities(2 rows of ['minority', 'others'])
     """
 
     names: dict[Any, str] | None = None
@@ -68,11 +74,6 @@ class Probabilities(Chances):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape[::-1]
-
-    def _take(self, rows: np.ndarray) -> "Probabilities":
-        part = copy.copy(self)
-        part.values, part.index = self.values[:, rows], None if self.index is None else self.index[rows]
-        return part
 
     def _joined(self, parts: list["Probabilities"]) -> "Probabilities":
         named = [dict(zip(part.groups.tolist(), part.values, strict=True)) for part in parts]

@@ -17,19 +17,19 @@ from .each import Each, attributes
 class Quantity(Measured):
     """A sensitive attribute that is a number or a date, such as age. Pass it as `s`, or as one attribute of `Each`.
 
-        s = Quantity(table.age)
-        s = Quantity(table.age, cuts=[40, 62])
-
-    Its bands are the groups. With no cuts they are its tenths, so only its ranks count. `s[rows]` picks rows by
-    position.
+    It is cut into bands, which are the groups. `s[rows]` picks rows by position.
 
     Args:
-        values: One for each row. A missing one means that the row's group is unknown. Where `s` names columns, as in
-            `FairTrainer`, it is the column's name.
-        cuts: Where one band ends and the next begins, in ascending order. A cut belongs to the band above it.
+        values: (n,) numbers or dates. A missing one is an unknown group. Where `s` names columns, pass the name.
+        cuts: The values at which a new band begins, in ascending order. By default the bands are the tenths.
 
     Raises:
         ValueError: A value is infinite or text, or the cuts are out of order.
+
+    Examples:
+        >>> age = cfreg.Quantity(list(range(20, 80)) * 10, cuts=[40, 62])
+        >>> cfreg.audit([0, 1] * 300, f=None, s=age).groups
+        ['under 40', '40 to 61', '62 or more']
     """
 
     def __init__(self, values: Any, cuts: Any = None) -> None:

@@ -8,9 +8,9 @@ from scipy.special import ndtr, ndtri
 
 from ..storage.stateful import Stateful
 
-FARTHEST = 3.0  # the normal score of the outermost 0.1%, which have too few neighbours to be told apart
-KNOTS = 128  # of a running scale, at most; between them it is linear
-COARSE = 1 / 16  # a stretch between two knots that holds more of the rows gets more knots
+FARTHEST = 3.0  # The largest normal score. The outermost 0.1% have too few neighbours to be told apart.
+KNOTS = 128  # The most knots of a running scale, which is linear between them.
+COARSE = 1 / 16  # The share of the rows between two knots at which more knots are added.
 
 
 def midranks(mass: np.ndarray) -> np.ndarray:
@@ -88,14 +88,14 @@ def _refined(knots: np.ndarray, mass: np.ndarray, values: np.ndarray, weight: np
     if not coarse.any():
         return knots, mass
     values, bins, weight = values[coarse], bins[coarse], weight[coarse]
-    landed = np.bincount(bins, weight, len(mass))
+    new_mass = np.bincount(bins, weight, len(mass))
     # A stand-in for each old bin: its knot, or the number just above the knot below.
     stand_ins = np.r_[-np.inf, np.column_stack([knots, np.nextafter(knots, np.inf)]).ravel()]
-    points, heft = np.r_[stand_ins, values], np.r_[mass * (landed == 0), weight / landed[bins] * mass[bins]]
+    points, point_mass = np.r_[stand_ins, values], np.r_[mass * (new_mass == 0), weight / new_mass[bins] * mass[bins]]
 
     knots = np.unique(np.r_[knots, values])
     if len(knots) > KNOTS:
-        reached = np.cumsum(_count(knots, points, heft))[1::2] / heft.sum()
+        reached = np.cumsum(_count(knots, points, point_mass))[1::2] / point_mass.sum()
         levels = ndtr(np.linspace(-FARTHEST, FARTHEST, KNOTS))
         knots = np.unique(knots.take(reached.searchsorted(levels), mode="clip"))
-    return knots, _count(knots, points, heft)
+    return knots, _count(knots, points, point_mass)

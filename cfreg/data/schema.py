@@ -8,19 +8,19 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from . import suspicions
+from . import plausibility
 from .bands import in_days
 from .batch import Batch
 from .categories import Categories, on_host
 from .columns import MISSING, Column, Rows
-from .suspicions import MAX_GROUPS
+from .plausibility import MAX_GROUPS
 
 ColumnChoice = bool | str | int | Iterable[str | int] | None
 Kind = Literal["continuous", "declared", "inferred", "probable"]  # all but the first are categorical
 
-MAX_STRATA = 100_000
-MAX_CONTINUOUS = 1_024
-# Among this many rows, even MAX_STRATA equally likely levels repeat about 20 times. An ID never does.
+MAX_STRATA = 100_000  # The limit on strata.
+MAX_CONTINUOUS = 1_024  # The limit on continuous columns.
+# The rows without a repeat that show an ID. Among so many, even MAX_STRATA levels repeat about 20 times.
 ID_ROWS = 2_000
 
 
@@ -147,7 +147,7 @@ class Schema:
         if len(f) - categorical > MAX_CONTINUOUS:
             raise ValueError(f"f has {len(f) - categorical:,} continuous columns; the limit is {MAX_CONTINUOUS:,}.")
         for column in rows.columns["f"] + rows.columns["s"]:
-            suspicions.about_precision(column)
+            plausibility.about_precision(column)
         quantities = [column for column, field in zip(rows.columns["f"], f, strict=True) if field.kind == "continuous"]
         incomplete = tuple(at for at, column in enumerate(quantities) if whole and not column.there().all())
         groups, first = Categories.empty(len(s)), rows.columns["s"][0]
@@ -265,11 +265,11 @@ class Schema:
                 "Drop any ID column, merge rare levels, or name quantities in continuous=."
             )
         for column, field in enumerate(self.categorical):
-            suspicions.about_strata(
+            plausibility.about_strata(
                 field.title, self.strata.values(column), strata.values(column), field.kind == "inferred"
             )
         for column, field in enumerate(self.s):
-            suspicions.about_groups(
+            plausibility.about_groups(
                 field.title, self.groups.values(column), groups.values(column), field.kind == "inferred"
             )
         return replace(self, strata=strata, groups=groups)

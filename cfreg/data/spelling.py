@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _NONE = np.zeros(0, str)
-PADDING = 4  # NumPy pads all text to the longest. Where that takes over so many times the memory, it is kept as objects
+PADDING = 4  # The factor of wasted memory at which text is kept as objects, since NumPy pads it to the longest.
 
 
 def is_text(values: np.ndarray) -> bool:

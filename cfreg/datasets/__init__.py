@@ -22,7 +22,10 @@ _COLUMNS = (
 
 @dataclass(frozen=True)
 class Split:
-    """Tensors to train on, and the raw columns by name: `split["occupation"]`."""
+    """The tensors `x`, `y`, `f` and `s` to train on, their `feature_names`, and the raw `columns`.
+
+    `split["occupation"]` is one raw column, as an array. `load_adult` has an example.
+    """
 
     x: Tensor  # (n, inputs) float32
     y: Tensor  # (n,) float32
@@ -39,10 +42,18 @@ class Split:
 
 
 def load_adult(*, include_sensitive: bool = False) -> tuple[Split, Split]:
-    """The published training and test sets, less the rows with a missing value: 30,162 and 15,060 rows.
+    """Return the training and test sets of Adult, without the rows that lack a value: 30,162 and 15,060 rows.
 
-    `y` is an income above $50,000, `f` the occupation (14, in alphabetical order) and `s` is 1 for men. `x` holds the
-    other columns, one-hot or standardised on the training set, and sex only if `include_sensitive`.
+    `y` is an income above $50,000, `f` is the occupation (14, in alphabetical order) and `s` is 1 for men. `x` holds
+    the other columns, one-hot or standardised on the training set.
+
+    Args:
+        include_sensitive: Whether `x` has a column for sex.
+
+    Examples:
+        >>> train, test = cfreg.datasets.load_adult()
+        >>> tuple(train.x.shape), str(test["occupation"][0])
+        ((30162, 102), 'Machine-op-inspct')
     """
     train, test = _read("adult.data.xz"), _read("adult.test.xz")
     inputs = [name for name in _COLUMNS if name not in ("sex", "income")]

@@ -12,7 +12,7 @@ from ..data.each import attributes, described
 from ..data.quantity import Quantity, quantities, replaced
 
 POINTS = 256  # The values that stand for all that were seen. A tenth is then placed to a fifth of a percent.
-EAGER_ROWS, LAZY_EVERY = 5_000, 50  # After so many rows the tenths are known, and one step in so many is counted.
+EAGER_ROWS, LAZY_EVERY = 5_000, 50  # The rows after which the tenths are known, and the steps between counts then.
 
 
 class Histogram(NamedTuple):

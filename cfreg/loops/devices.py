@@ -27,28 +27,28 @@ def mapped(data: Any, function: Callable[[Any], Any]) -> Any:
     return function(data)
 
 
-def away(data: Any) -> bool:
+def on_device(data: Any) -> bool:
     """Some of it is on a device."""
     if isinstance(data, Tensor):
         return not (data.is_cpu or data.is_meta) and data.layout is torch.strided
     if type(data) in (list, tuple):
-        return bool(data) and isinstance(data[0], Tensor) and away(data[0])
+        return bool(data) and isinstance(data[0], Tensor) and on_device(data[0])
     parts = data.columns if type(data) is Each else data
-    return isinstance(parts, Mapping) and any(map(away, parts.values()))
+    return isinstance(parts, Mapping) and any(map(on_device, parts.values()))
 
 
 def fetch(data: dict[str, Any]) -> dict[str, Any]:
     """With every tensor on the host, after one copy."""
-    if not away(data):
+    if not on_device(data):
         return data
     found: list[Tensor] = []
 
     def note(item: Any) -> Any:
-        found.extend([item.detach()] if away(item) else [])
+        found.extend([item.detach()] if on_device(item) else [])
         return item
 
     mapped(data, note)
     parts = [item.contiguous().view(-1).view(torch.uint8).to(found[0].device) for item in found]
     copies = zip(torch.cat(parts).cpu().split([len(part) for part in parts]), found, strict=True)
     arrived = (part.clone().view(item.dtype).view(item.shape) for part, item in copies)
-    return mapped(data, lambda item: next(arrived) if away(item) else item)
+    return mapped(data, lambda item: next(arrived) if on_device(item) else item)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..constraint import Options, Processes
 from ..storage.stateful import Stateful
-from .gradients import Known, Meeting, Overhearing, made_by
+from .gradients import Junction, LossGradientHook, PrecomputedGradient, made_by
 
 PATIENCE = 8  # The training calls that may come before a backward pass. After more, z is a representation.
 ROUNDING = 0.02  # The most that half precision leaves of a sum that is 0, as a share of its terms' sizes.
@@ -26,19 +26,25 @@ class FirstPass(Stateful):
         self.ranks, self.calls, self.width = ranks, 0, 0
         self.sums: Tensor | None = None  # From the latest backward pass, on z's device.
 
-    def listen(self, z: Tensor, source: Tensor) -> Tensor:
+    def attach(self, z: Tensor, source: Tensor) -> Tensor:
         """A penalty of 0, whose backward pass shows the loss's gradient."""
         self.calls, self.width = self.calls + 1, z.shape[1]
-        penalty = Known.apply(z, z.new_zeros(()), torch.zeros_like(z))
+        penalty = PrecomputedGradient.apply(z, z.new_zeros(()), torch.zeros_like(z))
         if penalty.grad_fn is not None:
             from_softmax = made_by(source, "Softmax", "LogSoftmax")
-            Overhearing(penalty, source, partial(self._hear, z.detach().clone(), from_softmax))
+            LossGradientHook(penalty, source, partial(self._after_backward, z.detach().clone(), from_softmax))
         return penalty
 
     @torch.no_grad()
-    def _hear(self, z: Tensor, from_softmax: bool, outer: Tensor, sent: Tensor, met: Meeting | None) -> None:
+    def _after_backward(
+        self, z: Tensor, from_softmax: bool, outer: Tensor, sent: Tensor, junction: Junction | None
+    ) -> None:
         """A gradient of ones is no softmax loss's. It stands for one that does not pass through z, or is hidden."""
-        seen = met.task.reshape(z.shape) if met and met.direct and met.task.numel() == z.numel() else torch.ones_like(z)
+        seen = (
+            junction.task.reshape(z.shape)
+            if junction and junction.direct and junction.task.numel() == z.numel()
+            else torch.ones_like(z)
+        )
         gradient = seen.to(z.dtype)
         along = gradient * (z - z.mean(1, keepdim=True))
         sums = [gradient.sum(1) * (not from_softmax), gradient, along if from_softmax else along.sum(1), along]

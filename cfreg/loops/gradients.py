@@ -1,4 +1,4 @@
-"""Listens to the user's backward pass, which shows what their loss does with z. Nothing here changes a gradient."""
+"""Hooks into the user's backward pass, to read their loss's gradient at z. Nothing here changes a gradient."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from torch.autograd.graph import get_gradient_edge
 _TRANSPARENT = ("Clone", "View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "ToCopy", "Alias")
 _DDP = "_DDPSink"  # It hands on each of a model's outputs.
 _LEAF = "torch::autograd::AccumulateGrad"
-FARTHEST = 24  # operations behind z, within which the loss's gradient is looked for
+FARTHEST = 24  # The most operations behind z through which the loss's gradient is looked for.
 
 Edge = tuple[Any, int]  # an operation, and one of its outputs
 
 
-class Known(torch.autograd.Function):
+class PrecomputedGradient(torch.autograd.Function):
     """A function of z whose value and gradient have been worked out by hand."""
 
     @staticmethod
@@ -55,7 +55,7 @@ def when_trained(tensor: Tensor, then: Callable[[], None]) -> None:
     handle = _origin(tensor)[0].register_prehook(hook)
 
 
-class Meeting(NamedTuple):
+class Junction(NamedTuple):
     """The gradients at the first tensor that both the penalty and the loss depend on."""
 
     task: Tensor
@@ -63,19 +63,21 @@ class Meeting(NamedTuple):
     direct: bool  # it is z, or a view of it
 
 
-class Overhearing:
+class LossGradientHook:
     """Follows the penalty's gradient back from z until another has been added to it.
 
-    `hear` is called after each backward pass through the penalty, with the gradient that reached the penalty, the
-    one that it sent to z, and the meeting if there was one. A compiled graph hides those inside it.
+    `callback` is called after each backward pass through the penalty, with the gradient that reached the penalty, the
+    one that it sent to z, and the junction if there was one. A compiled graph hides those inside it.
     """
 
-    def __init__(self, penalty: Tensor, source: Tensor, hear: Callable[[Tensor, Tensor, Meeting | None], None]) -> None:
+    def __init__(
+        self, penalty: Tensor, source: Tensor, callback: Callable[[Tensor, Tensor, Junction | None], None]
+    ) -> None:
         node: Any = penalty.grad_fn
-        self.hear, self.first = hear, node.next_functions[0]
+        self.callback, self.first = callback, node.next_functions[0]
         self.source = get_gradient_edge(source)
         self.sent: dict[Any, dict[int, list[Tensor]]] = {}
-        self.meeting: Meeting | None = None
+        self.junction: Junction | None = None
         self.handles: list[Any] = []
         node.register_hook(self._begin)
 
@@ -83,10 +85,10 @@ class Overhearing:
         def end() -> None:
             for handle in self.handles:
                 handle.remove()
-            meeting, self.meeting, self.handles, self.sent = self.meeting, None, [], {}
-            self.hear(incoming[0], outgoing[0], meeting)
+            junction, self.junction, self.handles, self.sent = self.junction, None, [], {}
+            self.callback(incoming[0], outgoing[0], junction)
 
-        # Last of all, so that a collective in `hear` follows DDP's on every rank. There is no public way to that.
+        # Last of all, so that a collective in `callback` follows DDP's on every rank. There is no public way to that.
         Variable._execution_engine.queue_callback(end)
         self._send(self.first, outgoing[0], True)
 
@@ -99,17 +101,17 @@ class Overhearing:
         self.sent.setdefault(node, {}).setdefault(output, []).append(gradient)
 
     def _passed(self, node: Any, outgoing: tuple[Any, ...], totals: tuple[Any, ...], direct: bool) -> None:
-        if self.meeting is not None:
+        if self.junction is not None:
             return
         for output, (first, *more) in self.sent[node].items():
             if totals[output] is not first:  # autograd hands a lone gradient on as it is
                 ours = sum(more, first)
-                self.meeting = Meeting(totals[output] - ours, ours, direct and not more)
+                self.junction = Junction(totals[output] - ours, ours, direct and not more)
                 return
             # A compiled model returns its output and the hook's copy of it side by side.
             twin = self.source.output_nr if node is self.source.node else output
             if twin != output and totals[twin] is not None and totals[twin].shape == first.shape:
-                self.meeting = Meeting(totals[twin], first, direct)
+                self.junction = Junction(totals[twin], first, direct)
                 return
         if not node.name().startswith("Compiled"):
             for edge, gradient in zip(node.next_functions, outgoing, strict=False):

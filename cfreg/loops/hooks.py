@@ -83,7 +83,7 @@ class Capture:
         return cls(model, found, select, hooks)
 
     def parts(self) -> tuple[Any, ...]:
-        """The constructor's arguments. A copy of them listens to the copy of the model."""
+        """The constructor's arguments. A copy of them hooks the copy of the model."""
         return self.model, self.layer, self.select, self.hooks
 
     @property
@@ -186,7 +186,19 @@ def _refuse_unless_same(z: torch.Tensor, other: torch.Tensor) -> None:
 
 
 def strip(model: Model) -> Model:
-    """Remove every hook of cfreg from a model, or from a copy of one, and return it."""
+    """Remove every hook of cfreg from a model, or from a copy of one, and return that model.
+
+    Args:
+        model: Any module. It is changed in place.
+
+    Raises:
+        TypeError: It is not an `nn.Module`.
+
+    Examples:
+        >>> import copy
+        >>> reg = cfreg.ConditionalFairnessRegularizer(model := torch.nn.Linear(4, 1))
+        >>> best_so_far = cfreg.strip(copy.deepcopy(model))
+    """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be an nn.Module, but is a {type(model).__name__}.")
     for module in model.modules():

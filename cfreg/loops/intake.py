@@ -16,7 +16,8 @@ from ..data.categories import joint
 from ..data.each import MAX_ATTRIBUTES, attributes
 from ..data.spelling import respelt
 
-_HEADER = 2 + MAX_ATTRIBUTES, 2  # failed and novel; everyone's rows; then each attribute's rows and weight
+# The shape of the all-reduce: two flags, everyone's rows and weight, and each attribute's.
+_HEADER = 2 + MAX_ATTRIBUTES, 2
 
 
 class Labelling(NamedTuple):
@@ -91,13 +92,15 @@ def take(
         raise RuntimeError(f"Another rank's input was refused. {' '.join(causes)}")
     if novel and grow:
         mine = {
-            name: _News.of(schemas[name], cohort.attributes[name], batch) for name, batch in parts.items() if len(batch)
+            name: _NewLabels.of(schemas[name], cohort.attributes[name], batch)
+            for name, batch in parts.items()
+            if len(batch)
         }
-        named, news = zip(*ranks.gather((sorted(names), mine)), strict=True)
+        named, new_labels = zip(*ranks.gather((sorted(names), mine)), strict=True)
         if any(theirs != named[0] for theirs in named):
             raise ValueError(f"The ranks disagree about the attributes of s: {named}.")
-        for name in sorted({name for theirs in news for name in theirs}):
-            rows, found = cohort.attributes[name], [theirs[name] for theirs in news if name in theirs]
+        for name in sorted({name for theirs in new_labels for name in theirs}):
+            rows, found = cohort.attributes[name], [theirs[name] for theirs in new_labels if name in theirs]
             schemas[name] = schema = _merged(found, rows_seen + total_rows)
             parts[name] = schema.encode(schema.check(rows), rows)
     for name, (count, weight) in zip(sorted(names), totals, strict=True):
@@ -110,7 +113,7 @@ def take(
     return Taken(Labelling(labelling.names or names, dict(sorted(schemas.items()))), batches)
 
 
-class _News(NamedTuple):
+class _NewLabels(NamedTuple):
     """One row for each combination of labels that a rank has and the schema lacks."""
 
     schema: Schema
@@ -118,7 +121,7 @@ class _News(NamedTuple):
     literal: list[bool]
 
     @classmethod
-    def of(cls, schema: Schema, rows: Rows, batch: Batch) -> "_News":
+    def of(cls, schema: Schema, rows: Rows, batch: Batch) -> "_NewLabels":
         values = schema.check(rows)
         groups = values.s if schema.probable else _distinct(values.s, batch.group < 0)
         return cls(schema, _distinct(values.f, batch.stratum < 0) + groups, schema.literal(rows))
@@ -131,9 +134,9 @@ def _distinct(columns: list[np.ndarray], unknown: np.ndarray) -> list[np.ndarray
     return [column[unknown][first] for column in columns]
 
 
-def _merged(news: list[_News], rows_seen: float) -> Schema:
-    schema = news[0].schema
-    for other in news:
+def _merged(new_labels: list[_NewLabels], rows_seen: float) -> Schema:
+    schema = new_labels[0].schema
+    for other in new_labels:
         if (other.schema.f, other.schema.s) != (schema.f, schema.s):
             ours, theirs = (
                 [(field.title, field.kind, field.text) for field in s.f + s.s] for s in (schema, other.schema)
@@ -141,10 +144,10 @@ def _merged(news: list[_News], rows_seen: float) -> Schema:
             raise ValueError(
                 f"The ranks disagree about the columns of f and s, as (name, kind, text): {ours} and {theirs}."
             )
-    columns = [np.concatenate(parts) for parts in zip(*(item.columns for item in news), strict=True)]
+    columns = [np.concatenate(parts) for parts in zip(*(item.columns for item in new_labels), strict=True)]
     strata = len(schema.categorical)
     for at, values in enumerate(columns):  # two ranks may each have met a spelling of one new label
-        if not any(item.literal[at] for item in news):
+        if not any(item.literal[at] for item in new_labels):
             known = schema.strata.values(at) if at < strata else schema.groups.values(at - strata)
             columns[at] = respelt(values, known)
     grown = schema.extended(columns[:strata], columns[strata:], rows_seen)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..constraint import Learner, Monitor, Options, Penalty, Processes, Quote
+from ..constraint import Learner, Monitor, Options, Penalty, Pricing, Processes
 from ..constraint.learner import HeldOut
 from ..constraint.options import FIXED_VOLUME
-from ..constraint.pace import ALONE
+from ..constraint.schedule import SINGLE_PROCESS
 from ..constraint.thresholds import REVIEW_ROWS
 from ..data import Batch, Batches, Declared
 from ..data.quantity import quantities
@@ -19,12 +19,12 @@ from ..representation import Representation
 from . import constants as c
 from . import intake, outputs
 from .banding import Banding
-from .devices import away, fetch, send
+from .devices import fetch, on_device, send
 from .first_pass import FirstPass
-from .gradients import Known
+from .gradients import PrecomputedGradient
 from .hooks import Capture, pick
-from .meter import Meter
-from .modes import own_arithmetic, refuse_other_loops
+from .meter import GradientMeter
+from .modes import default_modes, refuse_other_loops
 from .ranks import Ranks, refuse_join
 from .validation import Validation
 
@@ -45,10 +45,10 @@ class Call(NamedTuple):
 class Queued(NamedTuple):
     z: Tensor
     batches: Batches
-    quote: Quote | None  # from the penalty. Nothing that it rests on changes before the step
+    pricing: Pricing | None  # from the penalty. Nothing that it rests on changes before the step
 
 
-Parts = tuple[Learner, Monitor, Validation, Meter, FirstPass, Banding]
+Parts = tuple[Learner, Monitor, Validation, GradientMeter, FirstPass, Banding]
 
 
 def new_learner(options: Options, ranks: Processes) -> Learner:
@@ -61,9 +61,9 @@ class Loop:
         self.capture: Capture | None = None
         self.learner = new_learner(options.resolved(), ranks)
         self.monitor, self.validation = Monitor(self.learner), Validation()
-        self.meter, self.first_pass, self.banding = Meter(ranks), FirstPass(ranks), Banding({})
+        self.meter, self.first_pass, self.banding = GradientMeter(ranks), FirstPass(ranks), Banding({})
         self.queue: list[Queued] = []
-        self.shipped: float | None = None  # The threshold that `finish` settled, until training goes on.
+        self.final_threshold: float | None = None  # From `finish`, until training goes on.
         self.has_fit = False  # by this object: a loaded state does not bring the user's own estimator
         self.checked_join = False
         self.origin: tuple[list[Tensor], Parts] | None = None  # Weights and state, before the first training call.
@@ -125,7 +125,7 @@ class Loop:
         if steers := self.validation.unsettled:
             self.monitor.validated = self.learner.steps if True in steers else self.monitor.validated
             self.monitor.reported = True
-            with own_arithmetic(), torch.no_grad():
+            with default_modes(), torch.no_grad():
                 self.validation.settle(self.learner)
 
     def close_pass(self) -> None:
@@ -137,8 +137,8 @@ class Loop:
         self.settle()
         if self.options.positive_rate is None:
             return self.options.threshold
-        if self.shipped is not None:
-            return self.shipped
+        if self.final_threshold is not None:
+            return self.final_threshold
         if not self.learner.steps:
             raise RuntimeError(
                 "With positive_rate, the threshold is learnt from the model's scores, and this regularizer has seen "
@@ -154,11 +154,11 @@ class Loop:
     def finished(self, threshold: float) -> None:
         """The model has been corrected for this threshold, so what training left open is of no more concern."""
         self.unhook()
-        self.shipped = threshold
+        self.final_threshold = threshold
 
     def conclude(self) -> None:
         self.settle()
-        if self.shipped is None:
+        if self.final_threshold is None:
             if self.learner.rows >= REVIEW_ROWS:
                 self.banding.require_people()
             self.monitor.conclude(self.validation.found)
@@ -182,9 +182,9 @@ class Loop:
                 validation.reported, validation.reports = HeldOut(self.learner.worst({}, _UNKNOWN)), True
                 self.first_pass.width = call.z.shape[1]
             else:
-                new_learner(call.options, ALONE).check_size(call.z.shape[1], taken.labelling.schemas)
+                new_learner(call.options, SINGLE_PROCESS).check_size(call.z.shape[1], taken.labelling.schemas)
                 self._adopt(call.options)
-                with own_arithmetic(call.z):
+                with default_modes(call.z):
                     validation.add(call.values, taken, bool(steer), self.learner, self.ranks)
         if z is None and self.capture is not None:
             self.capture.forget_newest()
@@ -224,43 +224,43 @@ class Loop:
             self.origin = self.origin or (self.capture.sample(), self.copied_parts())
         (z, source, values, *_), batches = self._admit(z, data, learning, trains, ranks == 1)
         if batches is None:
-            return self.first_pass.listen(z, source) if learning else z[:0].sum()
+            return self.first_pass.attach(z, source) if learning else z[:0].sum()
         if not ((learner := self.learner).width and batches.total_rows):
             return z[:0].sum()
         if learning and later:  # the user may change theirs in place, and a CUDA graph writes the next pass over it
             z, values = (copy := z.clone()), copy if values is z else values
         values = values.detach()
         array = values.numpy().T if z.is_cpu and isinstance(learner, Penalty) else None
-        with own_arithmetic(z):
+        with default_modes(z):
             # DDP averages the gradients, and each rank holds its part of a sum.
-            factor = learner.weight() * self.meter.caution(learner) * ranks
-            quote = learner.quote(z, batches, factor)
+            factor = learner.weight() * self.meter.warm_up(learner) * ranks
+            pricing = learner.price_batch(z, batches, factor)
             # At weight 0 it is not 0 × the penalty, which would be NaN for an infinite z.
-            penalty = self._charge(z, array, quote, factor) if factor and batches.parts else z[:0].sum()
+            penalty = self._penalty_tensor(z, array, pricing, factor) if factor and batches.parts else z[:0].sum()
             if trains and self.meter.due(learner) and batches.parts and penalty.grad_fn is not None:
-                self.meter.listen(penalty, z, source, batches, learner)
+                self.meter.attach(penalty, z, source, batches, learner)
             if learning and (later or self.queue):
-                self.queue.append(Queued(values, batches, quote))
+                self.queue.append(Queued(values, batches, pricing))
             elif learning:
-                self._step(values, quote, array)
+                self._step(values, pricing, array)
         return penalty
 
-    def _charge(self, z: Tensor, array: np.ndarray | None, quote: Quote, factor: float) -> Tensor:
+    def _penalty_tensor(self, z: Tensor, array: np.ndarray | None, pricing: Pricing, factor: float) -> Tensor:
         learner = self.learner
         if isinstance(learner, Representation):
-            value, slope = learner.slope(z, quote, factor)
-            return value if slope is None else Known.apply(z, value, slope)
+            value, slope = learner.slope(z, pricing, factor)
+            return value if slope is None else PrecomputedGradient.apply(z, value, slope)
         assert isinstance(learner, Penalty)
         if array is not None:
-            value, slope = learner.slope(array, quote)
-            # A product has the right gradient at a third of the cost of `Known`, and its value can be written over.
+            value, slope = learner.slope(array, pricing)
+            # A product gives the same gradient at a third of the cost, and its value can be written over.
             penalty = z.ravel().dot(torch.from_numpy(slope.ravel("F")))
             penalty.detach().numpy()[()] = value
             return penalty
         # One copy to the device, and none back: the host does not wait.
-        terms = send(np.array(np.broadcast_arrays(*quote.terms)), z)
+        terms = send(np.array(np.broadcast_arrays(*pricing.terms)), z)
         value, slope = learner.target.surrogate(torch, z.detach().T, *terms)
-        return Known.apply(z, value, slope.T)
+        return PrecomputedGradient.apply(z, value, slope.T)
 
     def replace_queue(self, z: Tensor | None, data: tuple[Any, Any, Any]) -> None:
         with torch.inference_mode(False), torch.no_grad():
@@ -272,27 +272,27 @@ class Loop:
         if not self.queue:
             return
         self.close_pass()
-        z, batches, quote = self.queue[0]
+        z, batches, pricing = self.queue[0]
         if len(self.queue) > 1:
-            z, quote = torch.cat([queued.z.to(z.device) for queued in self.queue]), None
+            z, pricing = torch.cat([queued.z.to(z.device) for queued in self.queue]), None
             batches = Batches.join([queued.batches for queued in self.queue])
         self.queue.clear()
-        with own_arithmetic(z):
-            self._step(z, quote or self.learner.quote(z, batches, 0.0))
+        with default_modes(z):
+            self._step(z, pricing or self.learner.price_batch(z, batches, 0.0))
 
-    def _step(self, z: Tensor, quote: Quote, values: Any = None) -> None:
-        learner, meter, self.shipped = self.learner, self.meter, None
+    def _step(self, z: Tensor, pricing: Pricing, values: Any = None) -> None:
+        learner, meter, self.final_threshold = self.learner, self.meter, None
         self.validation.sealed = False
         if not z.is_cpu and (isinstance(learner, Penalty) or learner.reads()):
             z = self._fetched(z, self.options)[0]
         if meter.waiting and learner.reads():
             meter.take(learner)
-            if meter.unbalanced >= c.SIGNS:
+            if meter.unbalanced >= c.CONFIRMATIONS:
                 raise ValueError(f"The loss treats the columns of z as independent labels. {outputs.LABELS}")
         if values is None:
             values = z.numpy().T if isinstance(learner, Penalty) else z
-        tally = self.monitor.sums(values, quote)
-        learner.step(values, quote, tally)
+        tally = self.monitor.sums(values, pricing)
+        learner.step(values, pricing, tally)
         self.monitor.update(tally)
         self.monitor.review()
 
@@ -325,7 +325,7 @@ class Loop:
         if self.learner.width and self.options.adversary and schemas != self.learner.schemas:
             raise ValueError("fit met new labels, but your own adversary is already built for those of the first fit.")
         whole = {name: Batch.join(self.ranks.gather(batch)).counted() for name, batch in batches.parts.items()}
-        with own_arithmetic(), torch.no_grad():
+        with default_modes(), torch.no_grad():
             self.learner.fit(names, schemas, whole)
         self.has_fit, self.origin, self.banding = True, None, banding
         self.queue.clear()
@@ -334,7 +334,7 @@ class Loop:
         self, z: Tensor | None, data: tuple[Any, Any, Any], learning: bool, trains: bool, alone: bool
     ) -> tuple[Call, Batches | None]:
         """There are no batches while the target is open."""
-        ranks = self.ranks if learning else ALONE
+        ranks = self.ranks if learning else SINGLE_PROCESS
         if not (alone or self.checked_join):
             refuse_join()
             self.checked_join = True
@@ -358,9 +358,9 @@ class Loop:
             if learning and batches.total_rows:
                 if now.schemas != labelling.schemas:
                     self._check_growth()
-                    self.queue[:] = [queued._replace(quote=None) for queued in self.queue]
+                    self.queue[:] = [queued._replace(pricing=None) for queued in self.queue]
                 self._adopt(call.options)
-                with own_arithmetic(call.z):
+                with default_modes(call.z):
                     self.learner.prepare(*now, width)
         if z is None and self.capture is not None:
             self.capture.clear()
@@ -432,10 +432,12 @@ class Loop:
                 ):  # It is empty. This rank still joins the backward pass's collectives.
                     z = source = z.detach().requires_grad_()
                 self.usual = (z.shape, z.dtype) if z is given and options is self.options and learner.width else None
-            if learner.steps < c.SIGNS:
-                options = outputs.unsquashed(options, source, capture.layer if capture and not capture.select else None)
+            if learner.steps < c.CONFIRMATIONS:
+                options = outputs.with_probabilities_detected(
+                    options, source, capture.layer if capture and not capture.select else None
+                )
             values = z
-            if not (z.is_cpu or z.is_meta) and (any(map(away, data)) or not options.from_logits):
+            if not (z.is_cpu or z.is_meta) and (any(map(on_device, data)) or not options.from_logits):
                 values, data = self._fetched(z, options, data)
             if not (options.from_logits or values.is_meta):
                 outputs.check_probabilities(values.detach(), options)

@@ -8,19 +8,20 @@ import torch
 from torch import Tensor
 
 from ..constraint import Learner, Penalty, Processes
+from ..constraint.auto_weight import GradientSums
 from ..constraint.equalized_odds import LabelCheck
-from ..constraint.strength import Pull
 from ..data import Batches
 from ..storage.stateful import Stateful
 from ..transfers import copied
 from . import constants as c
 from .devices import send
-from .gradients import Meeting, Overhearing
+from .gradients import Junction, LossGradientHook
 
-_SUMS = len(Pull._fields) + 4  # two that tell whether F holds the label, and two that tell labels from classes
+# The length of one measurement. Four more sums serve the checks for equalized odds and for independent labels.
+_SUMS = len(GradientSums._fields) + 4
 
 
-class Meter(Stateful):
+class GradientMeter(Stateful):
     """The sums of one step wait until the next, so it does not matter whether a step comes before its backward pass."""
 
     def __init__(self, ranks: Processes) -> None:
@@ -29,34 +30,45 @@ class Meter(Stateful):
 
     def due(self, learner: Learner) -> bool:
         unknown = learner.options.weight is None and not learner.strength.trains
-        return unknown or learner.pace.due(learner.steps, c.LISTEN_EVERY)
+        return unknown or learner.schedule.due(learner.steps, c.MEASURE_EVERY)
 
-    def caution(self, learner: Learner) -> float:
+    def warm_up(self, learner: Learner) -> float:
         """Until the scale is in, a weight of 1 might be a million times too high, and Adam would long remember it."""
         if learner.strength.scale or learner.options.weight is not None:
             return 1.0
         early = (
-            learner.steps < c.SIGNS if learner.strength.trains else min(self.waiting, default=np.inf) < learner.steps
+            learner.steps < c.CONFIRMATIONS
+            if learner.strength.trains
+            else min(self.waiting, default=np.inf) < learner.steps
         )
-        return c.CAUTION if early else 1.0
+        return c.WARM_UP if early else 1.0
 
-    def listen(self, penalty: Tensor, z: Tensor, source: Tensor, batches: Batches, learner: Learner) -> None:
-        Overhearing(penalty, source, partial(self._hear, learner.centred(z.detach()), batches, learner, learner.steps))
+    def attach(self, penalty: Tensor, z: Tensor, source: Tensor, batches: Batches, learner: Learner) -> None:
+        LossGradientHook(
+            penalty, source, partial(self._after_backward, learner.centred(z.detach()), batches, learner, learner.steps)
+        )
 
     @torch.no_grad()
-    def _hear(
-        self, z: Tensor, batches: Batches, learner: Learner, step: int, outer: Tensor, sent: Tensor, met: Meeting | None
+    def _after_backward(
+        self,
+        z: Tensor,
+        batches: Batches,
+        learner: Learner,
+        step: int,
+        outer: Tensor,
+        sent: Tensor,
+        junction: Junction | None,
     ) -> None:
         """`outer` holds a GradScaler's factor and accumulation's, which the loss's gradient has too."""
         sums = z.new_zeros(_SUMS, dtype=torch.float32)
-        if met is not None and len(z):
+        if junction is not None and len(z):
             rows, sent = batches.total_rows / self.ranks.size, sent.reshape(z.shape)
-            task, known = _at_z(met, sent)
+            task, known = _at_z(junction, sent)
             task, sent = task * (rows / outer), sent * (rows / outer)
             if batches.weight is not None:
                 known = known * send(batches.weight > 0, z)
-            size, signed, reference = learner.pull(torch, z.T, task.T)
-            net = learner.pull(torch, z.T, (task + sent).T)[0] if isinstance(learner, Penalty) else size
+            size, signed, reference = learner.gradient_sizes(torch, z.T, task.T)
+            net = learner.gradient_sizes(torch, z.T, (task + sent).T)[0] if isinstance(learner, Penalty) else size
             found = [
                 size,
                 signed,
@@ -76,9 +88,9 @@ class Meter(Stateful):
     def take(self, learner: Learner) -> None:
         target = learner.options.target
         for step in [step for step in self.waiting if step < learner.steps]:
-            *pull, same, distant, across, whole = self.waiting.pop(step).tolist()
+            *sums, same, distant, across, whole = self.waiting.pop(step).tolist()
             learner.label_check.differing += same, distant
-            learner.strength.learn(Pull(*pull), centred=target in ("score", "mean"))
+            learner.strength.learn(GradientSums(*sums), centred=target in ("score", "mean"))
             if target == "decision" and learner.width > 1 and whole:
                 self.unbalanced = self.unbalanced + 1 if across > c.UNBALANCED * whole else 0
 
@@ -93,15 +105,15 @@ class Meter(Stateful):
         self.waiting = {int(row[0]) - 1: torch.from_numpy(row[1:]).float() for row in state["waiting"] if row[0]}
 
 
-def _at_z(met: Meeting, sent: Tensor) -> tuple[Tensor, Tensor]:
+def _at_z(junction: Junction, sent: Tensor) -> tuple[Tensor, Tensor]:
     """The loss's gradient as (n, width), and the rows for which it is known.
 
     Where z was worked out from what the loss uses, both gradients went through the same operations. So the loss's is
-    the penalty's at z, times their ratio where they met.
+    the penalty's at z, times their ratio at the junction.
     """
-    task, ours = met.task.to(sent.dtype), met.ours.to(sent.dtype)
+    task, ours = junction.task.to(sent.dtype), junction.ours.to(sent.dtype)
     same = task.numel() == sent.numel()
-    if met.direct and same:
+    if junction.direct and same:
         return task.reshape(sent.shape), sent.new_ones(len(sent))
     parts = len(sent) if same or task.shape[:1] == sent.shape[:1] else 1
     task, ours = (task * (ours != 0)).reshape(parts, -1), ours.reshape(parts, -1)
@@ -111,7 +123,7 @@ def _at_z(met: Meeting, sent: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _differing(task: Tensor, batches: Batches) -> Tensor:
-    """A loss pulls a row's z towards its label, so the label shows in the gradient."""
+    """A loss moves a row's z towards its label, so the label shows in the gradient."""
     labels = task[:, 0] < 0 if task.shape[1] == 1 else task.argmin(1)
     pairs = copied(torch.from_numpy(LabelCheck.pairs(next(iter(batches.parts.values())))), task.device)
     return LabelCheck.count(labels[pairs]).to(task.dtype)

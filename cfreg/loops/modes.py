@@ -46,8 +46,8 @@ def outside_graphs(function: Function) -> Function:
     return torch.compiler.disable(function, **({"reason": _NO_GRAPH} if explains else {}))
 
 
-def own_arithmetic(z: torch.Tensor | None = None) -> AbstractContextManager[Any]:
-    """Autocast would round and cache our weights, and a tensor made in inference mode can never be trained."""
+def default_modes(z: torch.Tensor | None = None) -> AbstractContextManager[Any]:
+    """Turns off autocast, which would round our weights, and inference mode, whose tensors cannot be trained."""
     autocast = ["cpu"] if torch.is_autocast_enabled("cpu") else []
     if z is not None and not z.is_cpu:
         kind = z.device.type

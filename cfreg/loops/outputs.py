@@ -96,14 +96,14 @@ def as_matrix(z: Any, known_width: int, options: Options, needs_grad: bool, inne
     return z if shape == matrix else z.reshape(matrix), options
 
 
-def unsquashed(options: Options, source: Tensor, layer: torch.nn.Module | None) -> Options:
+def with_probabilities_detected(options: Options, source: Tensor, layer: torch.nn.Module | None) -> Options:
     """What a sigmoid or a softmax has made is no logit. A compiled graph hides its operations, but not its layers."""
     if not options.from_logits or "from_logits" not in USES.get(str(options.target), ()):
         return options
     while layer is not None and isinstance(layer := unwrapped(layer), torch.nn.Sequential) and len(layer):
         layer = layer[-1]
-    squashed = made_by(source, "Sigmoid", "Softmax") or isinstance(layer, torch.nn.Sigmoid | torch.nn.Softmax)
-    return replace(options, from_logits=False) if squashed else options
+    activated = made_by(source, "Sigmoid", "Softmax") or isinstance(layer, torch.nn.Sigmoid | torch.nn.Softmax)
+    return replace(options, from_logits=False) if activated else options
 
 
 def check_probabilities(z: Tensor, options: Options) -> None:

@@ -28,7 +28,7 @@ class Ranks(Processes):
             return 1
         return dist.get_world_size(self.group)
 
-    def carrier(self) -> torch.device:
+    def transfer_device(self) -> torch.device:
         """The device through which the group can send the host's numbers. NCCL takes only the rank's own GPU."""
         kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(self.group).split(",")]
         if "cpu" in kinds:
@@ -38,7 +38,7 @@ class Ranks(Processes):
     def add_up(self, *sums: Any) -> None:
         if self.size == 1 or not (arrays := list(_arrays(sums))):
             return
-        flat = torch.from_numpy(np.concatenate(arrays, axis=None, dtype=np.float64)).to(self.carrier())
+        flat = torch.from_numpy(np.concatenate(arrays, axis=None, dtype=np.float64)).to(self.transfer_device())
         dist.all_reduce(flat, group=self.group)
         for array, part in zip(arrays, flat.cpu().split([array.size for array in arrays]), strict=True):
             array[...] = part.numpy().reshape(array.shape)
@@ -47,7 +47,7 @@ class Ranks(Processes):
         if self.size == 1:
             return
         flat = torch.cat([tensor.flatten() for tensor in tensors])
-        flat = flat.to(self.carrier()) if flat.is_cpu else flat
+        flat = flat.to(self.transfer_device()) if flat.is_cpu else flat
         dist.all_reduce(flat, group=self.group)
         for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(part.view_as(tensor))
@@ -56,8 +56,10 @@ class Ranks(Processes):
         if self.size == 1:
             return [item]
         items: list[Any] = [None] * self.size
-        carrier = self.carrier()
-        with torch.cuda.device(carrier) if carrier.type == "cuda" else nullcontext():  # it uses the current device
+        transfer_device = self.transfer_device()
+        with (
+            torch.cuda.device(transfer_device) if transfer_device.type == "cuda" else nullcontext()
+        ):  # it uses the current device
             dist.all_gather_object(items, item, group=self.group)
         return items
 

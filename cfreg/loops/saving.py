@@ -18,7 +18,7 @@ from .banding import Banding
 from .first_pass import FirstPass
 from .hooks import Capture
 from .loop import Loop, Parts, new_learner
-from .meter import Meter
+from .meter import GradientMeter
 from .ranks import Ranks
 from .validation import Validation
 
@@ -32,7 +32,11 @@ def save(loop: Loop) -> dict[str, Tensor]:
         loop = _stepped(loop)
     state = {"options": loop.options.signature(), "settings": loop.options.settings(), **loop.validation.state()}
     state |= {"squashed": loop.options.from_logits != loop.given.from_logits, "meter": loop.meter.state()}
-    state |= {"first_pass": loop.first_pass.state(), "shipped": loop.shipped, "banding": loop.banding.state()}
+    state |= {
+        "first_pass": loop.first_pass.state(),
+        "final_threshold": loop.final_threshold,
+        "banding": loop.banding.state(),
+    }
     return tensors.pack(state | {"learner": loop.learner.state(), "monitor": loop.monitor.state()}, FORMAT_VERSION)
 
 
@@ -49,7 +53,7 @@ def _stepped(loop: Loop) -> Loop:
         )
     ahead = copy.copy(loop)
     ahead.replace_parts(loop.copied_parts())
-    ahead.queue = [queued._replace(quote=None) for queued in loop.queue]
+    ahead.queue = [queued._replace(pricing=None) for queued in loop.queue]
     with torch.inference_mode(False), torch.no_grad():
         ahead.step()
     return ahead
@@ -64,11 +68,11 @@ def load(loop: Loop, stored: Mapping[str, Any]) -> None:
         saved = release2.regularizer(saved) if version < 3 else saved
         saved = release3.regularizer(saved, _cells) if version < 4 else saved
         try:
-            parts, shipped = _restored(loop, saved), saved["shipped"]
+            parts, final_threshold = _restored(loop, saved), saved["final_threshold"]
         except KeyError as missing:
             raise ValueError(f"the state is damaged: it lacks its part {missing}") from None
     loop.replace_parts(parts)
-    loop.shipped, loop.validation.sealed = shipped, _steered_last(loop)
+    loop.final_threshold, loop.validation.sealed = final_threshold, _steered_last(loop)
     _adopt(loop, estimators if loop.learner.fitted else None)
 
 
@@ -86,7 +90,7 @@ def _restored(loop: Loop, saved: dict[str, Any]) -> Parts:
             raise ValueError(f"the state has {name} {theirs[name]!r}, but this one has {value!r}")
     settings = {name: saved["settings"][name] for name in given.settings()}
     learner = new_learner(replace(given, **settings, **found).resolved(), loop.ranks)
-    parts = learner, Monitor(learner), Validation(), Meter(loop.ranks), FirstPass(loop.ranks)
+    parts = learner, Monitor(learner), Validation(), GradientMeter(loop.ranks), FirstPass(loop.ranks)
     states = saved["learner"], saved["monitor"], saved, saved["meter"], saved["first_pass"]
     for part, state in zip(parts, states, strict=True):
         part.restore(state)
@@ -142,7 +146,7 @@ def pickled(loop: Loop) -> dict[str, Any]:
 
 def unpickled(parts: dict[str, Any]) -> Loop:
     parts = parts if "adversaries" in parts else release2.pickled(parts)
-    options, modules = Options(**parts["options"]), iter(parts["adversaries"])
+    options, modules = Options(**release3.options(parts["options"])), iter(parts["adversaries"])
     # The user's adversaries come as they were, as their function might hand out one and the same module again.
     building = replace(options, adversary=lambda *_: next(modules)) if parts["adversaries"] else options
     loop = Loop(building, Declared(*parts["declared"]), Ranks(parts["group"] and parts["group"].group))

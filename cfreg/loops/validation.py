@@ -54,7 +54,7 @@ class Validation(Stateful):
     def add(self, z: Tensor, taken: Taken, steer: bool, learner: Learner, ranks: Processes) -> None:
         batches = taken.batches
         if isinstance(learner, Representation):  # its adversaries can judge only what they have trained on
-            digest = learner.digest(z, batches.familiar(learner.playing))
+            digest = learner.digest(z, batches.familiar(learner.active_schemas))
         else:
             digest = z.numpy(force=True).T
         counts = (np.abs(digest) < Z_LIMIT).all(0) & (True if batches.weight is None else batches.weight > 0)
@@ -83,7 +83,7 @@ class Validation(Stateful):
             return learner.hold_out(*whole, steer)
         if not (learner.steps and learner.target.started):
             return self._alone(whole, learner)
-        if (familiar := whole.batches.familiar(learner.playing)) is whole.batches:
+        if (familiar := whole.batches.familiar(learner.active_schemas)) is whole.batches:
             return learner.hold_out(*whole, steer)
         if steer:
             learner.hold_out(whole.digest, familiar, True)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy.special import expit, logit
 
-from ..constraint import Options, Pace, Penalty
+from ..constraint import Options, Penalty, Schedule
 from ..constraint.targets.quantiles import exact
 from ..data import Reading
-from .constants import RARE, STARVED
+from .constants import COLLAPSED, RARE
 from .links import keeping_mean, response
-from .population import telling
+from .population import single_logit
 from .scores import FrozenScores
 
 Shift = Callable[[float], np.ndarray]  # what a strength adds to the margins of some rows
@@ -67,7 +67,7 @@ class Adjustment:
     description = ""  # What is corrected and how, in words.
     notes: tuple[str, ...] = ()  # What the record should say of how it was fitted.
 
-    def __init__(self, part: Part, options: Options, aim: float, pace: Pace) -> None:
+    def __init__(self, part: Part, options: Options, aim: float, schedule: Schedule) -> None:
         self.part, self.frozen, self.options, reading = part, part.scores(), options, part.reading
         self.link, self.margins, self.weight = self.frozen.link, self.frozen.margins(), reading.rows.weight
         self.mean = float(np.average(response(self.link, self.margins)[0], weights=self.weight))
@@ -85,13 +85,13 @@ class Adjustment:
             threshold=Options.threshold if self.volume else options.threshold,
         )
         self.penalty, self.batches = Penalty.on(
-            reading.cohort.alone(), reading.declared, aimed, pace, len(self.margins)
+            reading.cohort.alone(), reading.declared, aimed, schedule, len(self.margins)
         )
 
     @cached_property
     def deviation(self) -> float:
         """Of the margins, without the farthest."""
-        logits = telling(self.margins)
+        logits = single_logit(self.margins)
         return float(np.clip(logits, *np.quantile(logits, [0.01, 0.99])).std()) or float(logits.std()) or 1.0
 
     def added(self, part: Part) -> tuple[np.ndarray, Any]:
@@ -119,12 +119,12 @@ class Adjustment:
     def _rate(self, margins: np.ndarray) -> float:
         return float(np.average(margins[0] > self.cut, weights=self.weight))
 
-    def starves(self, strength: float) -> bool:
+    def collapses(self, strength: float) -> bool:
         """Where x says too little of S, the only way to close the gap is to give nearly everyone one decision."""
         if self.options.target != "decision" or len(self.margins) > 1 or self.volume is not None:
             return False
         before, after = self._rate(self.margins), self._rate(self.margins + strength * self.sums)
-        return after < STARVED * before or 1 - after < STARVED * (1 - before)
+        return after < COLLAPSED * before or 1 - after < COLLAPSED * (1 - before)
 
     def keep_volume(self) -> None:
         self.volume, self._biases = self._rate(self.margins), {0.0: 0.0}

@@ -33,8 +33,8 @@ class Certifier:
         self.target, self.whole, self.shift = str(terms.options.target), part.scores(), fitted.shift(part)
         reading = part.reading.with_columns(y_pred=self._column(self.whole))
         self.auditor = Auditor(reading, self.target, terms.options.seed, _labels(self.whole, self.target))
-        self.filed = self.auditor.require_two_groups().filed
-        self.rows = self.filed.given.rows
+        self.publishable = self.auditor.require_two_groups().publishable
+        self.rows = self.publishable.given.rows
         self.kept = reading.rows.positions.searchsorted(self.rows.positions)
         self.frozen = self.whole.take(self.kept)
 
@@ -52,18 +52,18 @@ class Certifier:
     def _moved(self, strength: float) -> FrozenScores:
         return self.frozen.moved(self.shift(strength)[:, self.kept])
 
-    def search(self, first: float, landed: Callable[[], float], proving: bool) -> Search:
-        """The sequence runs down from `first`. The result is the mildest that passes if `proving`, or else `landed`."""
-        self.filed.between(self._column(self._moved(first)))
+    def search(self, first: float, tuned: Callable[[], float], proving: bool) -> Search:
+        """The sequence runs down from `first`. The result is the mildest that passes if `proving`, or else `tuned`."""
+        self.publishable.between(self._column(self._moved(first)))
         tried, running = {0.0: self._try(0.0)}, True
-        slow = self.target == "score" or any(own.schema.continuous for own in self.filed.attributes.values())
+        slow = self.target == "score" or any(own.schema.continuous for own in self.publishable.attributes.values())
         for number in progress(range(round(first / c.STEP), 0, -1), "trying each strength"):
             strength = number * c.STEP
             if running or strength == first or number % c.SHOWN_EVERY[slow] == 0:
                 tried[strength] = self._try(strength, running)
                 running = tried[strength][0].certified
         passed = [strength for strength, (trial, _) in tried.items() if trial.certified]
-        strength = min(passed) if passed and proving else landed()
+        strength = min(passed) if passed and proving else tuned()
         tried[strength] = tried.get(strength) or self._try(strength, False)
         if proving and strength and not passed:  # Nothing is claimed, so these rows may help the best effort.
             strength = min((own for own in tried if own >= strength and self._within(tried[own][1])), default=strength)
@@ -92,7 +92,7 @@ class Certifier:
 
     def _try(self, strength: float, in_sequence: bool = True) -> tuple[Trial, dict[str, Any]]:
         scores, confidence = self._moved(strength), self.terms.confidence
-        audit = self.filed.audit(self._column(scores), brief=True)._withheld()
+        audit = self.publishable.audit(self._column(scores), brief=True)._withheld()
         judges = {name: judge for name, own in (audit.by_attribute or {"": audit}).items() if (judge := own._bounds)}
         check = together({name: judge.check(self.limits, confidence) for name, judge in judges.items()})
         ends = [gap.interval(confidence) if (gap := judge.gap) else (np.nan, np.nan) for judge in judges.values()]
@@ -131,7 +131,7 @@ class Certifier:
         return found
 
     def _enough(self, rows: np.ndarray) -> bool:
-        person = self.filed.given.person
+        person = self.publishable.given.person
         return bool(may_show(len(one_each(None if person is None else person[rows], rows.sum()))))
 
     def _changed(self, scores: FrozenScores) -> float:
@@ -151,7 +151,7 @@ class Certifier:
         else:
             was, now = (s.decisions(self.threshold) == self.terms.approval for s in (self.frozen, repaired))
         changes, kinds = list[dict[str, Any]](), {"before": was, "after": now, "gain": now > was, "lose": was > now}
-        for attribute, own in self.filed.attributes.items():
+        for attribute, own in self.publishable.attributes.items():
             design, named = own.design, {"attribute": attribute} if attribute else {}
             order = np.argsort(design.groups)
             shares = design.means(np.array([values[design.order] for values in kinds.values()], np.float64))[order]

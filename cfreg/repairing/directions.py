@@ -8,11 +8,11 @@ import torch
 
 from ..alerts import warn
 from . import constants as c
-from .features import Gappy
+from .features import InputColumns
 from .network import NetworkCorrection
 
 
-def required(monotone: Any, table: Gappy) -> list[int]:
+def required(monotone: Any, table: InputColumns) -> list[int]:
     """For each column of x: 1, -1, or 0 if it is free."""
     if not isinstance(monotone, Mapping | None):
         raise TypeError(f'monotone must be a dict, such as {{"income": 1, "debt": -1}}, but is {monotone!r}.')
@@ -31,7 +31,7 @@ def required(monotone: Any, table: Gappy) -> list[int]:
 
 
 def observed(
-    correction: NetworkCorrection, margins: np.ndarray, table: Gappy, signs: list[int]
+    correction: NetworkCorrection, margins: np.ndarray, table: InputColumns, signs: list[int]
 ) -> list[dict[str, Any]]:
     """Each row's value is raised by a step. The frozen direction is a regression's on all of x, or else the given."""
     from sklearn.linear_model import Ridge

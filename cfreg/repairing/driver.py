@@ -1,4 +1,4 @@
-"""The one driver of every correction: split the rows, fit, land, certify and record.
+"""The one driver of every correction: split the rows, fit, tune the strength, certify and record.
 
 A certificate is sound only if the correction, and the strengths and their order, owe nothing to the groups' outcomes in
 the certifying rows. So `Driver` settles all of those on the fitting rows.
@@ -17,9 +17,9 @@ from ..data import Declared, Reading
 from . import constants as c
 from .adjustment import FrozenModel, Part
 from .certificate import Certifier, with_truth
-from .landing import Gauge, Lander, fairest
 from .result import Repair
 from .terms import Terms
+from .tuning import GapEstimator, Tuner, fairest
 
 
 def certified_repair(
@@ -43,10 +43,10 @@ def certified_repair(
     scores.check_scale(terms.options.target, terms.threshold, terms.options.positive_rate)
     whole = Part(model, with_truth(reading, scores, str(terms.options.target)))
     part = whole.take(fitting)
-    landing = part.reading.drawn(c.LANDING, generator)
-    if min(landing.sum(), (~landing).sum()) < c.FEWEST_ROWS / 10:
+    tuning = part.reading.drawn(c.TUNING, generator)
+    if min(tuning.sum(), (~tuning).sum()) < c.FEWEST_ROWS / 10:
         raise ValueError("The fitting rows lie in too few clusters to be split. Pass rows from more clusters.")
-    return Driver(terms, part.take(~landing), part.take(landing), whole.take(certifying)).record()
+    return Driver(terms, part.take(~tuning), part.take(tuning), whole.take(certifying)).record()
 
 
 def _certifying(reading: Reading, certify: Any, generator: np.random.Generator, clusters: bool) -> np.ndarray:
@@ -61,60 +61,62 @@ def _certifying(reading: Reading, certify: Any, generator: np.random.Generator, 
 
 
 class Driver:
-    """Fits a correction on the `growing` rows, and finds its strength.
+    """Fits a correction on the `training` rows, and finds its strength.
 
-    A repair takes the mildest strength that the `certifying` rows prove, and lands on the `landing` rows only if there
-    is none. An estimator passes the same rows as both: it takes the strength that lands, whether or not they prove it.
+    A repair takes the mildest strength that the `certifying` rows prove, and tunes it on the `tuning` rows only if
+    there is none. An estimator passes the same rows as both, and takes the tuned strength whether or not they prove it.
     With no such rows, the strength is 1.
     """
 
-    def __init__(self, terms: Terms, growing: Part, landing: Part | None, certifying: Part | None) -> None:
-        self.terms, self.certifying, self.proving = terms, certifying, landing is not certifying
-        self.fitting = [growing.reading, *([landing.reading] if landing and self.proving else [])]
-        growing = Part(growing.model, growing.reading.to_fit())
-        landing = landing and Part(landing.model, landing.reading.to_fit())
-        if "continuous" in growing.reading.declared.kinds(growing.reading.fair_columns):
-            outcome = Certifier.outcome(growing, terms, terms.threshold).outcome.values
-            growing = growing._replace(reading=with_codes(growing.reading, outcome))
-        self.reading, aim = growing.reading, c.PROVING_AIM if self.proving else c.LANDING_AIM
-        candidates = growing.model.fit(growing.reading, terms.aimed(growing), aim)
-        self.fitted, self.lander = next(candidates), None
-        if landing is not None:
-            self.lander = Lander(self.fitted, landing, terms)
-            for simpler in (Lander(fitted, landing, terms) for fitted in candidates):
-                if simpler.held.share(simpler.fairest) < self.lander.held.share(self.lander.fairest) + c.AS_FAIR:
-                    self.fitted, self.lander = simpler.fitted, simpler
-            if self.fitted.starves(c.STRONGEST) and self.fitted.starves(self._first_tested()):
+    def __init__(self, terms: Terms, training: Part, tuning: Part | None, certifying: Part | None) -> None:
+        self.terms, self.certifying, self.proving = terms, certifying, tuning is not certifying
+        self.fitting = [training.reading, *([tuning.reading] if tuning and self.proving else [])]
+        training = Part(training.model, training.reading.to_fit())
+        tuning = tuning and Part(tuning.model, tuning.reading.to_fit())
+        if "continuous" in training.reading.declared.kinds(training.reading.fair_columns):
+            outcome = Certifier.outcome(training, terms, terms.threshold).outcome.values
+            training = training._replace(reading=with_codes(training.reading, outcome))
+        self.reading, aim = training.reading, c.PROVING_AIM if self.proving else c.TUNING_AIM
+        candidates = training.model.fit(training.reading, terms.aimed(training), aim)
+        self.fitted, self.tuner = next(candidates), None
+        if tuning is not None:
+            self.tuner = Tuner(self.fitted, tuning, terms)
+            for simpler in (Tuner(fitted, tuning, terms) for fitted in candidates):
+                if simpler.held.share(simpler.fairest) < self.tuner.held.share(self.tuner.fairest) + c.AS_FAIR:
+                    self.fitted, self.tuner = simpler.fitted, simpler
+            if self.fitted.collapses(c.STRONGEST) and self.fitted.collapses(self._first_tested()):
                 self.fitted.keep_volume()
-                self.lander = Lander(self.fitted, landing, terms)
+                self.tuner = Tuner(self.fitted, tuning, terms)
         self.threshold = self.fitted.threshold(terms.threshold)
 
     def _first_tested(self) -> float:
         """The fairest strength, as far as rows show that do not certify."""
-        assert self.lander is not None
-        return self.lander.fairest if self.proving else fairest(self.lander.own)
+        assert self.tuner is not None
+        return self.tuner.fairest if self.proving else fairest(self.tuner.own)
 
-    def land(self) -> tuple[float, bool]:
+    def tune(self) -> tuple[float, bool]:
         """The least strength at which the budget holds on new rows, and whether none does."""
-        if self.lander is None:
+        if self.tuner is None:
             return float(bool(self.terms.options.weight)), False
-        if self.proving and self.lander.own.share(0.0, less_noise=True) <= c.LEFT_ALONE:
+        if self.proving and self.tuner.own.share(0.0, less_noise=True) <= c.LEFT_ALONE:
             return 0.0, False
-        return self.lander.landed
+        return self.tuner.tuned
 
     def stats(self) -> Stats:
-        """The penalty's figures at the landed strength, on the fitting rows and the held-out ones."""
-        found, (strength, missed) = self.fitted.penalty.stats(), self.land()
-        if self.lander is None:
-            return found if strength else found | Gauge(self.fitted, self.fitted.part, self.terms).stats(strength)
-        held = self.lander.held.stats(strength)
+        """The penalty's figures at the tuned strength, on the fitting rows and the held-out ones."""
+        found, (strength, missed) = self.fitted.penalty.stats(), self.tune()
+        if self.tuner is None:
+            return (
+                found if strength else found | GapEstimator(self.fitted, self.fitted.part, self.terms).stats(strength)
+            )
+        held = self.tuner.held.stats(strength)
         if missed:
             figures = " and ".join(f"a {name} of {held[name]:.3g}" for name in ("gap", "ratio") if name in held)
             warn(
                 f"The budget is missed, or too close to tell: the fairest correction leaves {figures} on the held-out "
                 "rows. Relax it, or give the model inputs that say more about S, or fewer constraints."
             )
-        return found | self.lander.own.stats(strength) | HeldOut(held).named()
+        return found | self.tuner.own.stats(strength) | HeldOut(held).named()
 
     def record(self) -> Repair:
         assert self.certifying is not None
@@ -122,6 +124,6 @@ class Driver:
         notes = tuple(dict.fromkeys(reading.notes + self.reading.notes))
         reading = replace(reading, declared=self.reading.declared, notes=notes).standing_for(self.fitting)
         certifier = Certifier(self.fitted, Part(model, reading), self.terms, self.threshold)
-        record = certifier.search(self._first_tested(), lambda: self.land()[0], self.proving)
+        record = certifier.search(self._first_tested(), lambda: self.tune()[0], self.proving)
         record = record._replace(fitting_rows=sum(own.rows.size for own in self.fitting))
         return Repair(self.fitted.correction(record.strength, self.threshold), record)

@@ -8,23 +8,23 @@ import numpy as np
 from ..data import Column, Reading, read_with_gaps
 from ..data.anonymity import anonymous, may_show, people_at
 from ..data.categories import numbered
+from ..data.plausibility import MAX_GROUPS
 from ..data.ranks import midranks, normal_scores
 from ..data.spelling import folded, respelt
-from ..data.suspicions import MAX_GROUPS
 from . import constants as c
 from .population import REMEDY, lacks, least_share
 
-Gappy = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
+InputColumns = list[tuple[Column, np.ndarray]]  # each column's values that are there, and where they are
 Rough = Callable[[np.ndarray, np.ndarray], bool]  # whether such a column of numbers behaves like codes
 
 
-def read_table(x: Any) -> Gappy:
+def read_table(x: Any) -> InputColumns:
     if x is None:
         raise ValueError("x is None, but a correction that reads only the score cannot tell the groups apart.")
     return read_with_gaps("x", x)
 
 
-def taken(table: Gappy, rows: np.ndarray) -> Gappy:
+def taken(table: InputColumns, rows: np.ndarray) -> InputColumns:
     places = [(np.cumsum(there) - 1)[rows][there[rows]] for _, there in table]
     return [
         (column._replace(values=column.values[at]), there[rows])
@@ -166,7 +166,7 @@ class Encoding(NamedTuple):
         raise ValueError(f"{column.title} {found}. The correction would not work as it was certified. {REMEDY}")
 
 
-def sensitive(table: Gappy, reading: Reading) -> list[int]:
+def sensitive(table: InputColumns, reading: Reading) -> list[int]:
     """The columns that are an attribute: by name, or by mapping one to one to it or to one of its groups."""
     found = set()
     for name, rows in reading.cohort.attributes.items():
@@ -217,7 +217,7 @@ def _is_a_coding(column: Column, there: np.ndarray, attributes: list[np.ndarray]
 
 
 def fit(
-    table: Gappy, person: np.ndarray | None, signs: list[int], additive: bool, rough: Rough, unread: list[int]
+    table: InputColumns, person: np.ndarray | None, signs: list[int], additive: bool, rough: Rough, unread: list[int]
 ) -> list[Encoding]:
     parts = zip(table[: c.MAX_FEATURES], signs, strict=False)
     found = [Encoding.fit(*column, person, bool(sign), additive, rough) for column, sign in parts]
@@ -233,7 +233,7 @@ def fit(
     return found
 
 
-def encode(encodings: list[Encoding], table: Gappy) -> np.ndarray:
+def encode(encodings: list[Encoding], table: InputColumns) -> np.ndarray:
     """(n, features), in float32."""
     ends = np.cumsum([encoding.size for encoding in encodings])
     features = np.zeros((ends[-1], len(table[0][1])), np.float32)
@@ -242,7 +242,7 @@ def encode(encodings: list[Encoding], table: Gappy) -> np.ndarray:
     return np.ascontiguousarray(features.T)
 
 
-def aligned(encodings: list[Encoding], table: Gappy) -> Gappy:
+def aligned(encodings: list[Encoding], table: InputColumns) -> InputColumns:
     """By name where both sides have names, and then further columns do no harm. Otherwise by position."""
     if table and table[0][0].name is not None and encodings[0].name is not None:
         by_name = {str(column.name): (column, there) for column, there in table}

@@ -11,7 +11,7 @@ from ..constraint import Options
 from ..data.containers import concatenate, indexable, length, take
 from ..loops.head import Collector, Head
 from ..loops.loop import Loop
-from ..loops.modes import own_arithmetic
+from ..loops.modes import default_modes
 from .driver import certified_repair
 from .layer import LayerRows
 from .links import Link
@@ -19,7 +19,7 @@ from .result import Repair
 from .terms import Terms
 
 ROLES = ("f", "s", "y", "cluster", "sample_weight")
-TELLING = 16  # The features that are enough to tell a row's copies from other rows, beside its scores.
+FINGERPRINT_FEATURES = 16  # The features that are enough to tell a row's copies from other rows, beside its scores.
 ROUNDED_AWAY = 0.01  # The share of the decisions that the rounding of probabilities may change.
 _BATCH = 'Each batch must be (x, f, s), or a dict with those keys and any of "y", "cluster" and "sample_weight"'
 
@@ -45,8 +45,10 @@ def finish(loop: Loop, x: Any, given: dict[str, Any], batch_size: int, certify: 
         )
     terms = _terms(loop, len(weight), collector.head, **asked)
     rows = LayerRows(features.to(weight.dtype), weight, _link(terms, collector.head, len(weight)), collector.name)
-    with own_arithmetic(), torch.no_grad():
-        told = np.column_stack([rows.scores(np.arange(len(features))).values, features[:, :TELLING].double()])
+    with default_modes(), torch.no_grad():
+        told = np.column_stack(
+            [rows.scores(np.arange(len(features))).values, features[:, :FINGERPRINT_FEATURES].double()]
+        )
         # Ranks may have been given the same rows, whatever the inputs are like.
         inputs = told if collector.fractions or loop.ranks.size > 1 else np.zeros(len(told))
         options = {"favourable": terms.options.favourable, "reference": asked["reference"]}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..constraint import Options, Pace
+from ..constraint import Options, Schedule
 from ..data import Reading
 from . import constants as c
 from .adjustment import Adjustment, Part, Shift
@@ -66,7 +66,7 @@ class FittedLayer(Adjustment):
     """If `narrow`, it is a multiple of a ridge regression of S on the features. Otherwise every weight is free."""
 
     def __init__(self, part: Part, options: Options, aim: float, narrow: bool) -> None:
-        super().__init__(part, options, aim, Pace.batches())
+        super().__init__(part, options, aim, Schedule.batches())
         assert isinstance(part.model, LayerRows)
         self.rows, features = part.model, part.model.features[part.reading.rows.positions].double()
         centred = features - (centre := features.mean(0))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..loops.modes import own_arithmetic
+from ..loops.modes import default_modes
 from . import constants as c
 from . import features, population
 from .links import Link
@@ -39,16 +39,16 @@ class NetworkCorrection(NamedTuple):
     classes: Sequence[str] = ()  # the names of the scores' columns
     trained: nn.Sequential | None = None  # the module at a strength of 1
 
-    def inputs(self, margins: np.ndarray, table: features.Gappy) -> Tensor:
-        first = np.clip((population.telling(margins) - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST)
+    def inputs(self, margins: np.ndarray, table: features.InputColumns) -> Tensor:
+        first = np.clip((population.single_logit(margins) - self.centre) / self.deviation, -c.FARTHEST, c.FARTHEST)
         return torch.from_numpy(np.column_stack([first.astype(np.float32), features.encode(self.encodings, table)]))
 
     def apply(self, inputs: Tensor) -> np.ndarray:
         """What is added to the margins, (outputs, n)."""
-        with torch.no_grad(), own_arithmetic():
+        with torch.no_grad(), default_modes():
             return self.module(inputs.to(next(self.module.parameters()))).double().numpy(force=True).T
 
-    def shift(self, margins: np.ndarray, table: features.Gappy) -> np.ndarray:
+    def shift(self, margins: np.ndarray, table: features.InputColumns) -> np.ndarray:
         """The same from the columns, of which only so many rows are encoded at once."""
         shift, size = np.zeros(margins.shape), margins.shape[1]
         most = c.MAX_VALUES // 10 // weights(self.module)[0][0].shape[1]
@@ -87,7 +87,7 @@ class NetworkCorrection(NamedTuple):
                 ]
         return found
 
-    def read(self, scores: Any, x: Any, strict: bool) -> tuple[FrozenScores, features.Gappy]:
+    def read(self, scores: Any, x: Any, strict: bool) -> tuple[FrozenScores, features.InputColumns]:
         frozen = FrozenScores.read(scores, self.from_logits, self.link)
         if sorted(frozen.names) == sorted(self.classes) and list(frozen.names) != list(self.classes):
             raise ValueError(f"scores has the columns {frozen.names}. Put them in the repair's order, {self.classes}.")

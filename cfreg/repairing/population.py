@@ -50,7 +50,7 @@ def bands(logits: np.ndarray, person: np.ndarray | None) -> list[Band]:
     return found
 
 
-def telling(margins: np.ndarray) -> np.ndarray:
+def single_logit(margins: np.ndarray) -> np.ndarray:
     """One logit a row, of (outputs, n). Classes' margins are known only up to a constant."""
     return margins[0] if len(margins) == 1 else margins[0] - logsumexp(margins[1:], 0)
 
@@ -62,7 +62,7 @@ def check_batch(frozen: FrozenScores, x: Any, known: list[Band], outputs: int, s
     if strict:
         frozen.refuse_class_probabilities()
     if strict and margins.shape[1] >= c.FEWEST_SERVED:
-        _check_scores(telling(margins), known, frozen.from_logits)
+        _check_scores(single_logit(margins), known, frozen.from_logits)
 
 
 def _check_scores(logits: np.ndarray, known: list[Band], from_logits: bool) -> None:

@@ -19,16 +19,23 @@ if TYPE_CHECKING:
 
 @public
 class Repair:
-    """A correction to a frozen model, and the record of how it was chosen. Using it needs neither S nor F."""
+    """A correction to a frozen model, and the record of how it was chosen. Using it needs neither S nor F.
+
+    `cfreg.repair`, `cfreg.boosting.repair` and `finish` return one. The first two have examples.
+    """
 
     def __init__(self, correction: Correction, record: Search) -> None:
         self._correction: Any = correction
         self._record = record
 
     def at(self, strength: float) -> "Repair":
-        """The same repair at another of the strengths in `alternatives`.
+        """Return the same repair at another strength. It is certified if that strength passed its test.
 
-        It is certified if that strength passed in the sequence of tests. Its `after` has no table of strata.
+        Args:
+            strength: One of those in `alternatives`.
+
+        Raises:
+            ValueError: That strength was not tried, or this is the record of `finish`.
         """
         record = self._record.at(strength)
         return (
@@ -38,14 +45,23 @@ class Repair:
         )
 
     def __call__(self, scores: Any, x: Any, strict: bool = True) -> Any:
-        """The corrected scores, in the shape, scale and container of those given, without gradients.
+        """Return the corrected scores, in the shape, scale and container of those given, without gradients.
 
-        A batch that cannot come from the population that the repair was made for is refused, unless `strict` is False.
+        Args:
+            scores: The frozen model's scores for n rows, on the scale that the repair was made with.
+            x: (n, columns) of the same rows. Named columns are matched by name.
+            strict: False serves a batch even if it is wholly unlike the rows that the repair was made on.
+
+        Raises:
+            ValueError: A column is lacking, or the batch cannot come from the repair's population.
         """
         return self._correction.corrected(scores, x, strict).contained()
 
     def decide(self, scores: Any, x: Any, strict: bool = True) -> Any:
-        """The decisions that were certified: True above the threshold, or the number of the likeliest class."""
+        """Return the (n,) certified decisions: True above the threshold, or the number of the likeliest class.
+
+        The arguments and errors are those of calling the repair.
+        """
         if self.after.target == "mean":
             raise ValueError("A repair of means makes no decisions. Call it for the corrected predictions.")
         corrected = self._correction.corrected(scores, x, strict)
@@ -94,6 +110,7 @@ class Repair:
 
     @property
     def threshold(self) -> float:
+        """The probability above which a decision is positive."""
         return self._correction.threshold
 
     @property
@@ -118,10 +135,12 @@ class Repair:
 
     @property
     def before(self) -> Audit:
+        """The audit of the frozen model on the certifying rows."""
         return self._record.before
 
     @property
     def after(self) -> Audit:
+        """The audit of the corrected model on the same rows. They chose the strength, so it only describes."""
         return self._record.after
 
     @property
@@ -136,6 +155,7 @@ class Repair:
 
     @property
     def summary(self) -> str:
+        """The finding in words."""
         return page.summary(self._record)
 
     def __repr__(self) -> str:
@@ -169,7 +189,20 @@ class Repair:
 
 
 def load_repair(path: str | PathLike[str]) -> Repair:
-    """Read what `Repair.save` wrote. A file that is damaged, or comes from a newer cfreg, is refused."""
+    """Read a repair that `Repair.save` wrote, in this release or any earlier one.
+
+    Args:
+        path: The file.
+
+    Raises:
+        ValueError: The file is damaged, or comes from a newer cfreg.
+
+    Examples:
+        >>> x, s = torch.randn(2000, 2), torch.arange(2000) % 2
+        >>> path = cfreg.repair(x[:, 0], x, f=None, s=s, max_gap=0.2).save("repair.pt")
+        >>> cfreg.load_repair(path).certified
+        True
+    """
     from . import storage
 
     repair = Repair.__new__(Repair)

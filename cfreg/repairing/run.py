@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..auditing.codes import jumps
-from ..constraint import Options, Pace
+from ..constraint import Options, Schedule
 from ..data import ColumnChoice, Declared, Reading, stand_in
 from ..data.anonymity import anonymous
 from ..data.labels import listed, plain
@@ -52,26 +52,38 @@ def repair(
 ) -> Repair:
     """Correct a frozen model's scores as mildly as a budget allows, and certify that on rows that were not fitted on.
 
-    The chance that an attempt ends in a wrong certificate is at most 1 − `confidence`. Trying again on the same rows,
-    with another seed or other columns, spends that promise.
+    The chance that an attempt ends in a wrong certificate is at most 1 − `confidence`. That holds for one attempt on a
+    set of rows. The other arguments are those of `cfreg.audit`.
 
     Args:
-        scores: The frozen model's logits, or with `from_logits=False` its probabilities: one a row, or one for each
-            class. For target="mean", its predictions.
-        x: The columns that the correction may read. Text, categories and missing values are fine.
-        max_gap: The largest ΔCF allowed. Give it, `min_ratio` or both.
-        min_ratio: The least ratio allowed between two groups' adjusted rates of the `favourable` decision, 0 or 1.
-            If that is not named, the ratio must hold for both.
-        y: The true labels, as 0 and 1 or the classes' numbers. They are only reported on.
+        scores: The model's logits, (n,) or (n, classes). For `target="mean"`, they are its (n,) predictions.
+        x: (n, columns) that the correction may read. Text, categories and missing values are fine.
+        max_gap: The largest gap allowed. Give this, `min_ratio` or both.
+        min_ratio: The least ratio allowed between two groups' adjusted rates.
+        y: The true labels, as 0 and 1 or the classes' numbers. The correction is not fitted to them.
         certify: The share of the rows to keep for the certificate, or a mask of them. They must be new to the model.
-        target: "decision", at `threshold`; "score", at every cut-off; or "mean", which keeps the overall mean.
-        positive_rate: The share of the rows to accept, in place of `threshold`. The result's `threshold` then gives it.
-        pairs: With "reference", `min_ratio` is for each group's rate over that of `reference`, and from below only.
-        use_sensitive: By default, a column of `x` that is `s`, or one of its groups, is left out. True keeps it.
-        additive: The correction is a sum of one curve or table for each column. `.points` lists them.
-        monotone: Columns of `x` with which the score only rises (1) or only falls (-1). The corrected one does too.
+        target: "decision"; "score", for every cut-off; or "mean", which keeps the overall mean.
+        from_logits: False if `scores` are probabilities.
+        threshold: The probability above which a decision is positive.
+        positive_rate: The share of the rows to accept, in place of `threshold`. The result's `threshold` then follows.
+        favourable: 1 if a high score is the good decision, and 0 if a low one is. By default a ratio holds for both.
+        pairs: With "reference", `min_ratio` applies only to each group's rate over that of `reference`.
+        use_sensitive: True lets the correction read a column of `x` that is `s`. By default it is left out.
+        additive: True makes the correction a sum of one curve or table for each column. `.points` lists them.
+        monotone: The columns of `x` with which the score only rises (1) or only falls (-1). That is kept.
+        confidence: The level of the certificate.
 
-    The other arguments are those of `audit`.
+    Raises:
+        ValueError: There is no budget, there are fewer than 100 rows to fit or to certify, or the scores are not on
+            the scale that `from_logits` says.
+
+    Examples:
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> train, test = cfreg.datasets.load_adult()
+        >>> scores = LogisticRegression(max_iter=300).fit(train.x, train.y).decision_function(test.x)
+        >>> fixed = cfreg.repair(scores, test.x, f=test.f, s=test.s, max_gap=0.1)
+        >>> fixed.certified, fixed.decide(scores, test.x).shape
+        (True, (15060,))
     """
     frozen, table = FrozenScores.given_for(target, scores, from_logits, additive), features.read_table(x)
     width, signs = len(frozen.margins()), directions.required(monotone, table)
@@ -93,7 +105,7 @@ class ScoredTable(NamedTuple):
     """A frozen model of which only the scores are known, with the columns that a correction may read."""
 
     frozen: FrozenScores
-    table: features.Gappy
+    table: features.InputColumns
     signs: list[int]
     additive: bool
     use_sensitive: bool
@@ -101,7 +113,7 @@ class ScoredTable(NamedTuple):
     def scores(self, rows: np.ndarray) -> FrozenScores:
         return self.frozen.take(rows)
 
-    def columns(self, reading: Reading) -> features.Gappy:
+    def columns(self, reading: Reading) -> features.InputColumns:
         return features.taken(self.table, reading.rows.positions)
 
     def fit(self, reading: Reading, options: Options, aim: float) -> Iterator[Adjustment]:
@@ -133,12 +145,12 @@ class ScoredTable(NamedTuple):
 
 class FittedNetwork(Adjustment):
     def __init__(self, part: Part, options: Options, aim: float, encodings: list[features.Encoding]) -> None:
-        super().__init__(part, options, aim, Pace.batches())
+        super().__init__(part, options, aim, Schedule.batches())
         assert isinstance(part.model, ScoredTable)
         self.model, frozen, logits, person = (
             part.model,
             self.frozen,
-            population.telling(self.margins),
+            population.single_logit(self.margins),
             part.reading.person,
         )
         centre = self.cut if options.target == "decision" else anonymous(np.median(logits)[None], logits, person).item()

@@ -12,7 +12,7 @@ from ..data.containers import is_tensor
 from . import constants as c
 from .links import Link, response
 
-_SUREST = 1e-12  # a probability of 0 or 1 counts as this far from it
+_EPSILON = 1e-12  # The least distance of a probability from 0 and 1, so that its logit is finite.
 
 
 class FrozenScores(NamedTuple):
@@ -21,7 +21,7 @@ class FrozenScores(NamedTuple):
     from_logits: bool  # they are margins, and otherwise predictions
     link: Link = "logistic"
     names: Sequence[str] = ()  # of the columns, if they are named by text
-    raw: bool = False  # They come straight from a linear layer, so their scale is in no doubt.
+    raw: bool = False  # They come straight from a linear layer, so they are surely logits.
 
     @classmethod
     def read(cls, given: Any, from_logits: bool, link: Link = "logistic") -> "FrozenScores":
@@ -81,7 +81,7 @@ class FrozenScores(NamedTuple):
             threshold = float(expit(np.quantile(logits, 1 - positive_rate)))
         above, near = self.above(threshold), np.unique(np.abs(logits))
         one_sided = self.from_logits and not self.raw and (logits.min() >= 0 or logits.max() <= 0)
-        if min(above.sum(), (~above).sum()) < FEWEST_OTHER_DECISIONS or min(threshold, 1 - threshold) < _SUREST:
+        if min(above.sum(), (~above).sum()) < FEWEST_OTHER_DECISIONS or min(threshold, 1 - threshold) < _EPSILON:
             found = (
                 f"{above.sum():,} of {len(above):,} lie above threshold={threshold:g}, so the decisions are all alike"
             )
@@ -100,10 +100,10 @@ class FrozenScores(NamedTuple):
         """(outputs, n). Two classes have one output."""
         values = self.values.T
         if self.link == "logistic" and not self.from_logits:
-            return logit(np.clip(values[-1:], _SUREST, 1 - _SUREST))
+            return logit(np.clip(values[-1:], _EPSILON, 1 - _EPSILON))
         if self.from_logits or self.link == "identity":
             return values[1:] - values[:1] if len(values) == 2 else values
-        return np.log(np.maximum(values, _SUREST))
+        return np.log(np.maximum(values, _EPSILON))
 
     def logits(self) -> np.ndarray:
         return self.margins()[0]

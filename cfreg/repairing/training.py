@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..constraint import Options
-from ..loops.modes import own_arithmetic
+from ..loops.modes import default_modes
 from . import constants as c
 from .adjustment import Adjustment
 from .links import derivative, response
@@ -32,7 +32,7 @@ class Trainer:
 
         If `narrow`, the first of them is a few regressions on the inputs, which few rows cannot overfit.
         """
-        with torch.inference_mode(False), torch.enable_grad(), own_arithmetic(), torch.device("cpu"):
+        with torch.inference_mode(False), torch.enable_grad(), default_modes(), torch.device("cpu"):
             return self._train(hidden_layer, narrow)
 
     def _train(self, hidden_layer: bool, narrow: bool) -> list[tuple[Tensor, Tensor]]:
@@ -53,10 +53,10 @@ class Trainer:
         for step in range(c.STEPS):
             some = torch.randint(len(inputs), (c.BATCH,), generator=generator)
             batch, shift = fitted.batches.take(some.numpy()), network(inputs.index_select(0, some))
-            z, pull, gain = self._near(margins[:, some.numpy()], shift.detach().numpy().T)
-            quote = penalty.quote(z, batch, 1.0)
-            gradient = gain * penalty.slope(z, quote)[1] + pull * batch.share()
-            penalty.step(z, quote)
+            z, loss_slope, gain = self._near(margins[:, some.numpy()], shift.detach().numpy().T)
+            pricing = penalty.price_batch(z, batch, 1.0)
+            gradient = gain * penalty.slope(z, pricing)[1] + loss_slope * batch.share()
+            penalty.step(z, pricing)
             optimizer.zero_grad()
             shift.backward(torch.tensor(gradient.T, dtype=torch.float32))
             optimizer.param_groups[0]["lr"] = c.RATE * min(1.0, 2 * (1 - step / c.STEPS))

@@ -24,9 +24,9 @@ class DefaultAdversary(Stateful):
     saved = ("network", "calls", "rows", "mean", "variance", "scale", "side")
 
     def __init__(
-        self, width: int, schema: Schema, options: Options, processes: Processes, blur: float = c.BLUR
+        self, width: int, schema: Schema, options: Options, processes: Processes, noise: float = c.INPUT_NOISE
     ) -> None:
-        self.blur = blur
+        self.noise = noise
         self.schema, self.steps, self.processes = schema, steps(options), processes
         self.network = Network(
             features=width + len(schema.continuous),
@@ -38,7 +38,7 @@ class DefaultAdversary(Stateful):
         )
         self.calls = 0
         self.side = torch.ones(1, dtype=torch.float32, device="cpu")
-        self.crowding = max(1.0, width / c.CROWDED) ** 0.5
+        self.width_factor = max(1.0, width / c.WIDE_LAYER) ** 0.5
         self.rows, self.variance, self.scale, self.mean = (
             torch.zeros(size, dtype=torch.float32, device="cpu") for size in (1, 1, 1, width)
         )
@@ -79,15 +79,15 @@ class DefaultAdversary(Stateful):
         self.mean = self.mean + (sums - rows * self.mean) * step
         self.processes.add_up_tensors(square := (count @ (task.z - self.mean).square_()).mean(0, keepdim=True))
         self.variance = self.variance + (square - rows * self.variance) * step
-        self.scale = (4 * self.crowding * self.variance).rsqrt().nan_to_num(posinf=1.0)
+        self.scale = (4 * self.width_factor * self.variance).rsqrt().nan_to_num(posinf=1.0)
 
-    def _blur(self, hidden: Tensor, task: Task) -> Tensor:
+    def _noise_gradient(self, hidden: Tensor, task: Task) -> Tensor:
         """What noise on z would add to the loss's gradient, to second order and without drawing any.
 
         The loss would rise by ½ × the noise's variance × the cross-entropy's curvature, ¼, × the logit's squared slope.
         A wide layer gets far less. It has room for the task beside the noise, and is often tuned for few steps.
         """
-        variance = self.blur / self.crowding**4 * math.exp(-self.calls / c.BLUR_STEPS) / (4 * self.crowding)
+        variance = self.noise / self.width_factor**4 * math.exp(-self.calls / c.NOISE_STEPS) / (4 * self.width_factor)
         return self.network.steepness(hidden, task.weight.mean(0) * (variance / 4), len(self.mean))
 
     def train(self, task: Task) -> Tensor:
@@ -104,13 +104,13 @@ class DefaultAdversary(Stateful):
         self.side = self.side.copysign(edge)
         network, logits, alone = self.network, unseen, self.processes.size == 1
         constant = (task.signed * (2 * c.SMOOTHING - 1)).sub_(task.weight, alpha=0.5)  # −weight × the smoothed label
-        blur = self._blur(hidden, task) if self.blur and self.calls < c.BLUR_END else None
+        noise = self._noise_gradient(hidden, task) if self.noise and self.calls < c.NOISE_END else None
         for step in range(self.steps):
             if step:
                 logits, hidden = network.forward(inputs)
             network.backward(inputs, hidden, torch.addcmul(constant, task.weight, logits.sigmoid()))
-            if blur is not None:
-                network.gradient.add_(blur)
+            if noise is not None:
+                network.gradient.add_(noise)
             if not alone:
                 self.processes.add_up_tensors(network.gradient)
             network.step()

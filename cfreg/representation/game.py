@@ -28,19 +28,19 @@ from .task import Task
 class Game(Stateful):
     """Against one attribute. z is (n, width), and holds only the rows whose group is known."""
 
-    saved: tuple[str, ...] = ("adversary", "witness", "tally")
+    saved: tuple[str, ...] = ("adversary", "reporter", "tally")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, processes: Processes) -> None:
         kind = DefaultAdversary if options.adversary is None else OwnAdversary
         self.propensity, self.processes = propensity, processes
         self.adversary = kind(width, schema := self.seen(propensity.schema), options, processes)
-        # At first the adversary sees z blurred, and would understate a leak. This one does not, and only reports.
-        self.witness = DefaultAdversary(width, schema, Options(seed=options.seed, adversary_steps=1), processes, 0.0)
+        # At first the adversary has input noise, and would understate a leak. This one has none, and only reports.
+        self.reporter = DefaultAdversary(width, schema, Options(seed=options.seed, adversary_steps=1), processes, 0.0)
         self.tally = torch.zeros(3, dtype=torch.float32, device="cpu")  # running weight: right by each, and in all
 
     def resize(self, schema: Schema) -> None:
         self.adversary.resize(self.seen(schema))
-        self.witness.resize(self.seen(schema))
+        self.reporter.resize(self.seen(schema))
 
     def seen(self, schema: Schema) -> Schema:
         """What the adversary knows of F."""
@@ -51,18 +51,18 @@ class Game(Stateful):
         return sample
 
     @property
-    def blurred(self) -> bool:
-        return isinstance(self.adversary, DefaultAdversary) and self.adversary.calls < c.BLUR_END
+    def noisy(self) -> bool:
+        return isinstance(self.adversary, DefaultAdversary) and self.adversary.calls < c.NOISE_END
 
     def accuracies(self) -> list[float]:
-        """The adversary's, and the witness's."""
+        """The adversary's, and the reporter's."""
         *right, total = self.tally.tolist()
         return [part / total if total else math.nan for part in right]
 
     def guessed(self, task: Task) -> Tensor:
         """Each row's weight that each guesses right, and in all."""
         logits = self.adversary.respond(task)[0]
-        return _guessed(logits, self.witness.respond(replace(task, forward=None))[0] if self.blurred else logits, task)
+        return _guessed(logits, self.reporter.respond(replace(task, forward=None))[0] if self.noisy else logits, task)
 
     def weights(self, sample: PointSample) -> np.ndarray:
         """(groups, n) of equation 23. They get a mean of 1 over the data, so that λ is the paper's."""
@@ -92,11 +92,11 @@ class Game(Stateful):
         return value, pull_back(slope.addcmul_(exposed, task.signed, value=2 * c.SATURATED_SLOPE * factor))
 
     def update(self, task: Task) -> None:
-        witnessed = self.witness.train(replace(task, forward=None)) if self.blurred else None
+        reported = self.reporter.train(replace(task, forward=None)) if self.noisy else None
         unseen = self.adversary.train(task)
         if self.adversary.calls % c.TALLY_EVERY == 1:
             self.processes.add_up_tensors(
-                tally := _guessed(unseen, unseen if witnessed is None else witnessed, task).sum(1)
+                tally := _guessed(unseen, unseen if reported is None else reported, task).sum(1)
             )
             self.tally = copied(self.tally, tally.device).lerp(tally, c.TALLY_RATE)
 

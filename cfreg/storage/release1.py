@@ -29,8 +29,9 @@ def regularizer(old: Saved, max_gap: float | None) -> Saved:
     }
 
 
-# Release 1's adversary saw z sharply from the start, and must go on so. A multiple of 15 keeps its rhythm of updates.
-_PAST_THE_BLUR = 15_000
+# The steps that are added to an old adversary's count. It had no input noise, and must get none. A multiple of 15 keeps
+# the timing of its updates.
+_PAST_THE_NOISE = 15_000
 
 
 def _learner(old: Saved, kind: str, choice: str) -> Saved:
@@ -38,7 +39,7 @@ def _learner(old: Saved, kind: str, choice: str) -> Saved:
     if target is not None and kind != "representation":
         target = _outcome(target, kind, propensity, old["rows"])
     elif target is not None and "network" in (adversary := target["adversary"]):
-        target = target | {"adversary": adversary | {"calls": adversary["calls"] + _PAST_THE_BLUR}}
+        target = target | {"adversary": adversary | {"calls": adversary["calls"] + _PAST_THE_NOISE}}
     return old | {"propensity": propensity, "target": target, "suspected": {}, "validated": False}
 
 

@@ -25,6 +25,11 @@ def correction(old: Saved) -> Saved:
     return {"kind": "BoosterCorrection" if "library" in old else "NetworkCorrection"} | old
 
 
+def options(old: Saved) -> Saved:
+    """Of a pickled regularizer."""
+    return {"baseline" if name == "rival" else name: value for name, value in old.items()}
+
+
 def regularizer(old: Saved, cells_of: CellsOf) -> Saved:
     """A state of format 3. Its prices carry over, and the few batches that it had saved up are let go."""
     learner, options, boost = old["learner"], old["options"], 1.0
@@ -40,13 +45,15 @@ def regularizer(old: Saved, cells_of: CellsOf) -> Saved:
         if "controller" in (attribute["constraint"] or {}):
             cells, scale = cells_of(attribute["schema"], attribute["propensity"]["scale"], old["settings"]["seed"])
             attribute["constraint"] = _constraint(attribute, cells, scale, boost, options["target"], budget)
+        elif "witness" in (game := attribute["constraint"] or {}):
+            attribute["constraint"] = game | {"reporter": game["witness"]}
         attributes.append(attribute)
     return old | {
         "options": options | {"paired": False},
         "learner": learner | {"attributes": attributes, "strength": strength, "label_check": FRESH},
         "meter": old["meter"] | {"waiting": np.insert(old["meter"]["waiting"], [8, 8], 0, axis=1)},
         "first_pass": {"calls": 0, "width": 0},
-        "shipped": None,
+        "final_threshold": None,
         "banding": [],
     }
 

@@ -4,6 +4,8 @@ A class that users know is found where it is now. Any other becomes a `Shell`, w
 """
 
 import sys
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -44,10 +46,17 @@ def _find(name: str) -> Any:
     return getattr(sys.modules["cfreg"], _MOVED[name]) if name in _MOVED else Shell
 
 
-def register() -> None:
-    for package, modules in _MODULES.items():
-        for name in (f"cfreg.{package}", *(f"cfreg.{package}.{module}" for module in modules)):
-            vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = _find
+class Importer(Loader):
+    """Answers for a module that has gone, when an unpickler asks for it. Until then, no such module exists."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        root, _, rest = name.partition(".")
+        package, _, module = rest.partition(".")
+        known = root == "cfreg" and package in _MODULES and module in ("", *_MODULES[package])
+        return ModuleSpec(name, self, is_package=True) if known else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = _find
 
 
 def regularizer(attributes: Saved) -> tuple[Saved, Saved]:

@@ -7,12 +7,12 @@ import numpy as np
 
 from ...gaps import divide
 from ..constants import FOLDS, MANY_STRATA, MOST_REPEATS, PRIOR_ROWS, WORK
+from .aggregates import Aggregates, expanded
 from .cells import Cells, Grid
 from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Findings, Learnt, overlap_histogram
 from .gap import Gap, PlugIn, contrast
-from .lumps import Lumps, written_out
 from .noise import Noise
 from .pairs import Pairs
 from .significance import significance
@@ -24,7 +24,7 @@ def _grid(design: Design) -> Grid:
 
 
 class Stratified:
-    """Its figures depend only on the rows' `Lumps`, so a table of counts gives the same."""
+    """Its figures depend only on the rows' `Aggregates`, so a table of counts gives the same."""
 
     def __init__(self, design: Design) -> None:
         self.design, self.rows = design, design.independent_rows()
@@ -33,7 +33,7 @@ class Stratified:
         self.coverage = Coverage.of(design, sizes > 0, design.stratum)
         generator, cell = design.generator("folds"), design.stratum * len(sizes) + design.group
         if design.cluster is None:
-            cell = np.arange(sizes.size).repeat((sizes * written_out(design)).T.ravel().astype(int))
+            cell = np.arange(sizes.size).repeat((sizes * expanded(design)).T.ravel().astype(int))
         repeats = np.clip(WORK // (len(cell) + FOLDS * sizes.size), 1, MOST_REPEATS)
         self.folds = [design.folds(cell, FOLDS, generator) for _ in range(repeats)]  # of the rows that are one person
 
@@ -41,19 +41,19 @@ class Stratified:
         return ()
 
     def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
-        return self._bounds(lumps := Lumps.of(self.design, outcome), _grid(lumps.design), output)[0]
+        return self._bounds(aggregates := Aggregates.of(self.design, outcome), _grid(aggregates.design), output)[0]
 
     def findings(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Findings:
-        design, outcome, _ = lumps = Lumps.of(self.design, outcome)
-        (bounds, cells), floor = self._bounds(lumps, grid := _grid(design), output), np.nan
+        design, outcome, _ = aggregates = Aggregates.of(self.design, outcome)
+        (bounds, cells), floor = self._bounds(aggregates, grid := _grid(design), output), np.nan
         if bounds.gap:
             p_value, floor = significance(grid, outcome, design.generator("test"))
             bounds = bounds._replace(gap=bounds.gap._replace(tested=p_value))
         last = grid.total[design.groups.argmax()] / grid.total.sum(0)
         return Findings(bounds, floor, cells, [], overlap_histogram(design, last[design.stratum]))
 
-    def _bounds(self, lumps: Lumps, grid: Grid, output: int) -> tuple[Bounds, Cells]:
-        design, outcome, distinct = lumps
+    def _bounds(self, aggregates: Aggregates, grid: Grid, output: int) -> tuple[Bounds, Cells]:
+        design, outcome, distinct = aggregates
         cells, gap = grid.cells(outcome), None
         residual = grid.residuals(outcome) if cells.tails else None
         if self.compared.any():
@@ -68,7 +68,7 @@ class Stratified:
             np.vstack([np.ones(len(grid.cell)), grid.weight, outcome * grid.weight]),
             design.generator("lumps"),
         )
-        single = np.ones(len(grid.cell), bool) if design.counts is None else written_out(design)[design.stratum]
+        single = np.ones(len(grid.cell), bool) if design.counts is None else expanded(design)[design.stratum]
         own, others = values[:, single], values[:, ~single, None]
         cells = (grid.cell[~single, None] * FOLDS + np.arange(FOLDS)).ravel()
         for fold in self.folds:

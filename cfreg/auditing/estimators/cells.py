@@ -21,7 +21,7 @@ def largest_gap(rates: np.ndarray, present: np.ndarray) -> np.ndarray:
     return largest_gaps(rates, present, distance(rates.shape[1]))[0]
 
 
-class Linked(NamedTuple):
+class ClusterTerms(NamedTuple):
     """How clusters tie cells together. A unit is one cluster's rows in one cell."""
 
     group: np.ndarray  # (units,)
@@ -45,7 +45,7 @@ class Cells(NamedTuple):
     variance: np.ndarray  # like rates
     deviation: np.ndarray  # like rates: a standard error that leans low, for noise that is sure to be there
     tails: tuple[float, float] | None  # regression: the farthest residuals below and above
-    linked: Linked | None
+    linked: ClusterTerms | None
 
     @property
     def classes(self) -> bool:
@@ -133,10 +133,12 @@ class Grid:
         """(groups, outputs, slices) looked up as (outputs, units)."""
         return table.swapaxes(0, 1).reshape(table.shape[1], -1)[:, self.unit_cell]
 
-    def linked(self, influence: np.ndarray) -> Linked | None:
+    def linked(self, influence: np.ndarray) -> ClusterTerms | None:
         if self.unit_cluster is None:
             return None
-        return Linked(self.unit_cell // self.shape[1], self.unit_cell % self.shape[1], self.unit_cluster, influence)
+        return ClusterTerms(
+            self.unit_cell // self.shape[1], self.unit_cell % self.shape[1], self.unit_cluster, influence
+        )
 
     def ends(self, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest outcome in each slice."""

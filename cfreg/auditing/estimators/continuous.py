@@ -11,12 +11,12 @@ import numpy as np
 from ...alerts import progress
 from ...gaps import divide
 from ..constants import ERRORS_CORRELATION, FEWEST_TO_LEARN, OVERLAP
-from .cells import Cells, Grid, Linked, sure_deviation, tails_of
+from .cells import Cells, ClusterTerms, Grid, sure_deviation, tails_of
 from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Findings, Learnt, curves, overlap_histogram
 from .gap import Gap, PlugIn, contrast, missed, noise_floor
-from .learners import Features, calibrated, in_turn, neighbourhoods, splits, weakened
+from .learners import Features, calibrated, in_turn, neighbourhoods, splits, subsampled
 from .noise import Noise
 from .pairs import Pairs
 
@@ -27,7 +27,7 @@ class _Scores(NamedTuple):
     outcome: np.ndarray  # (outputs, n)
     mean: np.ndarray  # (outputs, n) of everyone
     departure: np.ndarray  # (groups, outputs, n)
-    rival: np.ndarray  # the departure as a model of other rows has it
+    second_fit: np.ndarray  # the departure as a model of other rows has it
     correction: np.ndarray  # (groups, outputs, n): a row's residual over its propensity, in its own group
     error: np.ndarray  # (outputs,) of the mean, as far as a refit on fewer rows shows it
     tails: tuple[float, float] | None
@@ -52,9 +52,9 @@ class Modelled:
         self.found = found & (found.sum(0) > 1)
         self.member = member & self.found
         self.coverage = Coverage.of(design, self.found, np.arange(len(design.group)))
-        self.weak = weakened(self.splits[0])
-        shift = self.features.propensity(member, self.weak) - self.propensity
-        self.propensity_error = self.weak.size(divide(shift * self.found, self.propensity), design.weight)
+        self.subsample = subsampled(self.splits[0])
+        shift = self.features.propensity(member, self.subsample) - self.propensity
+        self.propensity_error = self.subsample.size(divide(shift * self.found, self.propensity), design.weight)
         self.neighbourhoods = self._grid(neighbourhoods(design, self.features.ranks))
 
     def bounds(self, outcome: np.ndarray, learnt: Learnt, output: int = -1) -> Bounds:
@@ -88,15 +88,15 @@ class Modelled:
                     self.features.departure(values - shared, split, other, group == number, learnt[:, number, output])
         error = np.zeros(len(outcome))
         if turns:
-            weak = [self.features.predict(values, self.weak, network=True) for values in outcome]
-            error = self.weak.size(weak - mean, self.design.weight)
+            subsample = [self.features.predict(values, self.subsample, network=True) for values in outcome]
+            error = self.subsample.size(subsample - mean, self.design.weight)
         return mean, *learnt, error
 
     def _scores(self, outcome: np.ndarray, learnt: Learnt) -> _Scores:
-        outcome, (mean, departure, rival, error) = outcome[:, self.design.order], learnt
+        outcome, (mean, departure, second_fit, error) = outcome[:, self.design.order], learnt
         correction = (outcome - mean - departure) * divide(self.member, self.propensity)[:, None]
         tails = None if outcome.dtype == bool else tails_of(outcome - mean)
-        return _Scores(outcome, mean, departure, rival, correction, error, tails)
+        return _Scores(outcome, mean, departure, second_fit, correction, error, tails)
 
     def _bounds(self, scores: _Scores, output: int) -> Bounds:
         rows, ends = self._rows(scores), (float(scores.outcome.min()), float(scores.outcome.max()))
@@ -116,7 +116,7 @@ class Modelled:
         moved, linked = share, None
         if design.cluster is not None:
             moved = np.bincount(design.cluster, share)[design.cluster]
-            linked = Linked(design.group, at, design.cluster, scores.correction.sum(0))
+            linked = ClusterTerms(design.group, at, design.cluster, scores.correction.sum(0))
         rates, variance = scores.mean + scores.departure + scores.correction, np.square(scores.correction)
         effective = self.propensity * self.found * share / moved
         none = np.broadcast_to(0.0, rates.shape)
@@ -137,7 +137,7 @@ class Modelled:
         noise = Noise.of(variance, share * direction.any(1) * reach, rows.effective)
         # Where the models cannot tell the direction that estimate leans low, so the upper end also needs a plug-in.
         plug_in = PlugIn.of(self._cells(scores, self.neighbourhoods))
-        hidden = missed(direction, scores.rival, self.found, share)
+        hidden = missed(direction, scores.second_fit, self.found, share)
         return Gap(estimate, noise, plug_in, int(self.rows.sum()), np.inf if scores.tails else 1.0, True, hidden)
 
     def _cells(self, scores: _Scores, grid: Grid) -> Cells:

@@ -154,8 +154,8 @@ class Design(NamedTuple):
     def folds(self, cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
         """A fold for each row. A cluster stays whole, and goes by the cell of its first row."""
         if self.cluster is None:
-            return dealt(cell, count, generator)
-        return dealt(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
+            return stratified_folds(cell, count, generator)
+        return stratified_folds(cell[np.unique(self.cluster, return_index=True)[1]], count, generator)[self.cluster]
 
 
 def numbered_as_they_come(values: np.ndarray) -> np.ndarray:
@@ -168,8 +168,8 @@ def _signatures(keys: list[np.ndarray], cluster: np.ndarray) -> np.ndarray:
     return np.bincount(cluster, np.random.default_rng(0).integers(2**32, size=len(cluster))[joint(keys)])
 
 
-def dealt(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Folds dealt in turn within each cell from fold 0, so that small cells meet in the same folds."""
+def stratified_folds(cell: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Folds assigned in turn within each cell from fold 0, so that small cells meet in the same folds."""
     order = np.argsort(cell + generator.random(len(cell)))
     sizes = np.bincount(cell)
     fold = np.empty(len(cell), np.int8)

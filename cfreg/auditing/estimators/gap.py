@@ -19,7 +19,7 @@ from .cells import Cells, Grid, distance, largest_gap, scale
 from .design import Design
 from .noise import Noise, quantile
 
-_FOLDED = math.sqrt(2 / math.pi)  # the mean of |Z|
+_FOLDED = math.sqrt(2 / math.pi)  # The mean of |Z| for a standard normal Z.
 
 
 def folded_mean(gap: float, deviation: float) -> float:
@@ -205,9 +205,9 @@ def contrast(rates: np.ndarray, eligible: np.ndarray) -> np.ndarray:
     return coefficients
 
 
-def missed(direction: np.ndarray, rival: np.ndarray, eligible: np.ndarray, weight: np.ndarray) -> float:
-    """The part of a rival model's gap that these directions fail to see. Arrays are laid out as for `contrast`."""
-    seen, whole = ((way * rival).sum((0, 1)) @ weight for way in (direction, contrast(rival, eligible)))
+def missed(direction: np.ndarray, second_fit: np.ndarray, eligible: np.ndarray, weight: np.ndarray) -> float:
+    """The part of a second model's gap that these directions fail to see. Arrays are laid out as for `contrast`."""
+    seen, whole = ((way * second_fit).sum((0, 1)) @ weight for way in (direction, contrast(second_fit, eligible)))
     return float(np.clip(1 - divide(seen, whole, 1), 0, 1))
 
 

@@ -64,8 +64,8 @@ def in_turn(splits: list[Fold]) -> list[tuple[Fold, Fold]]:
     return list(zip(splits, splits[1:] + splits[:1], strict=True))
 
 
-def weakened(split: Fold) -> Fold:
-    """With fewer rows to learn from. How far a model then moves is a gauge of its error."""
+def subsampled(split: Fold) -> Fold:
+    """With fewer rows to learn from. How far a model then moves is a measure of its error."""
     return split._replace(train=split.train[: int(FEWER_ROWS * len(split.train))])
 
 
@@ -157,7 +157,7 @@ class Features:
         return origin + scale * _blend(checked, y[~known], weight[~known]) @ found
 
     def departure(self, target: np.ndarray, split: Fold, other: Fold, own: np.ndarray, out: np.ndarray) -> None:
-        """Learn from the split's `own` rows. Fill `out`, (2, n), at its test rows and, as a rival, at the other's."""
+        """Learn from the split's `own` rows. Fill `out`, (2, n), at its test rows and then at the other's."""
         both = Fold(split.train[own[split.train]], np.concatenate([split.test, other.test]), split.seed)
         out[0, split.test], out[1, other.test] = np.split(self.trees(target, both, DEPARTURE_LEAVES), [len(split.test)])
 

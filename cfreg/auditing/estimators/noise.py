@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from ...gaps import divide
 from ...storage.records import recorded
 
-_TANGENTS = np.linspace(0, 1, 16) ** 2  # as parts of the steepest slope
+_TANGENTS = np.linspace(0, 1, 16) ** 2  # The slopes of the tangents, as shares of the steepest.
 
 
 @recorded

@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 from ...gaps import divide
 from ...storage.records import recorded
-from .cells import Cells, Linked, reaches
+from .cells import Cells, ClusterTerms, reaches
 from .noise import Noise, quantile, shared
 
 
@@ -145,7 +145,7 @@ class Pairs(NamedTuple):
         return float(np.where(error > 0, ndtr(divide(slack, error)), slack >= 0)[self.met & judged].prod())
 
 
-def _tied(cells: Cells, linked: Linked, output: int) -> tuple[np.ndarray, np.ndarray]:
+def _tied(cells: Cells, linked: ClusterTerms, output: int) -> tuple[np.ndarray, np.ndarray]:
     """What clusters add to each side's variance, and to the sides' covariance where that widens the interval."""
     groups, clusters = len(cells.present), linked.cluster.max() + 1
     terms = cells.share[linked.place] * linked.influence[output] * cells.present[linked.group, linked.place]

@@ -12,7 +12,7 @@ import numpy as np
 from ...data import Rows
 from ..constants import EXACT_ROWS, OUTPUT_BIN, WEIGHT_BIN
 
-_OFF = 2**-0.5  # keeps round numbers off the bins' edges, where rounding would decide
+_OFF = 2**-0.5  # An offset that keeps round numbers off the bins' edges, where rounding would decide.
 
 
 def output_bins(log: Any, distance: Any) -> Any:

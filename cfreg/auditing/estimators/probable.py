@@ -10,10 +10,10 @@ from ...gaps import divide
 from ..constants import (
     ERRORS_CORRELATION,
     FOLDS,
-    LEAST_TOLD,
+    LEAST_INFORMATION,
+    MOST_MODEL_ERROR,
     MOST_REPEATS,
-    MOST_UNLEARNT,
-    PRIOR_WORTH,
+    PRIOR_EFFECTIVE_ROWS,
     WORK,
 )
 from .cells import Cells
@@ -21,7 +21,7 @@ from .coverage import Coverage
 from .design import Design
 from .findings import Bounds, Curve, Findings, Learnt, curves, overlap_histogram
 from .gap import Gap, PlugIn, contrast, missed, noise_floor
-from .learners import Features, in_turn, neighbourhoods, splits, weakened
+from .learners import Features, in_turn, neighbourhoods, splits, subsampled
 from .noise import Noise
 from .pairs import Pairs
 from .unmixing import Unmixed, Unmixing
@@ -115,7 +115,7 @@ class Probable:
         weighted, size = slices.part[:, None] * centred, FOLDS * len(design.strata)
         departure = slices.sums(weighted) * (slices.effective * slices.compared)[:, None]
         elsewhere = divide(departure.sum(2, keepdims=True) - departure, slices.effective.sum(1)[:, None, None])
-        trust = (slices.effective / (slices.effective + PRIOR_WORTH))[:, None]
+        trust = (slices.effective / (slices.effective + PRIOR_EFFECTIVE_ROWS))[:, None]
         trust, elsewhere, eligible = (table.repeat(FOLDS, -1) for table in (trust, elsewhere, slices.compared))
 
         def rest(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
@@ -138,31 +138,31 @@ class ProbableModelled(Probable):
 
     def __init__(self, design: Design) -> None:
         self.design, self.features, self.splits = design, Features(design), splits(design)
-        self.weak, chances = weakened(self.splits[0]), design.membership()
+        self.subsample, chances = subsampled(self.splits[0]), design.membership()
         self.propensity = np.zeros_like(chances)
         for split in progress(self.splits, "learning S from F"):
             self.propensity[:, split.test] = self.features.propensity(chances, split)[:, split.test]
-        self.seen = np.isin(np.arange(len(design.group)), self.weak.test)
-        self.shift = (self.features.propensity(chances, self.weak) - self.propensity) * self.seen
+        self.seen = np.isin(np.arange(len(design.group)), self.subsample.test)
+        self.shift = (self.features.propensity(chances, self.subsample) - self.propensity) * self.seen
         ranks = self.features.ranks
         points = np.column_stack([ranks / np.sqrt(ranks.shape[1]), np.sqrt(self.propensity.T)])
         self.slices = slices = self._unmixing(neighbourhoods(design, points))
         self.coverage = Coverage.of(design, slices.present, slices.grid.place)
         error = slices.solve(self.shift) * (slices.compared * slices.grid.total)[:, slices.grid.place]
-        self.propensity_error = self.weak.size(error, design.weight)
+        self.propensity_error = self.subsample.size(error, design.weight)
 
     def _unmixing(self, place: np.ndarray) -> Unmixing:
         design = self.design
         slices = Unmixing(design.membership(), place, design.weight, design.cluster, self.propensity)
         # Chances that follow from F leave only the model's error, which must not pass for knowledge of S.
-        told, unlearnt = (
+        information, model_error = (
             slices.sums(np.square(design.weight * slices.solve(values)))
             for values in ((design.membership() - self.propensity) * self.seen, self.shift)
         )
         worth = divide(1, slices.sums(np.square(slices.part)))
         if_known = divide(np.square(slices.mass), slices.sums(np.square(design.weight) * design.membership()))
-        slices.present &= (unlearnt <= MOST_UNLEARNT * told) & (worth >= LEAST_TOLD * if_known)
-        slices.present &= ((worth * slices.present).sum(1) >= LEAST_TOLD * if_known.sum(1))[:, None]
+        slices.present &= (model_error <= MOST_MODEL_ERROR * information) & (worth >= LEAST_INFORMATION * if_known)
+        slices.present &= ((worth * slices.present).sum(1) >= LEAST_INFORMATION * if_known.sum(1))[:, None]
         return slices
 
     def _propensity(self) -> np.ndarray:
@@ -174,8 +174,8 @@ class ProbableModelled(Probable):
         outcome, mean = outcome[:, self.design.order], np.zeros(outcome.shape)
         for split in progress(self.splits, "learning the outcome from F"):
             mean[:, split.test] = [self.features.predict(row, split, network=True)[split.test] for row in outcome]
-        weak = [self.features.predict(row, self.weak, network=True) for row in outcome]
-        error = self.weak.size(weak - mean, self.design.weight)
+        subsample = [self.features.predict(row, self.subsample, network=True) for row in outcome]
+        error = self.subsample.size(subsample - mean, self.design.weight)
         bias = ERRORS_CORRELATION * np.outer(self.propensity_error, error)
         return mean, bias, self._departures(self.slices.unmix(outcome, mean).centred)
 
@@ -194,6 +194,6 @@ class ProbableModelled(Probable):
         return learnt
 
     def _trials(self, centred: np.ndarray, learnt: Learnt) -> Iterator[_Trial]:
-        (departure, rival), found = learnt[2], self.slices.compared[:, self.slices.grid.place]
+        (departure, second_fit), found = learnt[2], self.slices.compared[:, self.slices.grid.place]
         direction = contrast(departure, found)
-        yield _Trial(direction, centred, missed(direction, rival, found, self.design.weight))
+        yield _Trial(direction, centred, missed(direction, second_fit, found, self.design.weight))

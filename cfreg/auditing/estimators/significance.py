@@ -17,7 +17,7 @@ from .cells import Grid, largest_gap
 
 Draws = Callable[[int], np.ndarray]  # that many tables of residual sums, (draws, groups, outputs, strata)
 
-_MOST_COUNTED = 10**9  # NumPy's hypergeometric takes no more
+_MOST_COUNTED = 10**9  # The most rows that NumPy's hypergeometric takes.
 
 
 def significance(grid: Grid, outcome: np.ndarray, generator: np.random.Generator) -> tuple[float, float]:
@@ -108,9 +108,9 @@ class _Test:
 
     def _scattered(self, count: int, large: np.ndarray) -> np.ndarray:
         """In strata that are held as counts, each person draws a group."""
-        stratum = self.stratum[lumps := large[self.stratum]]
-        people, mix = self.grid.each[lumps].astype(np.int64), self.mix[:, 0, stratum].T
-        residual = self.residual[:, lumps] * np.sqrt(1 + 1 / (self.size[stratum] - 1))  # to a shuffle's variance
+        stratum = self.stratum[aggregates := large[self.stratum]]
+        people, mix = self.grid.each[aggregates].astype(np.int64), self.mix[:, 0, stratum].T
+        residual = self.residual[:, aggregates] * np.sqrt(1 + 1 / (self.size[stratum] - 1))  # to a shuffle's variance
         starts = np.flatnonzero(np.diff(stratum, prepend=-1))
         draws = (self.generator.multinomial(people, mix).T[:, None] * residual for _ in range(count))
         return np.array([np.add.reduceat(draw, starts, 2) for draw in draws])
@@ -118,7 +118,7 @@ class _Test:
     def flipped(self, count: int) -> np.ndarray:
         cluster = np.arange(len(self.stratum)) if self.grid.unit_cluster is None else self.grid.unit_cluster
         signs = 2 * self.generator.integers(2, size=(count, cluster.max() + 1), dtype=bool).view(np.int8) - 1
-        if (each := self.grid.count) is not None:  # the mean sign of a lump's people
+        if (each := self.grid.count) is not None:  # the mean sign of an aggregate's people
             many = each > 1
             signs = signs.astype(float)
             signs[:, many] = (

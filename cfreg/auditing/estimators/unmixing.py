@@ -11,7 +11,7 @@ import numpy as np
 
 from ...gaps import divide
 from ..constants import COLLINEAR, FULL_LEVERAGE
-from .cells import Cells, Grid, Linked, sure_deviation, tails_of
+from .cells import Cells, ClusterTerms, Grid, sure_deviation, tails_of
 
 
 class Unmixed(NamedTuple):
@@ -84,8 +84,8 @@ class Unmixing:
         influence = np.array([grid.by_unit(part * residual) for part in self.part])  # (groups, outputs, units)
         covariance = np.array([self.sums(own * influence, grid.unit_cell) for own in influence])
         variance = covariance[np.arange(groups), np.arange(groups)]
-        rival = (self.present & ~np.eye(groups, dtype=bool)[..., None])[:, :, None]
-        most, least = np.where(rival, -covariance, 0).max(1), np.where(rival, -covariance, np.inf).min(1)
+        other = (self.present & ~np.eye(groups, dtype=bool)[..., None])[:, :, None]
+        most, least = np.where(other, -covariance, 0).max(1), np.where(other, -covariance, np.inf).min(1)
         sure = (variance + np.minimum(least, most)).clip(0) * (1 - divide(1, self.effective, 1)).clip(0)[:, None]
 
         units = np.arange(len(grid.unit_cell))
@@ -101,7 +101,7 @@ class Unmixing:
             variance,
             sure_deviation(np.sqrt(sure), mean, *grid.ends(outcome)),
             None if outcome.dtype == bool else tails_of(centred),
-            Linked(group, np.tile(grid.unit_cell, groups), np.tile(ids, groups), flat),
+            ClusterTerms(group, np.tile(grid.unit_cell, groups), np.tile(ids, groups), flat),
         )
         linked = None if grid.unit_cluster is None else cells.linked
         return Unmixed(cells, cells._replace(variance=variance + most, linked=linked), centred)

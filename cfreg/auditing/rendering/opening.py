@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...data.labels import listed, plain, shown
-from ..check import GRAVITY, Check, Limits
+from ..check import SEVERITY, Check, Limits
 from ..constants import FEWEST_TO_DECIDE
 from ..figures import Figures, Record, ratio_text
 from . import words
@@ -45,15 +45,15 @@ class Extremes(NamedTuple):
 
 
 def headline(audits: Audits, checks: Mapping[str, Check]) -> tuple[str, str]:
-    """The gravest outcome, and words for the widest gap among the audits that have it."""
-    outcome = min((check.outcome for check in checks.values()), key=GRAVITY.index, default="")
+    """The most serious outcome, and words for the widest gap among the audits that have it."""
+    outcome = min((check.outcome for check in checks.values()), key=SEVERITY.index, default="")
     limits = next((check.limits for check in checks.values()), None)
     if outcome == "pass" and any("Not audited" in audit.about for audit in audits.values()):
         outcome = "undecided"
     each = [
         (name, attribute, audit) for attribute, own in words.by_attribute(audits).items() for name, audit in own.items()
     ]
-    name, attribute, audit = min(each, key=lambda own: (_gravity(own[2], limits), -_certain_gap(own[2])))
+    name, attribute, audit = min(each, key=lambda own: (_severity(own[2], limits), -_certain_gap(own[2])))
     where = ", ".join(plain(own) for own in (name, attribute) if own) + ": " * bool(name or attribute)
     return outcome, " ".join([where + finding(audit), *([_OUTCOMES[outcome].format(limits)] if outcome else [])])
 
@@ -68,8 +68,8 @@ def _verdict(audit: Figures, limits: Limits | None) -> str:
     return judge.check(limits).outcome if judge and limits else ""
 
 
-def _gravity(audit: Figures, limits: Limits | None) -> int:
-    return [*GRAVITY, ""].index(_verdict(audit, limits))
+def _severity(audit: Figures, limits: Limits | None) -> int:
+    return [*SEVERITY, ""].index(_verdict(audit, limits))
 
 
 def finding(audit: Figures) -> str:

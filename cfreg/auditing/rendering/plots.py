@@ -18,8 +18,9 @@ from .words import Audits, has_ratios, of_the_worst
 
 LIMIT: Any = {"color": "#b3261e", "linestyle": "dashed", "linewidth": 1}
 _BARS = "Bars are 95% intervals for each point alone, so a few miss by chance."
-_WIDTH, _LINE = 9, 0.17  # inches: the page, and a line of text
-_RATIOS = (0.0, 2.0)  # the most that is drawn, so that one tiny group's interval does not shrink all the others
+_WIDTH, _LINE = 9, 0.17  # The width of the page and the height of a line of text, in inches.
+# The range of ratios that is drawn, so that one tiny group's interval does not shrink all the others.
+_RATIOS = (0.0, 2.0)
 
 
 class Plot(NamedTuple):

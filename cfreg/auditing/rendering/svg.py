@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
 
-_POINTS = 72  # in an inch, which is SVG's unit
+_POINTS = 72  # The points in an inch. A point is SVG's unit.
 
 
 def styled(figure: Figure) -> Figure:

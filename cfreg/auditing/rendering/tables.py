@@ -10,7 +10,7 @@ from ..figures import Figures, Record, ratio_text
 from . import words
 from .words import Audits
 
-SIDE_BY_SIDE = 5
+SIDE_BY_SIDE = 5  # The most audits that fit side by side.
 Line = dict[str, str]  # by heading
 
 

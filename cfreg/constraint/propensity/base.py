@@ -8,8 +8,8 @@ from ...data import Batch, Schema
 from ...data.ranks import Scale
 from ...storage.stateful import Stateful, padded
 from ..options import Options
-from ..pace import Processes
-from ..samples import Mix, PointSample
+from ..samples import GroupShares, PointSample
+from ..schedule import Processes
 from . import constants as c
 
 
@@ -37,7 +37,7 @@ class Propensity(Stateful):
         self.steps, self.rows, self.totals = 0, 0.0, np.zeros(0)
         self.distance = np.zeros(0)  # E|S − π| of each group against the rest: the mean of equation 23's weights
         self.coverage = 0.0  # the share of rows whose F is also found in another group
-        self.by_stratum = Mix(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))  # for a categorical F
+        self.by_stratum = GroupShares(np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))  # for a categorical F
         self.frozen = False  # by `fit`
         self._kept: tuple[Any, tuple[np.ndarray, ...]] = None, ()
 
@@ -58,7 +58,9 @@ class Propensity(Stateful):
         self.totals, self.distance = padded(self.totals, groups), padded(self.distance, groups)
         strata = 0 if schema.continuous and self.READS_CONTINUOUS else schema.strata.size
         *tables, marginal = self.by_stratum
-        self.by_stratum = Mix._make([*(padded(table, groups, strata) for table in tables), padded(marginal, groups)])
+        self.by_stratum = GroupShares._make(
+            [*(padded(table, groups, strata) for table in tables), padded(marginal, groups)]
+        )
 
     def marginal(self) -> np.ndarray:
         return self._overall()[0]
@@ -84,15 +86,15 @@ class Propensity(Stateful):
             mix = self._odds(self._predict(scores, batch.stratum))
         else:
             probability, inverse, marginal = self.by_stratum
-            mix = Mix(probability.take(batch.stratum, axis=1), inverse.take(batch.stratum, axis=1), marginal)
+            mix = GroupShares(probability.take(batch.stratum, axis=1), inverse.take(batch.stratum, axis=1), marginal)
         member = batch.membership(len(self.totals))
         return PointSample(batch.weight, batch.total_rows, batch.total_weight, mix, member, batch.stratum, scores)
 
-    def _odds(self, probability: np.ndarray) -> Mix:
+    def _odds(self, probability: np.ndarray) -> GroupShares:
         """Only the denominator is clipped: a clipped S − π would invent a gap where F holds a single group."""
         marginal, overlap, least = self._overall()[3 * (probability.dtype == np.float32) :][:3]
         variance = probability * (1 - probability)
-        return Mix(probability, (variance > overlap) / np.maximum(variance, least), marginal)
+        return GroupShares(probability, (variance > overlap) / np.maximum(variance, least), marginal)
 
     def _tabulate(self) -> None:
         if not (self.schema.continuous and self.READS_CONTINUOUS):

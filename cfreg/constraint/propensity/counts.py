@@ -7,7 +7,7 @@ import numpy as np
 from ...data import Batch, Schema
 from ...storage.stateful import padded
 from ..options import Options
-from ..pace import ALONE, Processes
+from ..schedule import SINGLE_PROCESS, Processes
 from . import constants as c
 from .base import Propensity
 
@@ -41,7 +41,7 @@ class Counts(Propensity):
         self.learn(batch, counts, processes)
 
     def fit(self, batch: Batch) -> None:
-        self.start(batch, ALONE)
+        self.start(batch, SINGLE_PROCESS)
         self.frozen = True
 
     def measure(self, batch: Batch, sample: Any = None) -> np.ndarray | None:

@@ -17,8 +17,8 @@ from ...transfers import copied
 
 OptimizerFactory = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
-_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants
-_ONE_HOT_LEVELS = 32  # up to here a wider matrix product beats a gather and a scatter
+_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8  # Adam's usual constants.
+_ONE_HOT_LEVELS = 32  # The most levels that are one-hot. Up to there, a wider product beats a gather and a scatter.
 
 
 class Inputs(NamedTuple):

@@ -7,16 +7,16 @@ import numpy as np
 
 from ...storage.stateful import Stateful
 from ..options import Options
-from ..pace import Pace, Processes
+from ..schedule import Processes, Schedule
 from ..summary import OutcomeKind
 
 
 class Priced(NamedTuple):
-    """What a batch was charged."""
+    """A batch's prices, as a target's running figures need them."""
 
     step: int
     price: np.ndarray  # (outputs, n)
-    push: Callable[[], float]  # what a price of 1 does to a row, against the usual loss, as far as the model follows it
+    effect: Callable[[], float]  # The gradient that a price of 1 gives a row, relative to the usual loss's.
 
 
 class Target(Stateful):
@@ -28,10 +28,10 @@ class Target(Stateful):
     saved: tuple[str, ...] = ("steered",)
     unit = 1.0  # what a difference of 1 in `hard` is in the user's units
     common: np.ndarray | None = None  # (outputs, 1): a price that every row pays
-    force = 1.0  # the scale of the loss that a weight of 1 suits
+    reference_scale = 1.0  # the scale of the loss that a weight of 1 suits
 
-    def __init__(self, width: int, options: Options, pace: Pace) -> None:
-        self.width, self.options, self.pace = width, options, pace
+    def __init__(self, width: int, options: Options, schedule: Schedule) -> None:
+        self.width, self.options, self.schedule = width, options, schedule
         self.kind = self.kind_of(width)
         self.steered = False  # by held-out rows
 
@@ -47,7 +47,7 @@ class Target(Stateful):
         """The real outcome, (outputs, n), of order 1."""
         raise NotImplementedError
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, coefficient: np.ndarray) -> tuple[Any, ...]:
         """All that `surrogate` needs besides z. Each is a float, or broadcasts to (outputs, n)."""
         raise NotImplementedError
 
@@ -55,7 +55,7 @@ class Target(Stateful):
         """Σ charge × the smooth outcome, and its derivative by z. `xp` is NumPy, or torch for a z on a device."""
         raise NotImplementedError
 
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+    def gradient_sizes(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         """For each row: the size of a loss's gradient, its signed part, and the usual loss's size."""
         if not self.options.from_logits:
             gradient = gradient * z * (1 - z)
@@ -108,7 +108,7 @@ def as_logits(xp: Any, probability: Any, of_classes: bool = False) -> tuple[Any,
     return xp.log(inside / rest), (inside == probability) / (inside * rest)
 
 
-def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
+def priced_sigmoid(xp: Any, margin: Any, coefficient: Any, cut: Any, steepness: Any) -> tuple[Any, Any]:
     """Σ charge × (σ((margin − cut) × steepness) − ½), and its derivative. σ is steepest where a decision flips.
 
     Without the ½, a model that is undecided would pay for how the groups happen to fall into batches. That would show
@@ -116,5 +116,5 @@ def priced_sigmoid(xp: Any, margin: Any, charge: Any, cut: Any, steepness: Any) 
     """
     plain = isinstance(cut, float) and isinstance(steepness, float) and (cut, steepness) == (0, 1)
     soft = xp.tanh(margin * 0.5 if plain else (margin - cut) * (steepness * 0.5)) * 0.5  # NumPy's fastest way
-    slope = charge * (0.25 - soft * soft)
-    return (charge * soft).sum(), slope if plain else slope * steepness
+    slope = coefficient * (0.25 - soft * soft)
+    return (coefficient * soft).sum(), slope if plain else slope * steepness

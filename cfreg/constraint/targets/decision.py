@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from ...data.outcomes import MAX_CLASSES
 from ..options import Options
-from ..pace import Pace, Processes
+from ..schedule import Processes, Schedule
 from ..summary import OutcomeKind
 from . import constants as c
 from .base import Priced, Target, as_logits, logit, priced_sigmoid
@@ -21,8 +21,8 @@ class Decision(Target):
     saved: tuple[str, ...] = (*Target.saved, "quantile", "volume", "temperature")
     shapes, columns = "(n,), (n, 1) or (n, classes)", "classes"
 
-    def __init__(self, width: int, options: Options, pace: Pace) -> None:
-        super().__init__(width, options, pace)
+    def __init__(self, width: int, options: Options, schedule: Schedule) -> None:
+        super().__init__(width, options, schedule)
         self.classes, self.paired = self.kind.distance == "classes", self.kind.outputs < width
         self.quantile = None if options.positive_rate is None else Quantiles(np.array([1 - options.positive_rate]))
         self.volume = None if self.quantile or self.classes else Volume(self.kind.outputs)
@@ -63,25 +63,25 @@ class Decision(Target):
     def threshold(self) -> Any:
         return self.options.threshold if self.quantile is None else self.chance
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[Any, ...]:
+    def terms(self, price: np.ndarray, coefficient: np.ndarray) -> tuple[Any, ...]:
         """The temperature rises with the price.
 
         A flat sigmoid reaches rows that the loss is sure of and no longer holds, and which any price would then move.
         """
         if self.temperature == 1:
-            return charge, self.cut, 1.0
+            return coefficient, self.cut, 1.0
         price = np.abs(price).max(0, keepdims=True) if self.classes else np.abs(price)
-        return charge, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.HOTTEST_PRICE, 1))
+        return coefficient, self.cut, 1 / (1 + (self.temperature - 1) * np.minimum(price / c.FULL_TEMPERATURE_PRICE, 1))
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        (charge, _, steepness), chain = terms, None
+        (coefficient, _, steepness), chain = terms, None
         if not self.options.from_logits:
             z, chain = as_logits(xp, z, self.classes or self.paired)
         if self.classes:
             soft = xp.exp((z - xp.amax(z, 0)) * steepness)
             soft = soft / soft.sum(0)
-            cost = (soft * charge).sum(0)
-            value, slope = cost.sum() - charge.sum() / self.width, soft * (charge - cost) * steepness
+            cost = (soft * coefficient).sum(0)
+            value, slope = cost.sum() - coefficient.sum() / self.width, soft * (coefficient - cost) * steepness
         elif self.paired:
             value, slope = priced_sigmoid(xp, z[1:] - z[:1], *terms)
             slope = xp.concatenate([-slope, slope])
@@ -89,7 +89,7 @@ class Decision(Target):
             value, slope = priced_sigmoid(xp, z, *terms)
         return value, slope if chain is None else slope * chain
 
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+    def gradient_sizes(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         """In logits. A calibrated model's cross-entropy has a mean |gradient| of 2 p (1 − p)."""
         if self.classes or self.paired:
             p = xp.softmax(z, 0) if self.options.from_logits else z
@@ -138,14 +138,14 @@ class Decision(Target):
         if self.quantile:
             return self.quantile.count(self.margin(z)[0], weight)
         if self.volume and (
-            self.pace.due(priced.step, c.COUNT_EVERY) or (self.watched and self.pace.learns(priced.step))
+            self.schedule.due(priced.step, c.COUNT_EVERY) or (self.watched and self.schedule.learns(priced.step))
         ):
             return self.volume.count(self.margin(z), self.cut, priced, weight)
         return None
 
     def update(self, sums: Any, rows: float) -> None:
         if self.quantile:
-            self.quantile.learn(sums, rows, self.pace.memory)
+            self.quantile.learn(sums, rows, self.schedule.memory)
         elif self.volume:
-            self.volume.learn(sums, *(c.VOLUME_PACE if self.pace.memory else c.ROUND_VOLUME_PACE))
+            self.volume.learn(sums, *(c.VOLUME_GAIN if self.schedule.memory else c.ROUND_VOLUME_GAIN))
         self.refresh()

@@ -7,12 +7,12 @@ import numpy as np
 
 from ..controller import limited
 from ..options import Options
-from ..pace import Pace, Processes
+from ..schedule import Processes, Schedule
 from ..summary import OutcomeKind
 from . import constants as c
 from .base import Priced, Target
 
-MAX_OUTPUTS = 1_000
+MAX_OUTPUTS = 1_000  # The limit on a regression's outputs.
 
 
 class Moments(NamedTuple):
@@ -28,8 +28,8 @@ class Mean(Target):
 
     saved = (*Target.saved, "seen", "mean", "variance")
 
-    def __init__(self, width: int, options: Options, pace: Pace) -> None:
-        super().__init__(width, options, pace)
+    def __init__(self, width: int, options: Options, schedule: Schedule) -> None:
+        super().__init__(width, options, schedule)
         self.seen, self.mean, self.variance = 0.0, np.zeros((width, 1)), 0.0
         self.refresh()
 
@@ -47,17 +47,17 @@ class Mean(Target):
 
     def refresh(self) -> None:
         self.unit = math.sqrt(self.variance)
-        self.force = c.MEAN_PULL * self.unit
+        self.reference_scale = c.MEAN_GRADIENT * self.unit
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
-        return charge, self.mean
+    def terms(self, price: np.ndarray, coefficient: np.ndarray) -> tuple[np.ndarray, ...]:
+        return coefficient, self.mean
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
-        charge, mean = terms
-        return (charge * (z - mean)).sum(), charge
+        coefficient, mean = terms
+        return (coefficient * (z - mean)).sum(), coefficient
 
     def hard(self, z: np.ndarray) -> np.ndarray:
-        return limited((z - self.mean) / (self.unit or math.inf), c.WILDEST)
+        return limited((z - self.mean) / (self.unit or math.inf), c.MOST_DEVIATIONS)
 
     @property
     def started(self) -> bool:

@@ -4,10 +4,11 @@ import numpy as np
 
 from ...storage.stateful import Stateful
 from ..controller import limited
-from ..pace import Processes
+from ..schedule import Processes
 from . import constants as c
 
-_SUPPORT = (0.006, 0.025, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.975, 0.994)  # even steps of a normal score
+# The levels that always have a knot. They are even steps of a normal score.
+_SUPPORT = (0.006, 0.025, 0.07, 0.16, 0.3, 0.5, 0.7, 0.84, 0.93, 0.975, 0.994)
 
 
 def exact(values: np.ndarray, weight: np.ndarray | None, levels: np.ndarray) -> np.ndarray:

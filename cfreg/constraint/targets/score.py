@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..options import Options
-from ..pace import Pace, Processes
+from ..schedule import Processes, Schedule
 from ..summary import OutcomeKind
 from . import constants as c
 from .base import Priced, Target, as_logits, logit, priced_sigmoid
@@ -18,11 +18,11 @@ class Score(Target):
 
     saved = (*Target.saved, "quantiles")
 
-    def __init__(self, width: int, options: Options, pace: Pace) -> None:
-        super().__init__(width, options, pace)
+    def __init__(self, width: int, options: Options, schedule: Schedule) -> None:
+        super().__init__(width, options, schedule)
         levels = (np.arange(c.CUTOFFS) + 0.5) / c.CUTOFFS
         self.quantiles = Quantiles(levels)
-        self._force = c.SCORE_FORCE * np.sqrt(levels * (1 - levels))
+        self._heights_per_width = c.SCORE_HEIGHT * np.sqrt(levels * (1 - levels))
         self._deviations = 2 * float(ndtri(levels[-1]))  # between the outermost cut-offs of a normal score
         self.refresh()
 
@@ -45,15 +45,15 @@ class Score(Target):
         """
         cuts = self.quantiles.values()
         spread = (cuts[-1] - cuts[0]) / self._deviations
-        self.force = c.SCORE_PULL * float(spread)
+        self.reference_scale = c.SCORE_GRADIENT * float(spread)
         apart = np.abs(np.concatenate([cuts[1:2] - cuts[:1], (cuts[2:] - cuts[:-2]) / 2, cuts[-1:] - cuts[-2:-1]]))
         widths = np.maximum(apart, c.NARROWEST * spread) if spread > 0 else np.ones(len(cuts))
-        self.cuts, self._steepness, self._heights = np.array([cuts, 1 / widths, widths * self._force * spread])[
-            ..., None
-        ]
+        self.cuts, self._steepness, self._heights = np.array(
+            [cuts, 1 / widths, widths * self._heights_per_width * spread]
+        )[..., None]
 
-    def terms(self, price: np.ndarray, charge: np.ndarray) -> tuple[np.ndarray, ...]:
-        return charge * self._heights, self.cuts, self._steepness
+    def terms(self, price: np.ndarray, coefficient: np.ndarray) -> tuple[np.ndarray, ...]:
+        return coefficient * self._heights, self.cuts, self._steepness
 
     def surrogate(self, xp: Any, z: Any, *terms: Any) -> tuple[Any, Any]:
         z, chain = (z, None) if self.options.from_logits else as_logits(xp, z, self.options.paired)
@@ -62,9 +62,9 @@ class Score(Target):
         slope = xp.concatenate([-slope, slope]) if self.options.paired else slope
         return value, slope if chain is None else slope * chain
 
-    def pull(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
+    def gradient_sizes(self, xp: Any, z: Any, gradient: Any) -> tuple[Any, Any, Any]:
         if not self.options.paired:
-            return super().pull(xp, z, gradient)
+            return super().gradient_sizes(xp, z, gradient)
         p = xp.softmax(z, 0) if self.options.from_logits else z
         gradient = gradient if self.options.from_logits else gradient * p
         return xp.abs(own := gradient[1] - p[1] * gradient.sum(0)), own, 1.0
@@ -90,8 +90,8 @@ class Score(Target):
         super().follow(z, weight)
 
     def sums(self, z: np.ndarray, weight: np.ndarray | None, priced: Priced) -> np.ndarray | None:
-        return self.quantiles.count(self._score(z), weight) if self.pace.learns(priced.step) else None
+        return self.quantiles.count(self._score(z), weight) if self.schedule.learns(priced.step) else None
 
     def update(self, sums: np.ndarray, rows: float) -> None:
-        self.quantiles.learn(sums, rows, self.pace.memory)
+        self.quantiles.learn(sums, rows, self.schedule.memory)
         self.refresh()

@@ -28,11 +28,14 @@ class Volume(Stateful):
     def count(self, margin: np.ndarray, cut: np.ndarray, priced: Priced, weight: np.ndarray | None) -> np.ndarray:
         """A cross-entropy settles where the model's probability falls short of the truth by price × slope.
 
-        That tells the decisions that the rows would get without the penalty.
+        That gives the decisions that the rows would get without the penalty.
         """
         soft, short = expit(margin - cut), expit(cut) - expit(margin)
-        push = priced.push() * priced.price
-        natural, lift = (push + self.price) * soft * (1 - soft) > short, np.maximum(-self._side()[:, None] * push, 0)
+        effect = priced.effect() * priced.price
+        natural, lift = (
+            (effect + self.price) * soft * (1 - soft) > short,
+            np.maximum(-self._side()[:, None] * effect, 0),
+        )
         found = np.array([np.ones(margin.shape), margin > cut, natural, lift, lift * lift])
         return (found if weight is None else found * (weight > 0)).sum(2)
 
@@ -45,5 +48,5 @@ class Volume(Stateful):
         made, wanted = np.where(side > 0, counts[1:3], counts[0] - counts[1:3])
         kept = np.minimum(rare, c.RARE)
         lost = np.clip((wanted * kept / rare - made) / (kept * counts[0] + 1), -3, 1)
-        most = np.maximum(c.MOST_PUSH - square / (lift + 1e-9), 0)
+        most = np.maximum(c.MOST_TOTAL_PRICE - square / (lift + 1e-9), 0)
         self.price = -(side * np.clip(gain * lost - side * self.price[:, 0], 0, most))[:, None]

@@ -6,10 +6,10 @@ from ..alerts import warn
 from .columns import Column
 from .spelling import folded, is_text
 
-MAX_GROUPS = 256
-MANY_LEVELS = 50  # of an integer column of f: more than most codings have, and fewer than most quantities
-MANY_GROUPS = 30  # of a numeric s: more than most attributes have, and fewer than the years of a working life
-COARSE = 0.05  # of a column's deviation: values that are rounded to this are noticeably merged
+MAX_GROUPS = 256  # The limit on groups.
+MANY_LEVELS = 50  # The levels at which an integer column of f may be a quantity. Most codings have fewer.
+MANY_GROUPS = 30  # The same for a numeric s. Most attributes have fewer groups, and age has more values.
+COARSE = 0.05  # The rounding step, in deviations of a column, at which its values have noticeably merged.
 
 _MISSING = ("nan", "<na>", "nat")  # what str() makes of a missing value
 

@@ -18,11 +18,13 @@ from .adjustment import Adjustment, Part
 from .links import response
 from .terms import Terms
 
-BLUR = 1.4  # The width of a blurred decision, in deviations of the margins times the cube root of the rows.
-LEANING = 1.8  # The standard errors by which a model's gap may differ on the rows that it was trained on.
-CONTRADICTED = 2.0  # The standard errors between the fitting and the held-out rows that chance explains.
-UNSEEN = 0.5  # The share of the fitting rows' noise that stays as a gap, since a fit cannot tell it from a real one.
-STRAY = 0.5  # The share of those rows' squared gap against a stratum's first direction that is real.
+BANDWIDTH = 1.4  # The bandwidth of a smoothed decision, in deviations of the margins times the cube root of the rows.
+TRAINING_BIAS = 1.8  # The standard errors by which a model's gap may differ on the rows that it was trained on.
+MOST_DISAGREEMENT = 2.0  # The standard errors between the fitting and the held-out rows that chance explains.
+NOISE_LEFT = (
+    0.5  # The share of the fitting rows' noise that stays as a gap, since a fit cannot tell it from a real one.
+)
+REVERSED_SHARE = 0.5  # The share of those rows' squared gap against a stratum's first direction that is real.
 MOST_ROOM = 0.8  # The most of a budget that is kept as room for error. Few rows cannot show that any strength meets it.
 
 
@@ -45,11 +47,11 @@ class Gaps(NamedTuple):
         return self.noise * (self.groups - 1) ** 0.5
 
 
-class Gauge:
+class GapEstimator:
     """Measures a correction on some rows, at any strength. It is far quicker than an audit, and proves nothing."""
 
     def __init__(self, fitted: Adjustment, part: Part, terms: Terms) -> None:
-        self.fitted, self.reading, self.goal = fitted, part.reading, fitted.options.goal
+        self.fitted, self.reading, self.budget = fitted, part.reading, fitted.options.budget
         self._margins, self._shift = (
             fitted.margins if part is fitted.part else part.scores().margins(),
             fitted.shift(part),
@@ -83,14 +85,14 @@ class Gauge:
         summary, chance = constraint.hold_out(batch, outcome, False)
         error, noise = np.array(chance) * _design_effect(batch, outcome, self.reading.person_in(name)) ** 0.5
         groups = constraint.propensity.schema.groups
-        if self.goal.min_ratio is not None:
+        if self.budget.min_ratio is not None:
             reference = self.reading.reference_in(name, groups.labels()) if self._to_reference else None
             shortfall = max(zip(*map(np.ravel, summary.shortfall(error, reference)), strict=True), key=sum)
         return Gaps(summary, error, noise, groups.size, shortfall)
 
     def share(self, strength: float, less_noise: bool = False) -> float:
         """The share of the budget that these rows show to be used. With no budget, the gap."""
-        (max_gap, min_ratio, _), (unit, each), shares = self.goal, self.at(strength), []
+        (max_gap, min_ratio, _), (unit, each), shares = self.budget, self.at(strength), []
         for found in each.values():
             gaps = np.sqrt(np.maximum(found.gaps**2 - less_noise * found.floor**2, 0))
             shares += [gaps.max() * unit / (max_gap or 1)] if max_gap or not min_ratio else []
@@ -102,17 +104,17 @@ class Gauge:
         return self.penalty.worst(
             {
                 name: {"gap": float(found.summary.gaps.max()) * unit}
-                | ({"ratio": 1 - float(found.shortfall[0])} if self.goal.min_ratio else {})
+                | ({"ratio": 1 - float(found.shortfall[0])} if self.budget.min_ratio else {})
                 for name, found in each.items()
             }
         )
 
 
-def fairest(*gauges: Gauge) -> float:
+def fairest(*estimators: GapEstimator) -> float:
     """The strength past which the gap opens the other way. Rows that are alike flip together, so it looks closely."""
 
     def best(strengths: np.ndarray) -> float:
-        return min(strengths[strengths <= c.STRONGEST].tolist(), key=lambda at: sum(g.share(at) for g in gauges))
+        return min(strengths[strengths <= c.STRONGEST].tolist(), key=lambda at: sum(g.share(at) for g in estimators))
 
     return best(best(np.arange(1, c.STRONGEST / c.COARSE + 1) * c.COARSE) + np.arange(-3, 4) * c.COARSE / 4)
 
@@ -132,9 +134,9 @@ def _design_effect(batch: Batch, outcome: np.ndarray, person: np.ndarray | None)
     )
 
 
-def _blur(z: np.ndarray) -> float:
+def _bandwidth(z: np.ndarray) -> float:
     """The distance from the cut-off within which a decision counts in part. Far scores must not widen it."""
-    share = BLUR / z.shape[1] ** (1 / 3)
+    share = BANDWIDTH / z.shape[1] ** (1 / 3)
     lead = np.abs(z) if len(z) == 1 else np.diff(np.sort(z, 0)[-2:], axis=0)
     return min(share * float(z.std()), float(np.quantile(lead, min(2 * share, 1)))) or 1e-9
 
@@ -145,34 +147,40 @@ def _used(allowed: float, value: Any, error: Any, unseen: Any = 0.0) -> float:
     return float(np.max(np.hypot(most, np.minimum(unseen, MOST_ROOM * allowed)))) / allowed
 
 
-class Lander:
-    """Measures a correction on its own rows and on held-out ones."""
+class Tuner:
+    """Chooses a correction's strength, from its training rows and from held-out ones."""
 
     def __init__(self, fitted: Adjustment, part: Part, terms: Terms) -> None:
-        self.fitted, self.own, self.held = fitted, Gauge(fitted, fitted.part, terms), Gauge(fitted, part, terms)
-        self._blur = _blur(self.held.z(0.0))
+        self.fitted, self.own, self.held = (
+            fitted,
+            GapEstimator(fitted, fitted.part, terms),
+            GapEstimator(fitted, part, terms),
+        )
+        self._bandwidth = _bandwidth(self.held.z(0.0))
 
     @cached_property
     def fairest(self) -> float:
         return fairest(self.own, self.held)
 
     @cached_property
-    def landed(self) -> tuple[float, bool]:
+    def tuned(self) -> tuple[float, bool]:
         """The strength, and whether the held-out rows are over the budget even so."""
-        if not self.held.goal:
+        if not self.held.budget:
             return min(0.0, self.fairest, key=self.held.share), False
         for coarse in np.arange(0, c.STRONGEST + c.STEP, c.COARSE).tolist():
             if self._used(coarse) <= 1:
                 finer = np.arange(max(coarse - c.COARSE + c.STEP, 0), coarse + c.STEP / 2, c.STEP).tolist()
                 strength = finer[bisect_left(finer[:-1], True, key=lambda at: self._used(at) <= 1)]
                 # Rows that are alike flip together, and may open the gap the other way. Both sets of rows then show it.
-                return strength, all(gauge.share(strength, less_noise=True) > 1 for gauge in (self.own, self.held))
+                return strength, all(
+                    estimator.share(strength, less_noise=True) > 1 for estimator in (self.own, self.held)
+                )
         strength = min(0.0, self.fairest, key=self._used)
         return strength, self.held.share(strength, less_noise=True) > 1
 
     def _used(self, strength: float) -> float:
         """The share of the budget that new rows would use, at most."""
-        (max_gap, min_ratio, _), (unit, each), used = self.held.goal, self.held.at(strength), []
+        (max_gap, min_ratio, _), (unit, each), used = self.held.budget, self.held.at(strength), []
         for name, found in each.items():
             if min_ratio:
                 own = self.own.at(strength)[1][name].shortfall[0]  # It is too small, but less noisy.
@@ -195,30 +203,32 @@ class Lander:
         """
         constraint, own, held = self.held.penalty.constraints[name], self.own, self.held
 
-        def table(gauge: Gauge, outcome: np.ndarray) -> CellSums:
-            batch = gauge.batches.parts[name]
+        def table(estimator: GapEstimator, outcome: np.ndarray) -> CellSums:
+            batch = estimator.batches.parts[name]
             return constraint.table_of(batch, _own(outcome, batch)).first_grid().sums()
 
-        def signed(gauge: Gauge, outcome: np.ndarray) -> np.ndarray:
-            return table(gauge, outcome).signed_gaps(guide, constraint.kind.distance)
+        def signed(estimator: GapEstimator, outcome: np.ndarray) -> np.ndarray:
+            return table(estimator, outcome).signed_gaps(guide, constraint.kind.distance)
 
         guide, ours, error = table(own, own.outcome(0.0)), own.at(strength)[1][name], held.at(strength)[1][name].error
-        stray = np.maximum(ours.gaps**2 - signed(own, own.outcome(strength)) ** 2, 0)
-        frozen, moved = self._blurred(held, 0.0), self._blurred(held, strength)
-        apart = signed(own, self._blurred(own, 0.0)) - signed(held, frozen)
+        reversed_gap = np.maximum(ours.gaps**2 - signed(own, own.outcome(strength)) ** 2, 0)
+        frozen, moved = self._smoothed(held, 0.0), self._smoothed(held, strength)
+        apart = signed(own, self._smoothed(own, 0.0)) - signed(held, frozen)
         # The fitting rows are more, and count as far as the held-out ones do not contradict them.
-        beyond_chance = apart**2 - CONTRADICTED**2 * (ours.error**2 + error**2)
-        doubt = ours.error**2 + np.maximum(self.fitted.memorised * (LEANING * ours.error) ** 2, beyond_chance)
-        trust, variance = divide(error**2, doubt + error**2), held.outcome(strength).var(1) + 1e-12
+        beyond_chance = apart**2 - MOST_DISAGREEMENT**2 * (ours.error**2 + error**2)
+        fitting_variance = ours.error**2 + np.maximum(
+            self.fitted.memorised * (TRAINING_BIAS * ours.error) ** 2, beyond_chance
+        )
+        coefficient, variance = divide(error**2, fitting_variance + error**2), held.outcome(strength).var(1) + 1e-12
         left, taken = (
             constraint.kind.by_gap(part.var(1) / variance)
-            for part in (moved - trust[:, None] * frozen, trust[:, None] * frozen)
+            for part in (moved - coefficient[:, None] * frozen, coefficient[:, None] * frozen)
         )
-        unseen = np.sqrt((UNSEEN * ours.floor) ** 2 + STRAY * stray)
-        return signed(held, moved) + trust * apart, np.sqrt(left * error**2 + taken * doubt), unseen
+        unseen = np.sqrt((NOISE_LEFT * ours.floor) ** 2 + REVERSED_SHARE * reversed_gap)
+        return signed(held, moved) + coefficient * apart, np.sqrt(left * error**2 + taken * fitting_variance), unseen
 
-    def _blurred(self, gauge: Gauge, strength: float) -> np.ndarray:
+    def _smoothed(self, estimator: GapEstimator, strength: float) -> np.ndarray:
         """The outcome. A decision counts in part near its cut-off, so that more rows tell of a change."""
         if self.fitted.options.target != "decision":
-            return 1.0 * gauge.outcome(strength)
-        return response(self.fitted.link, gauge.z(strength) / self._blur)
+            return 1.0 * estimator.outcome(strength)
+        return response(self.fitted.link, estimator.z(strength) / self._bandwidth)

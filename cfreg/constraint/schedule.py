@@ -1,4 +1,4 @@
-"""What a driver tells the method about itself: how its steps come, and who else takes them."""
+"""The controller's gains and timing for batches and for boosting rounds, and the processes that share a batch."""
 
 from typing import Any, NamedTuple, TypeVar
 
@@ -7,10 +7,10 @@ from . import constants as c
 T = TypeVar("T")
 
 FIRST_STEPS = 10  # The first steps. Each of them learns and measures everything, so that a run acts at once.
-SETTLED_STEPS, SELDOM = 500, 5  # After so many steps it changes slowly, and is measured so many times as seldom.
+SETTLED_STEPS, SELDOM = 500, 5  # The step from which slow figures are measured less often, and the factor by which.
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """The controller's settings. `constants` explains each."""
 
     integral: float
@@ -24,7 +24,7 @@ class Pace(NamedTuple):
     stride: int
 
     @classmethod
-    def batches(cls) -> "Pace":
+    def batches(cls) -> "Schedule":
         """Each step brings a few new rows."""
         return cls(
             integral=c.INTEGRAL,
@@ -39,7 +39,7 @@ class Pace(NamedTuple):
         )
 
     @classmethod
-    def rounds(cls) -> "Pace":
+    def rounds(cls) -> "Schedule":
         """Each step brings all rows, as in boosting. There is no noise to average, and a tree follows any price."""
         return cls(
             integral=c.ROUND_INTEGRAL,
@@ -87,4 +87,4 @@ class Processes:
         return [item]
 
 
-ALONE = Processes()
+SINGLE_PROCESS = Processes()

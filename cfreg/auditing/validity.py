@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data import Column, Outcome, Reading, Rows
 from ..data.categories import joint, numbered
-from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, FEWEST_TO_DECIDE, MEMORISED, MOST_ASTRAY
+from .constants import FEWEST_EXPECTED_ERRORS, FEWEST_OTHER_DECISIONS, FEWEST_TO_DECIDE, MEMORISED, MOST_EXCEPTIONS
 from .estimators import People
 
 _SCALE = "If they come from scores, check the scores' scale, the threshold and from_logits."
@@ -76,7 +76,7 @@ def _gives(fair: Column, outcome: Column, recoded: bool) -> str:
     lacking, having = outcome.values[known & ~there], outcome.values[both]
     for one, other in ((lacking, having), (having, lacking)) if len(lacking) and len(having) else ():
         usual = np.sort(one)[len(one) // 2]
-        if (one != usual).sum() + (other == usual).sum() <= MOST_ASTRAY * min(len(one), len(other)):
+        if (one != usual).sum() + (other == usual).sum() <= MOST_EXCEPTIONS * min(len(one), len(other)):
             return "is missing or not according to"
     return ""
 

@@ -17,10 +17,10 @@ from ..storage.stateful import padded
 from .game import Game
 from .task import Task
 
-MAX_CELLS = 100_000  # strata × bins
+MAX_CELLS = 100_000  # The limit on strata × bins.
 
 
-class Rival(Game):
+class BaselineGame(Game):
     """LAFTR and CFAIR weigh each cell of F and S the same (equations 25, 30 and 31), and ALFR each row.
 
     The cells' sizes are those of all the rows so far, or with a categorical F those that `fit` counted. Only CFAIR's
@@ -30,8 +30,8 @@ class Rival(Game):
     saved = (*Game.saved, "cells")
 
     def __init__(self, width: int, propensity: Propensity, options: Options, processes: Processes) -> None:
-        assert options.rival is not None
-        (self.method, bins), columns = options.rival, len(propensity.schema.continuous)
+        assert options.baseline is not None
+        (self.method, bins), columns = options.baseline, len(propensity.schema.continuous)
         if self.method == "CFAIR" and columns:
             raise ValueError("CFAIR is fair given the label, so f must hold the labels. Pass them as integers.")
         self.edges, self.bins = ndtri(np.arange(1, bins) / bins), bins**columns

@@ -13,12 +13,12 @@ import numpy as np
 
 from ..storage.stateful import Stateful, padded
 
-FAINTEST = 0.05  # The least share of S's variance that b counts as explaining, which bounds the noise that it brings.
+LEAST_EXPLAINED = 0.05  # The floor on the share of S's variance that b explains. It bounds the noise that b adds.
 PRIOR_ROWS = 100  # The rows at which a stratum's own covariance counts as much as the average one.
 GROWTH = 1.1  # The growth in the rows seen, after which the matrices are worked out anew.
 
 
-class StandIn(Stateful):
+class RegressionCalibration(Stateful):
     """One matrix for each stratum. Along a continuous column it is the average one, which closes the same gap."""
 
     saved = ("sums", "seen", "solved", "boost", "clarity", "blur")
@@ -70,4 +70,4 @@ def _solved(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     root = np.linalg.cholesky(of_s)
     inverse = np.linalg.inv(root)
     shares, axes = np.linalg.eigh(inverse @ of_b @ inverse.swapaxes(1, 2))
-    return root @ (axes / np.clip(shares, FAINTEST, 1)[:, None]) @ axes.swapaxes(1, 2) @ inverse, shares
+    return root @ (axes / np.clip(shares, LEAST_EXPLAINED, 1)[:, None]) @ axes.swapaxes(1, 2) @ inverse, shares
