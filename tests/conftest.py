@@ -13,6 +13,9 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--redraw", action="store_true", help="replace the manual's pictures with those that its code draws"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -13,8 +13,8 @@ from torch import nn
 
 import cfreg
 from cfreg.baselines import ALFR, CFAIR, LAFTR
+from tests.loops.test_any_loop import BCE, LEVEL, N, S, X, Y
 from tests.support import Regularizer, assert_same, slow
-from tests.test_any_loop import BCE, LEVEL, N, S, X, Y
 
 # An adversary that answers z itself: ¼, ½ and ¾.
 Z = torch.tensor([-1.0, 0, 0, 1, 1, 1])[:, None] * math.log(3)

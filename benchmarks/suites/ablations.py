@@ -102,8 +102,9 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     ]
     return f"""## Ablations
 
-Each mechanism of [the method](../method.md) is switched off in turn, on the set-ups of [the panel](panel.md) where it
-acts, with one seed. A positive change in score is a loss. A mechanism stays if that is more than twice the standard
+Each mechanism of [the method](../explanation/method.md) is switched off in turn.
+That is done on the set-ups of [the panel](panel.md) where it acts, with one seed.
+A positive change in score is a loss. A mechanism stays if that is more than twice the standard
 error, or if a test states a promise that needs it.
 
 {table(rows)}
