@@ -14,6 +14,7 @@ validation:
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.highlight: { noclasses: true }
   - pymdownx.superfences
