@@ -41,6 +41,7 @@ nav:
       - Images with a confounder: tutorials/images.md
   - Guides:
       - guides/choosing.md
+      - guides/other-outputs.md
       - guides/inputs.md
       - guides/probabilities.md
       - guides/loops.md

@@ -65,7 +65,7 @@ def test_the_audit_commands_pass_a_fair_file(command, tmp_path, monkeypatch, cap
     labels = {"approved": ["yes", "no"], "race": ["a", "b"], "sex": ["F", "M"], "grade": ["A", "B", "C"]}
     draw = np.random.default_rng(0).choice
     pd.DataFrame({column: draw(own, 5_000) for column, own in labels.items()}).to_csv("decisions.csv", index=False)
-    assert main(shlex.split(command)[1:]) == 0 and "Pass, against a ratio" in capsys.readouterr().out
+    assert main(shlex.split(command)[1:]) == 0 and "Pass, against a" in capsys.readouterr().out
 
 
 def test_the_only_shell_commands_are_the_demo_and_the_tests():

@@ -1,5 +1,6 @@
 """What users stored with release 1 loads whole, and training carries on as it did there."""
 
+import importlib
 import io
 import json
 import pickle
@@ -11,6 +12,7 @@ import torch
 
 from tests.fixtures.release1 import record
 from tests.storage.test_release2 import assert_carries_on, assert_holds
+from tests.support import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:The budget")
 PICKLED = [case for case in record.CASES if "estimator" not in case]
@@ -60,3 +62,14 @@ def test_a_pickled_audit(tmp_path):
     assert "There is a gap" in audit.to_html(tmp_path / "audit.html").read_text(encoding="utf-8")
     with pytest.raises(ValueError, match="Run it again"):
         audit.check(max_gap=0.05)
+
+
+def test_modules_that_have_gone_exist_only_once_a_pickle_names_them():
+    script = """
+import pickle, sys, cfreg
+print([name for name, module in sys.modules.items() if name.startswith("cfreg") and not hasattr(module, "__file__")])
+print(pickle.loads(b"ccfreg.inputs.probabilities\\nProbabilities\\n.") is cfreg.Probabilities)
+"""
+    assert python("-c", script).split() == ["[]", "True"]
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("cfreg.inputs.never_there")
