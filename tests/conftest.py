@@ -12,18 +12,24 @@ torch.set_num_threads(1)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow or ci")
+    parser.addoption("--ci", action="store_true", help="run only the tests marked ci")
     parser.addoption(
         "--redraw", action="store_true", help="replace the manual's pictures with those that its code draws"
     )
 
 
+def tier(item):
+    return "slow" if item.get_closest_marker("slow") else "ci" if item.get_closest_marker("ci") else "quick"
+
+
 def pytest_collection_modifyitems(config, items):
-    """The recipes take longest, so they start first."""
+    """The recipes and the manual's pages take longest, so they start first."""
     if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    items.sort(key=lambda item: item.path.name != "test_recipes.py")
+        wanted = "ci" if config.getoption("--ci") else "quick"
+        config.hook.pytest_deselected(items=[item for item in items if tier(item) != wanted])
+        items[:] = [item for item in items if tier(item) == wanted]
+    items.sort(key=lambda item: item.path.name not in ("test_recipes.py", "test_pages.py"))
 
 
 @pytest.fixture(params=[pytest.param(v, marks=[] if str(v) in USUAL else pytest.mark.slow) for v in VARIANTS], ids=str)

@@ -118,7 +118,7 @@ def test_any_total(options):
 
 @pytest.mark.parametrize("job", ["decisions", *map(slow, ("classes", "means", "weights"))])
 def test_large_strata_of_a_fair_model_keep_the_tests_size_and_the_interval(job, monkeypatch):
-    monkeypatch.setattr("cfreg.auditing.estimators.lumps.EXPANDED_ROWS", 0)
+    monkeypatch.setattr("cfreg.auditing.estimators.aggregates.EXPANDED_ROWS", 0)
     monkeypatch.setattr("cfreg.auditing.estimators.people.EXACT_ROWS", 0)
     rows = SMALL.assign(count=1)
     fair = (

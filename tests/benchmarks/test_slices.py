@@ -1,11 +1,14 @@
-"""A slice of the panel and of the audit's calibration, so that a change which spoils either fails the usual tests."""
+"""A slice of the panel and of the audit's calibration, so that a change which spoils either fails in CI."""
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from benchmarks.__main__ import HERE
 from benchmarks.suites import calibration, panel
 from benchmarks.sweep import frame
+
+pytestmark = pytest.mark.ci
 
 # These need only the bundled data. Between them they have each kind of F, and most targets and options.
 SETUPS = [

@@ -35,7 +35,7 @@ def require_the_pretrained_model(code):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem in LONG)) for page in PAGES if blocks(page, "python")],
+    [pytest.param(page, marks=[pytest.mark.ci] * (page.stem in LONG)) for page in PAGES if blocks(page, "python")],
     ids=name,
 )
 def test_the_python_runs_and_gives_what_the_page_shows(page, tmp_path, monkeypatch, capsys, request):

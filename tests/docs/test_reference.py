@@ -45,7 +45,7 @@ def test_every_argument_is_described(name):
     assert {own.name for own in parameters if own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD)} <= arguments(name)
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in NAMES])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.ci] * (name in LONG)) for name in NAMES])
 def test_the_example_runs_and_gives_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)

@@ -342,7 +342,7 @@ def test_memorisation_is_named_for_every_target_and_moderate_logits(options, smo
     assert any("by heart" in message for message in messages)
 
 
-def test_a_leak_in_a_faint_direction_is_reported_while_the_blur_lasts():
+def test_a_leak_in_a_faint_direction_is_reported_while_the_input_noise_lasts():
     reg = Regularizer(weight=0)
     for rows in torch.randint(N, (150, 256), generator=torch.Generator().manual_seed(0)):
         reg(torch.column_stack([X[rows, ::2], 0.2 * S[rows]]), f=None, s=S[rows])

@@ -24,6 +24,7 @@ def outcomes(tmp_path_factory):
     return run
 
 
+@pytest.mark.ci
 @pytest.mark.xdist_group("ranks")
 @pytest.mark.parametrize(
     ("check", "variant"),
@@ -40,7 +41,7 @@ def test_two_gloo_ranks(outcomes, check, variant):
 
 
 @pytest.mark.parametrize(
-    ("config", "model", "carrier"),
+    ("config", "model", "transfer_device"),
     [
         ("cpu:gloo,cuda:gloo", "cuda:1", "cpu"),
         ("cpu:gloo,cuda:nccl", "cuda:1", "cpu"),

@@ -51,7 +51,7 @@ def test_a_volume_under_a_budget_holds_on_new_rows(class_weight):
     assert model.predict(new).mean() == pytest.approx(0.2, abs=0.02)
 
 
-def test_scores_that_are_far_from_the_cut_off_do_not_widen_its_blur():
+def test_scores_that_are_far_from_the_cut_off_do_not_widen_its_bandwidth():
     z = np.random.default_rng(0).normal(0, 2, (1, 2_500))
     certain = np.where(np.abs(z) > 2, 36 * np.sign(z), z)  # as a forest's probabilities of 0 and 1 are
     assert _bandwidth(z) < _bandwidth(certain) < 3 * _bandwidth(z) < 0.7

@@ -199,7 +199,7 @@ def test_swapping_the_groups_does_not_pay():
     assert reg(z, f=None, s=s) > 0.03
 
 
-def test_a_leak_in_a_faint_direction_counts_only_once_the_blur_has_faded():
+def test_a_leak_in_a_faint_direction_counts_only_once_the_input_noise_has_faded():
     generator, reg, penalties = torch.Generator().manual_seed(0), Regularizer(), []
     for _ in range(7 * NOISE_STEPS + 100):
         z, s = leaking(generator, 4, scale=0.1)
