@@ -240,6 +240,7 @@ ENTRIES = [
 ]
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(
     ("name", "entry"),
     [

@@ -29,36 +29,40 @@ class Mechanism(NamedTuple):
 
 
 MECHANISMS = {
-    "the proportional gain": Mechanism({"PROPORTIONAL": 0}, promise="A model that follows slowly swings less and less"),
-    "that of a cell's own error": Mechanism({"OWN_PROPORTIONAL": 0}, promise="The same, with opposite gaps"),
-    "higher gains at the start": Mechanism({"EARLY": 1}, length=SHORTEST),
-    "shrinking a cell's own error": Mechanism({"PRIOR": 1e-4}, promise="A stratum of few rows follows the others"),
-    "taking back what exceeds the bound": Mechanism(
-        {"ANTI_WINDUP": 0}, promise="A price falls soon after its gap turns"
+    "the proportional gain": Mechanism(
+        {"PROPORTIONAL": 0}, promise="The gap settles even if the model responds slowly"
     ),
-    "the largest price": Mechanism(
+    "the proportional gain on a cell's own error": Mechanism(
+        {"OWN_PROPORTIONAL": 0}, promise="Opposite gaps in two strata both settle"
+    ),
+    "higher gains at the start": Mechanism({"EARLY": 1}, length=SHORTEST),
+    "shrinking a small cell's error": Mechanism({"PRIOR": 1e-4}, promise="A stratum of few rows follows the others"),
+    "anti-windup at the bound": Mechanism({"ANTI_WINDUP": 0}, promise="A price falls soon after its gap changes sign"),
+    "the cap on prices": Mechanism(
         {"LARGEST": 1e3},
         cases=("groups", "races", "small group", "500"),
         promise="A tiny group does not swamp the loss",
     ),
-    "the lower one where F holds the label": Mechanism(
-        {"GIVEN_LABEL": 5}, cases=("equalized",), promise="Equalized odds leave the ranking alone"
+    "the lower cap under equalized odds": Mechanism(
+        {"GIVEN_LABEL": 5}, cases=("equalized",), promise="Equalized odds keep the ranking within a group"
     ),
     "a higher weight for a wide gap": Mechanism(
-        {"MOST_BOOST": 1}, cases=("equalized",), promise="A confounder is ignored"
+        {"MOST_BOOST": 1}, cases=("equalized",), promise="A model stops using a strong confounder"
     ),
     "tiles over two columns": Mechanism(
-        {"PAIRS": 0}, CORE_PARTS[1:], ("continuous", "and age"), "A gap that turns with two columns"
+        {"PAIRS": 0}, CORE_PARTS[1:], ("continuous", "and age"), "A gap that depends on two columns together closes"
     ),
     "cells for common values": Mechanism({"COMMON_VALUES": 0}, ("codes as floats",)),
     "holding a rare decision's volume": Mechanism(
         {"RARE": 1e-9}, CORE_PARTS[1:], ("rare",), "A rare decision keeps its volume"
     ),
-    "shrinking the held-out rows' shift": Mechanism(
-        {"HELD_PRIOR": 1e-3}, ("held-out steering",), promise="A few held-out rows steer only a little"
+    "shrinking the held-out rows' correction": Mechanism(
+        {"HELD_PRIOR": 1e-3}, ("held-out steering",), promise="A few held-out rows have only a little effect"
     ),
-    "a flatter sigmoid under steering": Mechanism(
-        {"TEMPERATURE": 0}, ("held-out steering",), promise="Steering mends a network that knows its rows"
+    "a flatter sigmoid with `validate`": Mechanism(
+        {"TEMPERATURE": 0},
+        ("held-out steering",),
+        promise="`validate` closes the gap of a network that has memorised its rows",
     ),
 }
 
@@ -96,7 +100,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
             "set-ups": len(own := both[both.without == name]),
             "change in score": panel.change(own.score - own.score_with),
             "in AUC": None if math.isnan(auc := (own.auc - own.auc_with).mean()) else f"{auc:+.3f}",
-            "also needed for": mechanism.promise,
+            "what a test needs it for": mechanism.promise,
         }
         for name, mechanism in MECHANISMS.items()
     ]

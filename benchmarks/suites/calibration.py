@@ -122,7 +122,7 @@ def _percent(share: float) -> str | None:
     return None if np.isnan(share) else f"{share:.1%}"
 
 
-def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
+def _cases(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
     for case in CASES[kind]:
         if len(runs := results[(results.kind == kind) & (results.case == case)]):
             mean = runs.mean(numeric_only=True)
@@ -135,12 +135,29 @@ def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
                 "plug-in": mean.plug_in,
                 "estimate": mean.gap,
                 "upper end": mean.high,
-                "covers ΔCF": _percent(np.fmin(mean.get("band", 1), 1 - mean.above - mean.below)),
-                **{key: _percent(share) for key, share in covered.items()},
-                "p ≤ .05": _percent(mean.rejects),
-                "wrong pass": _percent(mean.wrong_pass),
-                "wrong fail": _percent(mean.wrong_fail),
+                "covers ΔCF": np.fmin(mean.get("band", 1), 1 - mean.above - mean.below),
+                **covered,
+                "p ≤ .05": mean.rejects,
+                "wrong pass": mean.wrong_pass,
+                "wrong fail": mean.wrong_fail,
             }
+
+
+def _rows(results: pd.DataFrame, kind: str) -> Iterator[dict[str, Any]]:
+    shares = ("covers ΔCF", "differences", "ratios", "p ≤ .05", "wrong pass", "wrong fail")
+    return (case | {name: _percent(case[name]) for name in shares} for case in _cases(results, kind))
+
+
+def _worst(results: pd.DataFrame, kind: str) -> dict[str, Any]:
+    cases = pd.DataFrame(_cases(results, kind))
+    return {
+        "F": kind,
+        "cases": len(cases),
+        "least coverage of ΔCF": _percent(cases["covers ΔCF"].min()),
+        "of a difference or ratio": _percent(cases[["differences", "ratios"]].min(axis=None)),
+        "most false alarms (p ≤ .05)": _percent(cases["p ≤ .05"][cases["true ΔCF"] == 0].max()),
+        "most wrong passes": _percent(cases["wrong pass"].max()),
+    }
 
 
 def _error_rates(results: pd.DataFrame) -> str:
@@ -155,7 +172,12 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     draws = results.groupby(["kind", "case"]).draws.sum().groupby("kind").min()
     text = f"""## The audit against known truth
 
-Means over the draws of each case in `benchmarks/populations.py`. The truth is taken over the strata and groups that
+Each case is a population in `benchmarks/populations.py` whose true gap is known. Many samples are drawn from it, and each
+is audited. An interval should cover the truth in 95% of them. These are the worst figures of any case:
+
+{table(_worst(results, kind) for kind in ("categorical", "continuous"))}
+
+The tables below give each case's means. The truth is taken over the strata and groups that
 each sample compared. A hidden gap is in proportion to each stratum's standard error, the layout hardest to see.
 "Differences" and "ratios" are how often the groups' intervals cover. A wrong pass is one against either limit set a
 hair beyond the truth, or any pass of the denials, of the groups that live apart or of the rare group that is never

@@ -159,7 +159,7 @@ def section(results: pd.DataFrame, figures: Path) -> str:
 **Test accuracy / ΔCF,** with no `weight` given, as means of {SEEDS} seeds. Unless a row says otherwise, it is blind
 Adult for 1,500 steps of 512 rows. The short runs start from a trained plain network, with a warm-up and a cosine decay.
 The dollars are CPS earnings by gender, given education and age. The sentences are those of
-[New rows](memorisation.md), over 3 seeds, with no F and no `validate`.
+[the benchmark of endings](memorisation.md), over 3 seeds, with no F and no `validate`.
 
 {table(rows)}
 """

@@ -94,7 +94,7 @@ class LightGBM(Trees):
 
             def scaled(found: re.Match[str], factor: float = factor, lift: float = lift) -> str:
                 values = ((float(value) * factor + lift) / self.steepness for value in found[2].split())
-                return f"{found[1]}={' '.join(map(repr, values))}"
+                return f"{found[1]}={' '.join(map(str, values))}"
 
             tree = re.sub(r"(?m)^(leaf_value|internal_value)=(.*)$", scaled, tree)
             new.append(f"Tree={at}\n{tree.rstrip()}\n\n\n")

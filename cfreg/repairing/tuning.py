@@ -1,4 +1,7 @@
-"""The least strength of a correction at which its budget holds on new rows, in 19 runs of 20."""
+"""The least strength of a correction at which its budget is likely to hold on new rows.
+
+It keeps room for 1.65 standard errors of the gap. That proves nothing, and docs/results/trees.md says how often it holds.
+"""
 
 from bisect import bisect_left
 from dataclasses import replace
