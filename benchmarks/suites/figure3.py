@@ -116,4 +116,7 @@ DCFR-CF runs through `cfreg.training`. The others run all values of λ side by s
 The ΔCF column, as test accuracy / ΔCF:
 
 {table(rows)}
+
+For comparison, one run of the authors' own code on Adult at λ = 20 gave 0.823 / 0.029 for DCFR-CF and 0.839 / 0.118 for
+LAFTR-CF. That run is not part of this suite.
 """
