@@ -172,8 +172,8 @@ def section(results: pd.DataFrame, figures: Path) -> str:
     draws = results.groupby(["kind", "case"]).draws.sum().groupby("kind").min()
     text = f"""## The audit against known truth
 
-Each case is a population in `benchmarks/populations.py` whose true gap is known. Many samples are drawn from it, and each
-is audited. An interval should cover the truth in 95% of them. These are the worst figures of any case:
+Each case is a population in `benchmarks/populations.py` whose true gap is known. Many samples are drawn from it,
+and each is audited. An interval should cover the truth in 95% of them. These are the worst figures of any case:
 
 {table(_worst(results, kind) for kind in ("categorical", "continuous"))}
 

@@ -1,6 +1,6 @@
 """The least strength of a correction at which its budget is likely to hold on new rows.
 
-It keeps room for 1.65 standard errors of the gap. That proves nothing, and docs/results/trees.md says how often it holds.
+It keeps room for 1.65 standard errors of the gap. That is no proof, and docs/results/trees.md counts the misses.
 """
 
 from bisect import bisect_left
