@@ -10,6 +10,8 @@ import cfreg
 from cfreg.huggingface import STATE_FILE, FairTrainer, _Collator
 from tests.support import VARIANTS, Regularizer, Variant, assert_near, assert_same
 
+pytestmark = pytest.mark.ci
+
 VARIANT = Variant("decision", "categorical")
 
 
