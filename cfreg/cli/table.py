@@ -13,7 +13,8 @@ from ..alerts import warn
 from ..data.indicators import Indicators
 from . import cells, reading
 
-FIRST_ROWS = 10_000  # In which merged cells are looked for.
+FIRST_ROWS = 10_000  # The rows in which merged cells are looked for.
+MOST_REPEATS = 1_000  # The most copies of a counted row that are made at once. DuckDB holds each list of them whole.
 INDICATED = "indicated group"  # The column that --indicators makes.
 _SEVERAL = ("decision", "sensitive", "probabilities", "indicators", "given", "categorical", "continuous", "truth")
 _SINGLE = ("by", "count", "weight", "cluster", "scores")
@@ -47,7 +48,9 @@ def table(options: Namespace, scratch: Path) -> Any:
     (engine := duckdb.connect(config=settings)).execute("set enable_progress_bar = false")
     aliases = [f"c{at}" for at in range(len(columns))]  # DuckDB takes names that differ in case for the same.
     rows = engine.from_arrow(pa.table([*columns.values(), count], [*aliases, "people"]))
-    rows = rows.project(f"{', '.join(aliases)}, unnest(range(people))").project(", ".join(aliases))
+    names = ", ".join(aliases)
+    rows = rows.project(f"{names}, people - unnest(range(0, people, {MOST_REPEATS})) as people")
+    rows = rows.project(f"{names}, unnest(range(least(people, {MOST_REPEATS})))").project(names)
     return nw.from_native(rows).rename(dict(zip(aliases, columns, strict=True)))
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import cfreg
 from cfreg.cli import main
+from cfreg.cli.table import MOST_REPEATS
 from tests.support import python
 
 GENERATOR, N = np.random.default_rng(0), 3_000
@@ -187,6 +188,13 @@ def test_counts_numbered_labels_and_probabilities(command):
     found = command(table, usual="--decision ok --favourable 0 --sensitive group --reference 2 --count n")[1]
     assert found["rows"] == 800 and found["by_group"][0]["ratio"] == pytest.approx(0.5)
     assert command(table, usual="--decision ok --probabilities p q --count n")[1]["plug_in"] == pytest.approx(0.25)
+
+
+def test_a_row_counts_as_often_as_it_is_repeated(command):
+    repeats = {"F,1": 1, "F,0": MOST_REPEATS, "M,1": MOST_REPEATS + 1, "M,0": 3 * MOST_REPEATS - 1}
+    text = "sex,hired\n" + "".join(f"{row}\n" * times for row, times in repeats.items())
+    _, found = command(text, usual="--decision hired --sensitive sex")
+    assert {own["group"]: own["rows"] for own in found["by_group"]} == {"F": MOST_REPEATS + 1, "M": 4 * MOST_REPEATS}
 
 
 def test_it_runs_as_a_module_without_torch_and_its_help_has_an_example(tmp_path):
